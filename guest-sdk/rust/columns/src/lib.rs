@@ -1,0 +1,1 @@
+//! ClickHouse types, and exact conversions into columns of them.

@@ -1,0 +1,67 @@
+//! What the outside world tells the protocol.
+
+use std::collections::BTreeMap;
+
+use super::ledger::PartitionId;
+
+/// The mark on the group's offsets of a pipeline that has no ledger.
+pub const AT_LEAST_ONCE_MARK: &str = "penstock:at-least-once";
+const MARK_PREFIX: &str = "penstock:";
+
+/// The metadata that a ledger commits with the group's offsets.
+pub fn ledger_mark(ledger_id: &str) -> String {
+    format!("{MARK_PREFIX}{ledger_id}")
+}
+
+/// What Kafka says of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogFacts {
+    pub topic_id: String,
+    pub log_start: i64,
+    /// The high watermark.
+    pub log_end: i64,
+    /// Where `start:` puts a partition that is new to the ledger.
+    pub first_offset: i64,
+    pub committed: Option<GroupOffset>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupOffset {
+    pub offset: i64,
+    pub metadata: String,
+}
+
+impl GroupOffset {
+    /// The metadata, if Penstock wrote it.
+    pub fn mark(&self) -> Option<&str> {
+        Some(self.metadata.as_str()).filter(|metadata| metadata.starts_with(MARK_PREFIX))
+    }
+}
+
+/// How one sending of one insert ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sent {
+    Landed,
+    /// Certainly wrote nothing: no connection, a refused password, the guard, or the query id was in use.
+    NotStarted,
+    /// Some or all of it may have landed, or may still.
+    Unknown,
+    /// It has more parts than it was allowed. Some of it may have landed.
+    TooManyParts,
+    /// The server will not take these rows, however often it is asked. Some of them may have landed.
+    Refused(String),
+}
+
+/// Sorted offsets, for each partition.
+pub type Records = BTreeMap<PartitionId, Vec<i64>>;
+
+/// What ClickHouse shows of one insert, once no sending of it can be running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// It is whole in the table and in every view.
+    Landed,
+    /// These records have no row in the table or any view, and the others are whole in all of them.
+    Missing(Records),
+    /// Why there is no proof.
+    None(String),
+}

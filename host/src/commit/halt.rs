@@ -1,0 +1,88 @@
+//! Stops that need a person.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::ledger::Range;
+
+/// A halt names this many of its ranges, so that it fits in a ledger row and a log line.
+const MAX_NAMED_RANGES: usize = 16;
+const MAX_CAUSE_CHARS: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Halt {
+    pub kind: HaltKind,
+    pub cause: String,
+    pub ranges: Vec<Range>,
+    /// The pending block that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HaltKind {
+    /// A pending block may or may not have landed.
+    Unsure,
+    /// The server refuses a pending block.
+    Refused,
+    TooManyRejections,
+    /// The log starts after `next`.
+    LogGap,
+    /// The log ends before `next`, or was truncated below it.
+    LogTruncated,
+    TopicRecreated,
+    DeliveryChanged,
+    /// The group has offsets that this ledger did not commit.
+    ForeignOffsets,
+}
+
+impl Halt {
+    pub fn new(kind: HaltKind, cause: impl fmt::Display, ranges: &[Range]) -> Self {
+        let mut cause: String = cause.to_string().chars().take(MAX_CAUSE_CHARS).collect();
+        if ranges.len() > MAX_NAMED_RANGES {
+            cause += &format!(" (in {} partitions, of which the first are named)", ranges.len());
+        }
+        Self { kind, cause, ranges: ranges.iter().take(MAX_NAMED_RANGES).cloned().collect(), token: None }
+    }
+
+    /// The command that ends it.
+    pub fn remedy(&self, file: &str, pipeline: &str) -> String {
+        let command = |name: &str| format!("penstock {name} {file} --pipeline {pipeline}");
+        let (resolve, resume, rewind) = (command("resolve"), command("resume"), command("rewind"));
+        match self.kind {
+            HaltKind::Unsure => format!("run `{resolve}` to see what is known, then choose --landed or --replay"),
+            HaltKind::Refused => {
+                format!("run `{resolve} --split` to dead-letter the guilty records, or mend the table and use --replay")
+            }
+            HaltKind::TooManyRejections => {
+                format!("mend the plugin or raise dead_letters.max_share, then run `{resume}`")
+            }
+            HaltKind::LogGap => format!("run `{rewind} --to earliest` to go on without those records"),
+            HaltKind::TopicRecreated => format!("run `{rewind} --to earliest` to load the new topic"),
+            HaltKind::LogTruncated => format!("run `{rewind} --to OFFSET` to choose where to go on"),
+            HaltKind::DeliveryChanged => {
+                format!("restore `delivery`, or run `{rewind} --to group` to go on from the group's offsets")
+            }
+            HaltKind::ForeignOffsets => format!(
+                "give the pipeline a `group` of its own and run `{resume}`, \
+                 or run `{rewind} --to group` to adopt the group's offsets"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, range) in self.ranges.iter().enumerate() {
+            let separator = if index + 1 == self.ranges.len() { ": " } else { ", " };
+            if range.start < range.end {
+                write!(f, "{range}{separator}")?;
+            } else {
+                write!(f, "{} at offset {}{separator}", range.partition, range.start)?;
+            }
+        }
+        f.write_str(&self.cause)
+    }
+}

@@ -1,0 +1,223 @@
+//! The ledger's rows, and the compare-and-set that changes them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::halt::Halt;
+use super::rejections::Tally;
+use super::trust::Baseline;
+
+/// The newest format of rows that this release reads and writes.
+pub const LEDGER_FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.partition)
+    }
+}
+
+/// The offsets from `start` up to, but not including, `end`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    pub partition: PartitionId,
+    pub start: i64,
+    pub end: i64,
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} offsets {}-{}", self.partition, self.start, self.end - 1)
+    }
+}
+
+/// A random value that is unique to one write.
+pub type Nonce = u64;
+
+/// A row, with the stamp of the write that last changed it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stamped<Row> {
+    pub stamp: Nonce,
+    pub row: Row,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PipelineRow {
+    /// Stamps the group's offsets, so that a second ledger on the same group is noticed.
+    pub ledger_id: String,
+    /// Part of each token, so that a deliberate reload is not taken for a replay.
+    pub rewinds: u32,
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    #[serde(default)]
+    pub rejections: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PartitionRow {
+    pub owner: String,
+    pub epoch: Epoch,
+    /// Every record below it is in ClickHouse.
+    pub next: i64,
+    pub topic_id: String,
+    /// That of the last record below `next`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<i32>,
+    /// Offsets below it were loaded before a rewind, so rows that carry them prove nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loaded_before: Option<i64>,
+    /// The recipe of the last block prepared here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub count: u64,
+    pub nonce: Nonce,
+}
+
+/// One partition's share of a pending block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub token: String,
+    pub ticket: Nonce,
+    pub end: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<i32>,
+    /// How many rows carry this block.
+    pub partitions: u32,
+    /// In the block's first row alone, since one Keeper request must hold all the rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+}
+
+/// What any host needs to finish a block. `recipe`, `notes` and `split` are digests of stored blobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub recipe: String,
+    /// The lookups that the plugin made, and the records that the host rejected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+    /// The records that `resolve --split` turned into dead letters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<String>,
+    /// Of the bytes, before any split.
+    pub digest: String,
+    pub targets: Vec<Target>,
+}
+
+/// One insert of a block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    /// Names one body of the block; unique within it.
+    pub body: String,
+    pub rows: u64,
+    pub baseline: Baseline,
+    /// For a `Distributed` table that is sharded at random; counts from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u32>,
+    /// Makes a new token out of the block's, once the old one cannot be used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub salt: Option<Nonce>,
+    pub course: Course,
+}
+
+/// How an insert that may have been sent before is finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Course {
+    /// Sent whole, while its token can be trusted.
+    Token,
+    /// Only what a count showed missing was sent, so each further try counts again.
+    Count,
+    /// The operator accepts duplicates, and the loss of columns that are gone.
+    Replay,
+    Landed,
+}
+
+/// All the rows of one pipeline. Rows may be stale, and need not agree with each other.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    pub pipeline: Option<Stamped<PipelineRow>>,
+    pub partitions: BTreeMap<PartitionId, Stamped<PartitionRow>>,
+}
+
+/// A pending block whose rows agree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingBlock {
+    pub token: String,
+    pub ticket: Nonce,
+    /// In order of topic and partition.
+    pub ranges: Vec<Range>,
+    pub plan: Plan,
+}
+
+impl Snapshot {
+    /// The block with this token, unless the read was torn or the block is not pending.
+    pub fn pending_block(&self, token: &str) -> Option<PendingBlock> {
+        let shares: Vec<_> = self.shares_of(token).collect();
+        let &(_, _, first) = shares.first()?;
+        let agree = shares.iter().all(|(_, _, share)| share.ticket == first.ticket);
+        if !agree || shares.len() != first.partitions as usize {
+            return None;
+        }
+        let ranges = shares.iter().map(|&(id, row, share)| Range {
+            partition: id.clone(),
+            start: row.next,
+            end: share.end,
+        });
+        Some(PendingBlock {
+            token: token.to_owned(),
+            ticket: first.ticket,
+            ranges: ranges.collect(),
+            plan: first.plan.clone()?,
+        })
+    }
+
+    pub(super) fn shares_of<'a>(
+        &'a self,
+        token: &'a str,
+    ) -> impl Iterator<Item = (&'a PartitionId, &'a PartitionRow, &'a Pending)> {
+        self.partitions.iter().filter_map(move |(id, Stamped { row, .. })| {
+            row.pending.as_ref().filter(|share| share.token == token).map(|share| (id, row, share))
+        })
+    }
+
+    /// Takes in a write that is known to have been applied.
+    pub fn apply(&mut self, write: &Write) {
+        if let Some(change) = &write.pipeline {
+            self.pipeline = Some(change.new.clone());
+        }
+        for (id, change) in &write.partitions {
+            self.partitions.insert(id.clone(), change.new.clone());
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change<Row> {
+    /// The stamp that the row must still have, or `None` if it must not exist yet.
+    pub expected: Option<Nonce>,
+    pub new: Stamped<Row>,
+}
+
+/// One compare-and-set: all its changes apply, or none. It creates rows or updates rows, never both.
+///
+/// Requiring the stamp requires all that was read with it: the epoch, `next`, the token and the ticket.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Write {
+    pub pipeline: Option<Change<PipelineRow>>,
+    pub partitions: BTreeMap<PartitionId, Change<PartitionRow>>,
+}

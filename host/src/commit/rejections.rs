@@ -1,0 +1,28 @@
+//! Judges the share of rejected records, so that a bad deploy does not drain a topic into dead letters.
+
+use serde::{Deserialize, Serialize};
+
+/// A share is judged over at least this many records.
+const MIN_RECORDS: u64 = 1000;
+
+/// The latest run of records whose share of rejections is too high. It is empty while all is well,
+/// so that hosts rarely contend for the row that holds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub records: u64,
+    pub rejected: u64,
+}
+
+impl Tally {
+    /// The tally after one more block, or as the error, the run that calls for a halt.
+    pub fn after(self, block: Tally, max_share: f64) -> Result<Tally, Tally> {
+        let run = Tally { records: self.records + block.records, rejected: self.rejected + block.rejected };
+        if run.rejected as f64 <= run.records as f64 * max_share {
+            Ok(Tally::default())
+        } else if run.records >= MIN_RECORDS || max_share == 0.0 {
+            Err(run)
+        } else {
+            Ok(run)
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! When a token still keeps a replay from landing twice.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What a table's memory of tokens rests on, at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// Seconds since 1970 by the server's clock, taken before the rest.
+    pub server_time: u64,
+    /// A digest of the UUIDs, names, engines and keys of the table, its views and their targets,
+    /// the views' queries, the layout of the shards, and the server's version.
+    pub definition: String,
+    /// Each table that keeps rows of the insert, on each shard.
+    pub stores: Vec<Store>,
+    /// The weight of each shard, for a `Distributed` table that is sharded at random.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub random_shards: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Store {
+    pub name: String,
+    /// Grows by at least one with each part that any writer inserts.
+    pub parts_written: u64,
+    pub window_parts: u64,
+    /// For replicated tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_seconds: Option<u64>,
+    /// For tables that are not replicated: changes with each start of their server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_run: Option<String>,
+    /// When the table was last altered, and a digest of its columns.
+    pub altered_at: u64,
+    pub columns: String,
+}
+
+/// Why a token proves nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Restarted { store: String },
+    BytesDiffer,
+    Redefined,
+    Altered { store: String },
+    WindowPassed { store: String },
+    TooManyParts,
+    PartlySent,
+}
+
+impl Doubt {
+    /// Whether a replay under the old token could be dropped although its rows are missing.
+    pub(super) fn risks_loss(&self) -> bool {
+        matches!(self, Self::Restarted { .. } | Self::BytesDiffer | Self::PartlySent)
+    }
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restarted { store } => {
+                write!(f, "the server of {store} restarted, and may have kept the token but lost the rows")
+            }
+            Self::BytesDiffer => f.write_str("the rebuilt block differs from the one that was prepared"),
+            Self::Redefined => f.write_str("the table, its views, its shards or the server's version changed"),
+            Self::Altered { store } => write!(f, "{store} was altered"),
+            Self::WindowPassed { store } => write!(f, "the deduplication window of {store} may have passed"),
+            Self::TooManyParts => f.write_str("the block has more parts than the deduplication window has room for"),
+            Self::PartlySent => f.write_str("a part of the block was already sent under a new token"),
+        }
+    }
+}
+
+impl Baseline {
+    /// Compares the baseline with now. Returns how many parts a replay may write to each store.
+    ///
+    /// Only half of each window is relied on: the other half is for what lands between this look and the replay.
+    pub fn room_for_replay(&self, now: &Baseline) -> Result<u64, Doubt> {
+        let pairs = || self.stores.iter().map(|then| (then, now.stores.iter().find(|store| store.name == then.name)));
+        if let Some((then, _)) = pairs().find(|(then, now)| now.is_some_and(|now| now.server_run != then.server_run)) {
+            return Err(Doubt::Restarted { store: then.name.clone() });
+        }
+        if self.definition != now.definition || self.stores.len() != now.stores.len() {
+            return Err(Doubt::Redefined);
+        }
+        let elapsed = now.server_time.abs_diff(self.server_time);
+        pairs().try_fold(u64::MAX, |room, (then, now)| Ok(room.min(then.room(now.ok_or(Doubt::Redefined)?, elapsed)?)))
+    }
+}
+
+impl Store {
+    fn room(&self, now: &Store, elapsed: u64) -> Result<u64, Doubt> {
+        // A change of columns leaves tokens alone. Any other may have set the window to 0 and back.
+        if self.altered_at != now.altered_at && self.columns == now.columns {
+            return Err(Doubt::Altered { store: self.name.clone() });
+        }
+        let in_time = [self.window_seconds, now.window_seconds].into_iter().flatten().all(|window| elapsed < window / 2);
+        // A count that went down means that parts were dropped, which hides how many were written.
+        let growth = now.parts_written.checked_sub(self.parts_written);
+        growth
+            .and_then(|growth| (self.window_parts.min(now.window_parts) / 2).checked_sub(growth + 1))
+            .filter(|&room| in_time && room > 0)
+            .ok_or_else(|| Doubt::WindowPassed { store: self.name.clone() })
+    }
+}

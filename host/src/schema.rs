@@ -1,0 +1,45 @@
+//! The tables that a pipeline fills, as a recipe stores them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Columns that the host fills, and that a plugin never sees.
+pub const HOST_COLUMNS: [&str; 6] = ["_topic", "_partition", "_offset", "_timestamp", "_key", "_headers"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub name: String,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: TableName,
+    /// The name in the config, which is the one that the plugin sees.
+    pub label: String,
+    /// Those that an insert may name: `MATERIALIZED` and `ALIAS` columns are left out.
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// As ClickHouse spells it, with the server's zone written into each date-time that names none.
+    pub type_name: String,
+    /// The `DEFAULT` or `EPHEMERAL` expression.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+}
+
+impl Column {
+    pub fn is_filled_by_host(&self) -> bool {
+        HOST_COLUMNS.contains(&self.name.as_str())
+    }
+}
