@@ -10,7 +10,9 @@
 
 mod commit;
 
-// config
+mod config;
+
+mod https;
 
 // kafka
 
@@ -22,6 +24,6 @@ mod commit;
 
 mod schema;
 
-// telemetry
+mod telemetry;
 
 fn main() {}

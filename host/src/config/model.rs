@@ -1,0 +1,250 @@
+//! A loaded config: defaults applied, variables replaced, paths resolved.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::suggest;
+use crate::commit::PartitionId;
+use crate::schema::TableName;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub path: PathBuf,
+    pub kafka: Kafka,
+    pub clickhouse: ClickHouse,
+    pub schema_registry: Option<Registry>,
+    pub http: Option<SocketAddr>,
+    pub memory_limit: u64,
+    pub threads: usize,
+    pub cache_dir: Option<PathBuf>,
+    pub pipelines: BTreeMap<String, Pipeline>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoSuchPipeline {
+    #[error("the config has several pipelines; choose one with --pipeline: {choices}")]
+    Ambiguous { choices: String },
+    #[error("the config has no pipeline `{name}`; {hint}")]
+    Unknown { name: String, hint: String },
+}
+
+impl Config {
+    /// The pipeline of that name, or the only one.
+    pub fn pipeline(&self, name: Option<&str>) -> Result<&Pipeline, NoSuchPipeline> {
+        let names: Vec<&str> = self.pipelines.keys().map(String::as_str).collect();
+        let choices = names.join(", ");
+        let name = match (name, names.as_slice()) {
+            (Some(name), _) | (None, &[name]) => name,
+            (None, _) => return Err(NoSuchPipeline::Ambiguous { choices }),
+        };
+        self.pipelines.get(name).ok_or_else(|| {
+            let hint = match suggest(name, &names) {
+                Some(near) => format!("did you mean `{near}`? It has: {choices}"),
+                None => format!("it has: {choices}"),
+            };
+            NoSuchPipeline::Unknown { name: name.to_owned(), hint }
+        })
+    }
+}
+
+/// Text that must stay out of logs and errors.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kafka {
+    pub brokers: String,
+    /// librdkafka properties. Any of them may hold a credential.
+    pub options: BTreeMap<String, Secret>,
+    pub oauth: Option<OAuth>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OAuth {
+    pub token_url: Url,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    pub tls: Tls,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClickHouse {
+    /// At least one. Credentials have been moved to `user` and `password`, so these are safe to print.
+    pub urls: Vec<Url>,
+    pub database: String,
+    pub state_database: String,
+    pub user: String,
+    pub password: Secret,
+    pub cluster: Option<String>,
+    pub tls: Tls,
+    /// Sent with each insert.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// PEM files.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tls {
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registry {
+    /// Credentials have been moved to `user` and `password`, so this is safe to print.
+    pub url: Url,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub token: Option<Secret>,
+    pub tls: Tls,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pipeline {
+    pub name: String,
+    /// A leading `^` makes a pattern.
+    pub topics: Vec<String>,
+    /// Each with its label: the name as the config spells it.
+    pub tables: Vec<(String, TableName)>,
+    pub plugin: PluginSource,
+    pub plugin_sha256: Option<String>,
+    /// Variables are not replaced here, so that a recipe can store it. See [`super::expand_json`].
+    pub config: serde_json::Value,
+    pub files: BTreeMap<String, PathBuf>,
+    pub group: String,
+    pub delivery: Delivery,
+    pub when_unsure: WhenUnsure,
+    pub start: Start,
+    pub end: Option<End>,
+    pub block: BlockOptions,
+    pub dead_letters: DeadLetters,
+    pub limits: PluginLimits,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PluginSource {
+    Bundled(String),
+    File(PathBuf),
+}
+
+impl fmt::Display for PluginSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bundled(name) => f.write_str(name),
+            Self::File(path) => write!(f, "{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    #[default]
+    ExactlyOnce,
+    AtLeastOnce,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenUnsure {
+    #[default]
+    Halt,
+    Replay,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WireFormat {
+    #[default]
+    Native,
+    Arrow,
+}
+
+/// Where a partition that is new to the ledger starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    /// Milliseconds since 1970.
+    Time(i64),
+    Group(String),
+}
+
+/// Exclusive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum End {
+    /// Milliseconds since 1970.
+    Time(i64),
+    Offsets(BTreeMap<PartitionId, i64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockOptions {
+    pub max_rows: u64,
+    pub max_bytes: u64,
+    pub max_wait: Duration,
+    pub format: WireFormat,
+}
+
+impl Default for BlockOptions {
+    fn default() -> Self {
+        Self { max_rows: 500_000, max_bytes: 64 << 20, max_wait: Duration::from_secs(1), format: WireFormat::Native }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeadLetters {
+    pub max_share: f64,
+}
+
+impl Default for DeadLetters {
+    fn default() -> Self {
+        Self { max_share: 0.5 }
+    }
+}
+
+/// What a plugin may use for one chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PluginLimits {
+    pub memory: u64,
+    pub time: Duration,
+}
+
+impl Default for PluginLimits {
+    fn default() -> Self {
+        Self { memory: 128 << 20, time: Duration::from_secs(10) }
+    }
+}
