@@ -20,7 +20,7 @@ mod https;
 
 // pipeline
 
-// sandbox
+mod sandbox;
 
 mod schema;
 
