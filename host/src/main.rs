@@ -2,7 +2,7 @@
 
 // block
 
-// budget
+mod budget;
 
 // cli
 
@@ -14,7 +14,7 @@ mod config;
 
 mod https;
 
-// kafka
+mod kafka;
 
 // lookup
 

@@ -1,0 +1,178 @@
+//! One count of the bytes that the process holds, so that it can stop reading before it runs out of memory.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, Thread};
+
+#[derive(Clone)]
+pub struct Budget(Arc<Account>);
+
+struct Account {
+    limit: u64,
+    used: AtomicU64,
+    parent: Option<Budget>,
+    /// Threads to unpark when bytes are next freed; each is listed at most once.
+    waiters: Mutex<Vec<Thread>>,
+}
+
+impl Budget {
+    pub fn new(limit: u64) -> Self {
+        Self::with_parent(limit, None)
+    }
+
+    /// A share of this budget. What is leased from the share counts against both.
+    pub fn child(&self, limit: u64) -> Self {
+        Self::with_parent(limit, Some(self.clone()))
+    }
+
+    fn with_parent(limit: u64, parent: Option<Budget>) -> Self {
+        Self(Arc::new(Account { limit, used: AtomicU64::new(0), parent, waiters: Mutex::default() }))
+    }
+
+    /// Never blocks, and may overdraw: work that has begun must be able to finish, as that is what frees memory.
+    pub fn lease(&self, bytes: u64) -> Lease {
+        let mut lease = Lease { budget: self.clone(), bytes: 0 };
+        lease.resize(bytes);
+        lease
+    }
+
+    /// Whether this budget, or one that it is a share of, has reached its limit.
+    pub fn is_spent(&self) -> bool {
+        self.accounts().any(|account| account.used.load(SeqCst) >= account.limit)
+    }
+
+    pub fn used(&self) -> u64 {
+        self.0.used.load(SeqCst)
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.0.limit
+    }
+
+    /// Unparks the calling thread when bytes are next freed. Check [`Self::is_spent`] again before parking.
+    pub fn unpark_when_freed(&self) {
+        let current = thread::current();
+        for account in self.accounts() {
+            let mut waiters = account.waiters.lock().unwrap_or_else(PoisonError::into_inner);
+            if waiters.iter().all(|waiter| waiter.id() != current.id()) {
+                waiters.push(current.clone());
+            }
+        }
+    }
+
+    fn accounts(&self) -> impl Iterator<Item = &Account> {
+        std::iter::successors(Some(&*self.0), |account| account.parent.as_ref().map(|parent| &*parent.0))
+    }
+
+    fn take(&self, bytes: u64) {
+        for account in self.accounts() {
+            account.used.fetch_add(bytes, SeqCst);
+        }
+    }
+
+    fn free(&self, bytes: u64) {
+        for account in self.accounts() {
+            if account.used.fetch_sub(bytes, SeqCst) - bytes < account.limit {
+                let mut waiters = account.waiters.lock().unwrap_or_else(PoisonError::into_inner);
+                waiters.drain(..).for_each(|waiter| waiter.unpark());
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Budget({} of {})", self.used(), self.limit())
+    }
+}
+
+/// Bytes counted against a budget until this is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Lease {
+    budget: Budget,
+    bytes: u64,
+}
+
+impl Lease {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn resize(&mut self, bytes: u64) {
+        if bytes > self.bytes {
+            self.budget.take(bytes - self.bytes);
+        } else if bytes < self.bytes {
+            self.budget.free(self.bytes - bytes);
+        }
+        self.bytes = bytes;
+    }
+
+    /// Takes over the bytes of `other`.
+    pub fn merge(&mut self, mut other: Lease) {
+        if Arc::ptr_eq(&self.budget.0, &other.budget.0) {
+            self.bytes += std::mem::take(&mut other.bytes);
+        } else {
+            self.resize(self.bytes + other.bytes);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_counts_until_it_is_dropped_and_may_overdraw() {
+        let budget = Budget::new(100);
+        let mut lease = budget.lease(99);
+        assert!(!budget.is_spent());
+        lease.resize(250);
+        assert_eq!((budget.used(), budget.is_spent()), (250, true));
+        lease.resize(10);
+        assert_eq!(budget.used(), 10);
+        drop(lease);
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_share_is_spent_by_its_own_limit_or_by_the_whole() {
+        let whole = Budget::new(100);
+        let (first, second) = (whole.child(60), whole.child(60));
+        let _held = first.lease(60);
+        assert_eq!((first.is_spent(), second.is_spent(), whole.is_spent()), (true, false, false));
+        let _more = second.lease(40);
+        assert_eq!((second.used(), second.is_spent(), whole.used()), (40, true, 100));
+    }
+
+    #[test]
+    fn merging_moves_bytes_without_changing_the_total() {
+        let whole = Budget::new(100);
+        let (first, second) = (whole.child(60), whole.child(60));
+        let mut lease = first.lease(1);
+        lease.merge(first.lease(2));
+        lease.merge(second.lease(4));
+        assert_eq!((lease.bytes(), first.used(), second.used(), whole.used()), (7, 7, 0, 7));
+        drop(lease);
+        assert_eq!(whole.used(), 0);
+    }
+
+    #[test]
+    fn a_waiter_is_woken_by_another_share_that_frees_bytes() {
+        let whole = Budget::new(10);
+        let (first, second) = (whole.child(10), whole.child(10));
+        let lease = first.lease(10);
+        second.unpark_when_freed();
+        second.unpark_when_freed();
+        assert_eq!(whole.0.waiters.lock().unwrap().len(), 1);
+        drop(lease);
+        assert!(whole.0.waiters.lock().unwrap().is_empty());
+    }
+}
