@@ -1,6 +1,6 @@
 //! Penstock moves Kafka records into ClickHouse exactly once.
 
-// block
+mod block;
 
 mod budget;
 
