@@ -68,6 +68,7 @@ pub struct PartitionRow {
     pub epoch: Epoch,
     /// Every record below it is in ClickHouse.
     pub next: i64,
+    /// Empty until the row is placed.
     pub topic_id: String,
     /// That of the last record below `next`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,6 +81,13 @@ pub struct PartitionRow {
     pub recipe: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+}
+
+impl PartitionRow {
+    /// Whether `next` has been chosen. A row is created first, since only that proves that it did not exist.
+    pub fn is_placed(&self) -> bool {
+        !self.topic_id.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +140,9 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub salt: Option<Nonce>,
     pub course: Course,
+    /// The operator accepts duplicates, and the loss of columns that are gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replay: bool,
 }
 
 /// How an insert that may have been sent before is finished.
@@ -142,8 +153,6 @@ pub enum Course {
     Token,
     /// Only what a count showed missing was sent, so each further try counts again.
     Count,
-    /// The operator accepts duplicates, and the loss of columns that are gone.
-    Replay,
     Landed,
 }
 
@@ -165,6 +174,24 @@ pub struct PendingBlock {
 }
 
 impl Snapshot {
+    pub fn row(&self, id: &PartitionId) -> Option<&PartitionRow> {
+        self.partitions.get(id).map(|stamped| &stamped.row)
+    }
+
+    pub fn halt(&self) -> Option<&Halt> {
+        self.pipeline.as_ref()?.row.halt.as_ref()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.pipeline.as_ref().is_some_and(|pipeline| pipeline.row.paused)
+    }
+
+    /// Why counting rows cannot show what landed of these ranges, if a rewind is why.
+    pub fn reloaded(&self, ranges: &[Range]) -> Option<String> {
+        let was_loaded = |range: &&Range| self.row(&range.partition).and_then(|row| row.loaded_before) > Some(range.start);
+        ranges.iter().find(was_loaded).map(|range| format!("{range} were also loaded before a rewind"))
+    }
+
     /// The block with this token, unless the read was torn or the block is not pending.
     pub fn pending_block(&self, token: &str) -> Option<PendingBlock> {
         let shares: Vec<_> = self.shares_of(token).collect();

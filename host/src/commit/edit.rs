@@ -1,0 +1,81 @@
+//! Builds a compare-and-set from the rows as they were read.
+
+use super::ledger::{Change, Nonce, PartitionId, PartitionRow, PendingBlock, PipelineRow, Snapshot, Stamped, Write};
+
+/// A write touches at most this many partitions' rows, so that it fits in Keeper's 1 MB request.
+pub const MAX_ROWS_PER_WRITE: usize = 500;
+
+pub struct Edit<'a> {
+    view: &'a Snapshot,
+    stamp: Nonce,
+    write: Write,
+}
+
+impl<'a> Edit<'a> {
+    /// `stamp` is a fresh random value.
+    pub fn new(view: &'a Snapshot, stamp: Nonce) -> Self {
+        Self { view, stamp, write: Write::default() }
+    }
+
+    /// The pipeline's row, to change or to create.
+    pub fn pipeline(&mut self) -> &mut PipelineRow {
+        let change = self.write.pipeline.get_or_insert_with(|| unchanged(self.view.pipeline.as_ref()));
+        change.new.stamp = self.stamp;
+        &mut change.new.row
+    }
+
+    /// A partition's row, to change or to create.
+    pub fn partition(&mut self, id: &PartitionId) -> &mut PartitionRow {
+        let change = self.write.partitions.entry(id.clone()).or_insert_with(|| unchanged(self.view.partitions.get(id)));
+        change.new.stamp = self.stamp;
+        &mut change.new.row
+    }
+
+    /// Makes the write depend on the pipeline's row, without disturbing others who do.
+    pub fn require_pipeline(&mut self) {
+        self.write.pipeline.get_or_insert_with(|| unchanged(self.view.pipeline.as_ref()));
+    }
+
+    pub fn require_partition(&mut self, id: &PartitionId) {
+        self.write.partitions.entry(id.clone()).or_insert_with(|| unchanged(self.view.partitions.get(id)));
+    }
+
+    /// Gives a pending block this ticket and this plan.
+    pub fn rewrite(&mut self, block: &PendingBlock) {
+        for (index, range) in block.ranges.iter().enumerate() {
+            if let Some(share) = &mut self.partition(&range.partition).pending {
+                share.ticket = block.ticket;
+                share.plan = (index == 0).then(|| block.plan.clone());
+            }
+        }
+    }
+
+    pub(super) fn settle(&mut self, block: &PendingBlock) {
+        for range in &block.ranges {
+            let row = self.partition(&range.partition);
+            if let Some(share) = row.pending.take() {
+                row.next = share.end;
+                row.leader_epoch = share.leader_epoch.or(row.leader_epoch);
+            }
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.write.partitions.len()
+    }
+
+    pub fn touches(&self, id: &PartitionId) -> bool {
+        self.write.partitions.contains_key(id)
+    }
+
+    pub fn finish(self) -> Write {
+        self.write
+    }
+}
+
+fn unchanged<Row: Clone + Default>(read: Option<&Stamped<Row>>) -> Change<Row> {
+    Change {
+        expected: read.map(|stamped| stamped.stamp),
+        new: read.cloned().unwrap_or_else(|| Stamped { stamp: 0, row: Row::default() }),
+    }
+}

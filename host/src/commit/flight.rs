@@ -1,0 +1,281 @@
+//! A block that this host is bringing to its end, phase by phase.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::backoff::Backoff;
+use super::edit::Edit;
+use super::evidence::Sent;
+use super::halt::{Halt, HaltKind};
+use super::ledger::{Course, Nonce, PartitionId, PendingBlock, Write};
+use super::machine::Machine;
+use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
+use super::prepare::Readiness;
+use super::replay::{Inquiry, Sending};
+
+pub(super) struct Flight {
+    /// Its ticket is the last that the ledger was seen to hold. Its plan may know of more that has landed.
+    pub block: PendingBlock,
+    pub phase: Phase,
+    pub built: Option<Built>,
+    /// Bodies of which no sending has ever started. Only the host that held every ticket can know.
+    pub unsent: BTreeSet<String>,
+    pub too_many_parts: BTreeSet<String>,
+    pub ticketed_at: Duration,
+    /// How long this host waited before it took the block over.
+    pub patience: Duration,
+    retries: Backoff,
+}
+
+pub(super) enum Phase {
+    Preparing(Draft),
+    /// Shuts out every earlier sending that has not yet started.
+    Ticketing { ticket: Nonce, not_before: Duration },
+    Rebuilding,
+    Surveying,
+    Proving(Inquiry),
+    /// A new token or baseline is in the ledger before anything is sent under it.
+    Recording { block: PendingBlock, sendings: Vec<Sending> },
+    Inserting { unanswered: BTreeSet<String>, refusal: Option<String> },
+    Settling,
+    Halting(Halt),
+}
+
+/// What the view shows of a block, given the tickets that are this host's.
+enum Shown {
+    Ticket(Nonce),
+    Torn,
+    Other,
+}
+
+impl Flight {
+    pub fn prepared_here(block: PendingBlock, draft: Draft) -> Self {
+        let rows: BTreeMap<_, _> = draft.bodies.iter().map(|body| (body.name.clone(), body.rows)).collect();
+        Self {
+            unsent: rows.keys().cloned().collect(),
+            built: Some(Built { digest: draft.digest.clone(), rows, gone: None }),
+            ..Self::new(block, Phase::Preparing(draft))
+        }
+    }
+
+    pub fn taken_over(block: PendingBlock, ticket: Nonce, patience: Duration) -> Self {
+        Self { patience, ..Self::new(block, Phase::Ticketing { ticket, not_before: Duration::ZERO }) }
+    }
+
+    fn new(block: PendingBlock, phase: Phase) -> Self {
+        Self {
+            block,
+            phase,
+            built: None,
+            unsent: BTreeSet::new(),
+            too_many_parts: BTreeSet::new(),
+            ticketed_at: Duration::ZERO,
+            patience: Duration::ZERO,
+            retries: Backoff::OUTAGE,
+        }
+    }
+
+    pub fn is_settling(&self) -> bool {
+        matches!(self.phase, Phase::Settling)
+    }
+
+    pub fn covers(&self, id: &PartitionId) -> bool {
+        self.block.ranges.binary_search_by(|range| range.partition.cmp(id)).is_ok()
+    }
+
+    pub fn has_landed(&self) -> bool {
+        self.block.plan.targets.iter().all(|target| target.course == Course::Landed)
+    }
+
+    pub fn halt(&mut self, kind: HaltKind, cause: String) {
+        let halt = Halt::new(kind, cause, &self.block.ranges);
+        self.phase = Phase::Halting(Halt { token: Some(self.block.token.clone()), ..halt });
+    }
+}
+
+impl Machine {
+    /// Moves on each flight that waits for the ledger. Returns false if the view is torn.
+    pub(super) fn follow_flights(&mut self) -> bool {
+        let mut is_whole = true;
+        for id in self.flights.keys().copied().collect::<Vec<_>>() {
+            let flight = &self.flights[&id];
+            let held = flight.block.ticket;
+            let wanted = match &flight.phase {
+                Phase::Ticketing { ticket, .. } => *ticket,
+                Phase::Recording { block, .. } => block.ticket,
+                Phase::Preparing(_) | Phase::Settling | Phase::Halting(_) => held,
+                Phase::Rebuilding | Phase::Surveying | Phase::Proving(_) | Phase::Inserting { .. } => continue,
+            };
+            let is_halted = self.view.halt().is_some();
+            match (self.shown(&flight.block.token, [held, wanted]), &flight.phase) {
+                (Shown::Torn, _) => is_whole = false,
+                (_, Phase::Ticketing { .. } | Phase::Halting(_)) if is_halted => self.release(id, false),
+                (Shown::Ticket(ticket), _) if ticket == wanted => self.recorded(id),
+                (Shown::Ticket(_), _) => {}
+                (Shown::Other, _) => self.not_shown(id),
+            }
+        }
+        is_whole
+    }
+
+    fn shown(&self, token: &str, tickets: [Nonce; 2]) -> Shown {
+        if !self.view.shares_of(token).any(|(_, _, share)| tickets.contains(&share.ticket)) {
+            return Shown::Other;
+        }
+        self.view.pending_block(token).map_or(Shown::Torn, |block| Shown::Ticket(block.ticket))
+    }
+
+    /// The ledger has the ticket that the flight wanted.
+    fn recorded(&mut self, id: BlockId) {
+        let now = self.now;
+        let flight = self.flight(id);
+        match std::mem::replace(&mut flight.phase, Phase::Settling) {
+            Phase::Preparing(draft) => {
+                let age = now.saturating_sub(draft.surveyed_at);
+                let sendings = flight.block.plan.targets.iter().map(|target| Sending::whole(target, age)).collect();
+                self.send(id, sendings);
+            }
+            Phase::Ticketing { ticket, .. } => {
+                flight.block.ticket = ticket;
+                flight.ticketed_at = now;
+                self.begin_replay(id);
+            }
+            Phase::Recording { block, sendings } => {
+                flight.block = block;
+                self.send(id, sendings);
+            }
+            waiting => flight.phase = waiting,
+        }
+    }
+
+    /// The ledger shows no ticket of the flight: it is not prepared yet, or it is settled, or another host has it.
+    fn not_shown(&mut self, id: BlockId) {
+        let flight = &self.flights[&id];
+        let is_past = |range: &super::Range| self.view.row(&range.partition).is_some_and(|row| row.next >= range.end);
+        let is_settled = flight.block.ranges.iter().all(is_past);
+        match &flight.phase {
+            Phase::Preparing(_) if is_settled && flight.block.plan.targets.is_empty() => self.release(id, true),
+            Phase::Preparing(draft) if self.readiness(draft) != Readiness::Void => {}
+            Phase::Preparing(_) => {
+                if let Some(Flight { phase: Phase::Preparing(draft), .. }) = self.flights.remove(&id) {
+                    self.discard(id, &draft);
+                }
+            }
+            Phase::Settling if is_settled => self.release(id, true),
+            _ => {
+                let flight = self.flights.remove(&id).expect("the flight was just looked at");
+                self.lost_ticket(&flight);
+                self.actions.push(Action::Release { block: id, settled: false });
+            }
+        }
+    }
+
+    fn release(&mut self, id: BlockId, settled: bool) {
+        let flight = self.flights.remove(&id).expect("only a flight is released");
+        if settled {
+            let mut progress = Vec::new();
+            for range in flight.block.ranges {
+                if let Some(seat) = self.seats.get_mut(&range.partition) {
+                    seat.made_progress();
+                    progress.push((range.partition, range.end));
+                }
+            }
+            self.actions.push(Action::Progress(progress));
+        }
+        self.actions.push(Action::Release { block: id, settled });
+    }
+
+    /// The write that a flight needs off the steady round, if any.
+    pub(super) fn rewrite_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+        for id in self.flights.keys().copied().collect::<Vec<_>>() {
+            if let Phase::Ticketing { not_before, .. } = self.flights[&id].phase
+                && !self.is_due(not_before)
+            {
+                continue;
+            }
+            let flight = &self.flights[&id];
+            let mut edit = Edit::new(&self.view, stamp);
+            let with_ticket = |ticket| PendingBlock { ticket, ..flight.block.clone() };
+            let (block, step) = match &flight.phase {
+                Phase::Ticketing { ticket, .. } => (with_ticket(*ticket), Step::Ticket),
+                Phase::Recording { block, .. } => (block.clone(), Step::Record),
+                Phase::Halting(halt) => {
+                    edit.pipeline().halt = Some(halt.clone());
+                    (with_ticket(stamp), Step::Halt)
+                }
+                _ => continue,
+            };
+            edit.rewrite(&block);
+            return Some((edit.finish(), step));
+        }
+        None
+    }
+
+    pub(super) fn send(&mut self, id: BlockId, sendings: Vec<Sending>) {
+        let flight = self.flights.get_mut(&id).expect("only a flight sends");
+        let PendingBlock { token, ticket, ranges, plan } = &flight.block;
+        let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
+        for Sending { body, deadline, max_parts, only, omit_gone_columns } in sendings {
+            let target = plan.targets.iter().find(|target| target.body == body).expect("a sending has a target");
+            let salt = target.salt.map(|salt| format!("-{salt:016x}")).unwrap_or_default();
+            self.actions.push(Action::Insert(InsertOrder {
+                block: id,
+                insert_token: format!("{token}-{body}{salt}"),
+                body,
+                token: token.clone(),
+                ticket: *ticket,
+                partition: ranges[0].partition.clone(),
+                deadline,
+                shard: target.shard,
+                max_parts,
+                only,
+                omit_gone_columns,
+            }));
+        }
+        flight.phase = if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
+    }
+
+    pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent) {
+        let flight = self.flight(id);
+        let Phase::Inserting { unanswered, refusal } = &mut flight.phase else {
+            panic!("an insert was answered that was not asked for");
+        };
+        unanswered.remove(body);
+        if sent != Sent::NotStarted {
+            flight.unsent.remove(body);
+        }
+        match sent {
+            Sent::Landed => {
+                let targets = flight.block.plan.targets.iter_mut();
+                targets.filter(|target| target.body == body).for_each(|target| target.course = Course::Landed);
+            }
+            Sent::TooManyParts => {
+                flight.too_many_parts.insert(body.to_owned());
+            }
+            Sent::Refused(message) => *refusal = Some(message),
+            Sent::NotStarted | Sent::Unknown => {}
+        }
+        if !unanswered.is_empty() {
+            return;
+        }
+        if let Some(message) = refusal.take() {
+            flight.halt(HaltKind::Refused, message);
+        } else if flight.has_landed() {
+            flight.phase = Phase::Settling;
+        } else {
+            self.retry(id);
+        }
+    }
+
+    pub(super) fn retry(&mut self, id: BlockId) {
+        let ticket = self.nonce();
+        let flight = self.flights.get_mut(&id).expect("only a flight is retried");
+        flight.phase = Phase::Ticketing { ticket, not_before: self.now + flight.retries.fail(&mut self.random) };
+        self.actions.push(Action::Report(Incident::Retry { token: flight.block.token.clone() }));
+    }
+
+    /// A flight is never released while it waits for an answer.
+    pub(super) fn flight(&mut self, id: BlockId) -> &mut Flight {
+        self.flights.get_mut(&id).expect("an answer is for a flight")
+    }
+}

@@ -1,0 +1,256 @@
+//! The machine's state, and its one line to the ledger.
+//!
+//! Nothing here depends on a read being fresh or whole. The machine compares what it wants with its view of the
+//! ledger, and writes only by compare-and-set; after any doubt it reads again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::backoff::Backoff;
+use super::edit::Edit;
+use super::flight::Flight;
+use super::ledger::{PartitionId, Snapshot, Write};
+use super::messages::{Action, BlockId, Draft, Event, Step};
+use super::seats::Seat;
+use super::takeover::Watch;
+
+/// How often the ledger is looked at for a halt or a pause, and while waiting on another host's block.
+const PEEK_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub pipeline: String,
+    /// Shown to operators as the owner of a partition.
+    pub owner: String,
+    pub replay_when_unsure: bool,
+    pub max_rejected_share: f64,
+}
+
+/// One host's side of the protocol, for one pipeline. `now` is any clock that never goes back.
+pub struct Machine {
+    pub(super) settings: Settings,
+    pub(super) random: fastrand::Rng,
+    pub(super) now: Duration,
+    pub(super) view: Snapshot,
+    /// The highest count seen, since a stale read may show an older one.
+    pub(super) rewinds: u32,
+    pub(super) seats: BTreeMap<PartitionId, Seat>,
+    pub(super) drafts: VecDeque<(BlockId, Draft)>,
+    pub(super) flights: BTreeMap<BlockId, Flight>,
+    pub(super) watches: BTreeMap<String, Watch>,
+    pub(super) actions: Vec<Action>,
+    line: Line,
+    last_number: u64,
+    wake_at: Duration,
+}
+
+/// The ledger gets one request at a time.
+struct Line {
+    request: Option<Request>,
+    must_read: bool,
+    not_before: Duration,
+    looked_at: Duration,
+    reads: Backoff,
+    writes: Backoff,
+}
+
+enum Request {
+    Look,
+    Write(Write),
+}
+
+impl Machine {
+    /// `seed` must differ between all machines that ever run.
+    pub fn new(settings: Settings, seed: u64) -> Self {
+        Self {
+            settings,
+            random: fastrand::Rng::with_seed(seed),
+            now: Duration::ZERO,
+            view: Snapshot::default(),
+            rewinds: 0,
+            seats: BTreeMap::new(),
+            drafts: VecDeque::new(),
+            flights: BTreeMap::new(),
+            watches: BTreeMap::new(),
+            actions: Vec::new(),
+            line: Line {
+                request: None,
+                must_read: true,
+                not_before: Duration::ZERO,
+                looked_at: Duration::ZERO,
+                reads: Backoff::OUTAGE,
+                writes: Backoff::OUTAGE,
+            },
+            last_number: 0,
+            wake_at: Duration::ZERO,
+        }
+    }
+
+    pub fn view(&self) -> &Snapshot {
+        &self.view
+    }
+
+    /// Halted or paused: nothing is claimed or prepared.
+    pub fn is_stopped(&self) -> bool {
+        self.view.halt().is_some() || self.view.is_paused()
+    }
+
+    /// No block is offered, being finished, or waited for.
+    pub fn is_idle(&self) -> bool {
+        self.drafts.is_empty() && self.flights.is_empty() && self.watches.is_empty()
+    }
+
+    /// Whether an offered block is still waiting for its turn.
+    pub fn has_draft(&self) -> bool {
+        !self.drafts.is_empty()
+    }
+
+    /// When `poll` is due if no event comes first.
+    pub fn wake_at(&self) -> Duration {
+        self.wake_at
+    }
+
+    /// Queues a block. Each partition's ranges must be offered in order, and the driver bounds how many wait.
+    pub fn offer(&mut self, draft: Draft) -> BlockId {
+        assert!(!draft.shares.is_empty(), "a block has a partition");
+        assert!(draft.shares.is_sorted_by(|a, b| a.range.partition < b.range.partition), "a block is in order");
+        let id = BlockId(self.number());
+        self.drafts.push_back((id, draft));
+        id
+    }
+
+    pub fn handle(&mut self, event: Event, now: Duration) {
+        self.now = now;
+        match event {
+            Event::Assigned(partitions) => {
+                self.line.must_read |= !partitions.is_empty();
+                self.assign(partitions);
+            }
+            Event::Revoked(partitions) => self.revoke(&partitions),
+            Event::Reread(partition) => self.reread(&partition, None),
+            Event::Truncated(partition, offset) => self.reread(&partition, Some(offset)),
+            Event::Refresh => self.line.must_read = true,
+            Event::Read(snapshot) => {
+                self.looked(snapshot.is_some());
+                if let Some(snapshot) = snapshot {
+                    self.view = snapshot;
+                    self.line.must_read = false;
+                }
+            }
+            Event::Peeked(row) => {
+                self.looked(row.is_some());
+                self.line.must_read |= row.is_some_and(|row| row != self.view.pipeline);
+            }
+            Event::Written { applied } => self.written(applied),
+            Event::Located { request, facts } => self.located(request, facts),
+            Event::Rebuilt(block, built) => self.rebuilt(block, built),
+            Event::Surveyed(block, baselines) => self.surveyed(block, baselines),
+            Event::Proved { block, body, proof } => self.proved(block, body, proof),
+            Event::Inserted { block, body, sent } => self.inserted(block, &body, sent),
+        }
+    }
+
+    /// What to do now. Call it after each event or offer, and at `wake_at`.
+    pub fn poll(&mut self, now: Duration) -> Vec<Action> {
+        self.now = now;
+        self.wake_at = now + PEEK_INTERVAL;
+        if self.line.request.is_none() {
+            if !self.line.must_read {
+                self.follow_view();
+            }
+            if self.is_due(self.line.not_before) {
+                self.use_line();
+            }
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn follow_view(&mut self) {
+        self.rewinds = self.rewinds.max(self.view.pipeline.as_ref().map_or(0, |pipeline| pipeline.row.rewinds));
+        self.follow_claims();
+        if !self.follow_flights() {
+            self.line.must_read = true;
+            self.line.not_before = self.now + self.line.writes.fail(&mut self.random);
+            return;
+        }
+        self.follow_drafts();
+        self.follow_pending_blocks();
+        self.follow_seats();
+    }
+
+    fn use_line(&mut self) {
+        if self.line.must_read {
+            return self.look(Action::Read);
+        }
+        // A halt or a pause is noticed under load too, so a look that is due goes before the next write.
+        let watching = !self.watches.is_empty() || self.view.is_paused();
+        let interval = if self.watches.is_empty() { PEEK_INTERVAL } else { WATCH_INTERVAL };
+        if self.is_due(self.line.looked_at + interval) {
+            return self.look(if watching { Action::Read } else { Action::Peek });
+        }
+        match self.next_write() {
+            Some((write, step)) => {
+                self.line.request = Some(Request::Write(write.clone()));
+                self.actions.push(Action::Write { write, step });
+            }
+            None => self.line.writes.reset(),
+        }
+    }
+
+    fn next_write(&mut self) -> Option<(Write, Step)> {
+        let stamp = self.nonce();
+        if self.view.pipeline.is_none() {
+            let ledger_id = format!("{:016x}", self.nonce());
+            let mut edit = Edit::new(&self.view, stamp);
+            edit.pipeline().ledger_id = ledger_id;
+            return Some((edit.finish(), Step::Create));
+        }
+        self.rewrite_write(stamp).or_else(|| self.seat_write(stamp)).or_else(|| self.block_write(stamp))
+    }
+
+    fn look(&mut self, action: Action) {
+        self.line.request = Some(Request::Look);
+        self.actions.push(action);
+    }
+
+    fn looked(&mut self, answered: bool) {
+        self.line.request = None;
+        self.line.looked_at = self.now;
+        if answered {
+            self.line.reads.reset();
+        } else {
+            self.line.not_before = self.now + self.line.reads.fail(&mut self.random);
+        }
+    }
+
+    fn written(&mut self, applied: bool) {
+        let Some(Request::Write(write)) = self.line.request.take() else {
+            panic!("a write was answered that was not asked for");
+        };
+        if applied {
+            self.view.apply(&write);
+            self.line.writes.reset();
+        } else {
+            self.line.must_read = true;
+            self.line.not_before = self.now + self.line.writes.fail(&mut self.random);
+        }
+    }
+
+    /// Whether the time has come. If not, the machine asks to be woken then.
+    pub(super) fn is_due(&mut self, at: Duration) -> bool {
+        if at > self.now {
+            self.wake_at = self.wake_at.min(at);
+        }
+        at <= self.now
+    }
+
+    pub(super) fn nonce(&mut self) -> u64 {
+        self.random.u64(1..)
+    }
+
+    pub(super) fn number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
+    }
+}

@@ -1,0 +1,188 @@
+//! What goes into the machine, and what comes out.
+//!
+//! The driver answers each request exactly once, with its failure if need be, and never retries a write or an insert.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::evidence::{LogFacts, Proof, Records, Sent};
+use super::ledger::{Nonce, PartitionId, PendingBlock, PipelineRow, Range, Snapshot, Stamped, Write};
+use super::rejections::Tally;
+use super::trust::Baseline;
+
+/// A block has at most this many partitions.
+pub const MAX_BLOCK_PARTITIONS: usize = 400;
+/// The guard lets an insert start for this long after its token was found trustworthy.
+pub const SEND_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Names a block within one machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlockId(pub u64);
+
+/// Names one unbroken read of one partition. Records of an earlier one are never prepared.
+pub type Reading = u64;
+
+/// A block that is built, but not yet in the ledger.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    /// In order of topic and partition.
+    pub shares: Vec<Share>,
+    pub recipe: String,
+    pub notes: Option<String>,
+    pub digest: String,
+    pub bodies: Vec<DraftBody>,
+    /// When the baselines were taken, by the machine's clock.
+    pub surveyed_at: Duration,
+    pub tally: Tally,
+    pub first_reason: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub range: Range,
+    pub reading: Reading,
+    pub leader_epoch: Option<i32>,
+    /// As looked up after the records were fetched.
+    pub topic_id: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct DraftBody {
+    pub name: String,
+    pub rows: u64,
+    pub baseline: Baseline,
+}
+
+/// The bytes that the driver holds for a block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Built {
+    pub digest: String,
+    /// For each body that has rows.
+    pub rows: BTreeMap<String, u64>,
+    /// Names the offsets that Kafka no longer has. The bodies hold the rest.
+    pub gone: Option<String>,
+}
+
+/// `None` in an answer means that the request failed.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Assigned(Vec<PartitionId>),
+    Revoked(Vec<PartitionId>),
+    /// What was read of the partition is void: check its log, and read again from `next`.
+    Reread(PartitionId),
+    /// The same, and the log no longer has the records that were read from this offset on.
+    Truncated(PartitionId, i64),
+    /// Asks for a fresh read of the whole ledger.
+    Refresh,
+    Read(Option<Snapshot>),
+    Peeked(Option<Option<Stamped<PipelineRow>>>),
+    /// A write that is not known to be applied may have been, or may still be.
+    Written { applied: bool },
+    /// Partitions that Kafka said nothing of are left out.
+    Located { request: u64, facts: BTreeMap<PartitionId, LogFacts> },
+    Rebuilt(BlockId, Option<Built>),
+    Surveyed(BlockId, Option<BTreeMap<String, Baseline>>),
+    Proved { block: BlockId, body: String, proof: Option<Proof> },
+    Inserted { block: BlockId, body: String, sent: Sent },
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Read all of the pipeline's rows.
+    Read,
+    /// Read the pipeline's own row.
+    Peek,
+    Write { write: Write, step: Step },
+    Locate { request: u64, partitions: Vec<PartitionId> },
+    Start { partition: PartitionId, reading: Reading, from: i64, leader_epoch: Option<i32> },
+    /// Drop all that was read of it.
+    Stop(PartitionId),
+    /// Read the ranges again and build them with the block's own recipe, from topics that still have these ids.
+    Rebuild { block: BlockId, pending: PendingBlock, topic_ids: BTreeMap<String, String> },
+    /// Wait until no earlier sending runs, and only then take a baseline for each body.
+    Survey { block: BlockId, token: String },
+    Prove(ProofOrder),
+    Insert(InsertOrder),
+    /// Commit these as the group's offsets.
+    Progress(Vec<(PartitionId, i64)>),
+    /// The machine is done with the block.
+    Release { block: BlockId, settled: bool },
+    Report(Incident),
+}
+
+#[derive(Clone, Debug)]
+pub struct ProofOrder {
+    pub block: BlockId,
+    pub token: String,
+    pub body: String,
+    pub rows: u64,
+    pub ranges: Vec<Range>,
+    pub then: Baseline,
+    pub counts_are_void: Option<String>,
+    /// Since when no earlier ticket has been valid, by the machine's clock.
+    pub ticketed_at: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct InsertOrder {
+    pub block: BlockId,
+    pub body: String,
+    /// The guard requires this token and ticket in this partition's row, and this time not to have passed.
+    pub token: String,
+    pub ticket: Nonce,
+    pub partition: PartitionId,
+    pub deadline: u64,
+    pub insert_token: String,
+    pub shard: Option<u32>,
+    pub max_parts: Option<u64>,
+    /// Send the rows of these records alone.
+    pub only: Option<Records>,
+    pub omit_gone_columns: bool,
+}
+
+/// The same for every sending of one body, so that two never run at once on a server.
+pub fn query_id(token: &str, body: &str) -> String {
+    format!("penstock-{token}-{body}")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step {
+    Create,
+    Claim,
+    Place,
+    Prepare,
+    Settle,
+    SettleAndPrepare,
+    Ticket,
+    Record,
+    Halt,
+}
+
+impl Step {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Claim => "claim",
+            Self::Place => "place",
+            Self::Prepare => "prepare",
+            Self::Settle => "settle",
+            Self::SettleAndPrepare => "settle+prepare",
+            Self::Ticket => "ticket",
+            Self::Record => "record",
+            Self::Halt => "halt",
+        }
+    }
+}
+
+/// For logs and metrics.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Incident {
+    Fenced(PartitionId),
+    /// This host begins to finish a block that it does not hold.
+    TookOver { token: String, ranges: Vec<Range> },
+    /// Another host has the ticket now.
+    LostTicket { token: String },
+    Retry { token: String },
+    Proved { token: String, body: String, doubt: String, missing: usize },
+    UnsureReplay { token: String, body: String, doubt: String },
+}

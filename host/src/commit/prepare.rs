@@ -1,0 +1,172 @@
+//! The steady round: a draft becomes a pending block, and a landed block is settled, in one write if both are ready.
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::edit::{Edit, MAX_ROWS_PER_WRITE};
+use super::flight::{Flight, Phase};
+use super::halt::{Halt, HaltKind};
+use super::ledger::{Course, Nonce, Pending, PendingBlock, Plan, Target, Write};
+use super::machine::Machine;
+use super::messages::{Action, BlockId, Draft, Share, Step};
+use super::trust::Baseline;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Readiness {
+    Ready,
+    /// An earlier block is still pending.
+    Behind,
+    Void,
+}
+
+impl Machine {
+    pub(super) fn readiness(&self, draft: &Draft) -> Readiness {
+        draft.shares.iter().map(|share| self.share_readiness(share)).max().unwrap_or(Readiness::Void)
+    }
+
+    fn share_readiness(&self, share: &Share) -> Readiness {
+        let id = &share.range.partition;
+        let is_reading = self.seats.get(id).is_some_and(|seat| seat.is_reading(share.reading));
+        let Some(row) = self.view.row(id).filter(|row| is_reading && row.topic_id == share.topic_id) else {
+            return Readiness::Void;
+        };
+        match &row.pending {
+            None if row.next == share.range.start => Readiness::Ready,
+            Some(pending) if pending.end == share.range.start => {
+                let settles = |flight: &Flight| flight.is_settling() && flight.block.token == pending.token;
+                if self.flights.values().any(settles) { Readiness::Ready } else { Readiness::Behind }
+            }
+            _ => Readiness::Void,
+        }
+    }
+
+    /// Moves the oldest draft on, unless one is already being prepared.
+    pub(super) fn follow_drafts(&mut self) {
+        while !self.flights.values().any(|flight| matches!(flight.phase, Phase::Preparing(_))) {
+            let Some((id, draft)) = self.drafts.pop_front() else { return };
+            match self.readiness(&draft) {
+                Readiness::Behind => return self.drafts.push_front((id, draft)),
+                Readiness::Void => self.discard(id, &draft),
+                Readiness::Ready => {
+                    let block = self.pending_block_of(&draft);
+                    self.flights.insert(id, Flight::prepared_here(block, draft));
+                }
+            }
+        }
+    }
+
+    /// What was read after a discarded draft does not follow on from `next` either.
+    pub(super) fn discard(&mut self, id: BlockId, draft: &Draft) {
+        for share in &draft.shares {
+            if self.seats.get(&share.range.partition).is_some_and(|seat| seat.is_reading(share.reading)) {
+                self.reread(&share.range.partition, None);
+            }
+        }
+        self.actions.push(Action::Release { block: id, settled: false });
+    }
+
+    fn pending_block_of(&mut self, draft: &Draft) -> PendingBlock {
+        let targets = draft.bodies.iter().map(|body| new_target(&body.name, body.rows, &body.baseline, &mut self.random));
+        let plan = Plan {
+            recipe: draft.recipe.clone(),
+            notes: draft.notes.clone(),
+            split: None,
+            digest: draft.digest.clone(),
+            targets: targets.collect(),
+        };
+        let ranges = draft.shares.iter().map(|share| share.range.clone()).collect();
+        PendingBlock { token: self.token_of(draft), ticket: self.nonce(), ranges, plan }
+    }
+
+    fn token_of(&self, draft: &Draft) -> String {
+        let ledger_id = self.view.pipeline.as_ref().map(|pipeline| &pipeline.row.ledger_id);
+        let ranges: Vec<_> = draft.shares.iter().map(|share| (&share.topic_id, &share.range)).collect();
+        let identity = (ledger_id, &self.settings.pipeline, self.rewinds, ranges, &draft.digest);
+        format!("{:032x}", xxh3_128(&serde_json::to_vec(&identity).expect("strings and numbers serialize")))
+    }
+
+    pub(super) fn block_write(&self, stamp: Nonce) -> Option<(Write, Step)> {
+        let mut edit = Edit::new(&self.view, stamp);
+        let mut settles_all = true;
+        for flight in self.flights.values().filter(|flight| flight.is_settling()) {
+            if edit.rows() + flight.block.ranges.len() > MAX_ROWS_PER_WRITE {
+                settles_all = false;
+            } else {
+                edit.settle(&flight.block);
+            }
+        }
+        let settles = edit.rows() > 0;
+        let preparing = self.flights.values().find_map(|flight| match &flight.phase {
+            Phase::Preparing(draft) if self.readiness(draft) == Readiness::Ready => Some((&flight.block, draft)),
+            _ => None,
+        });
+        let fits = |(block, _): &(&PendingBlock, &Draft)| {
+            let more = block.ranges.iter().filter(|range| !edit.touches(&range.partition)).count();
+            settles_all && edit.rows() + more <= MAX_ROWS_PER_WRITE
+        };
+        let Some((block, draft)) = preparing.filter(fits) else {
+            return settles.then(|| (edit.finish(), Step::Settle));
+        };
+        let tally = self.view.pipeline.as_ref()?.row.rejections;
+        match tally.after(draft.tally, self.settings.max_rejected_share) {
+            Ok(after) => {
+                if after != tally {
+                    edit.pipeline().rejections = after;
+                }
+                mark_pending(&mut edit, block, draft);
+                Some((edit.finish(), if settles { Step::SettleAndPrepare } else { Step::Prepare }))
+            }
+            Err(run) => {
+                let cause = format!(
+                    "the plugin rejected {} of the last {} records, over the share of {} that is allowed; for example: {}",
+                    run.rejected,
+                    run.records,
+                    self.settings.max_rejected_share,
+                    draft.first_reason.as_deref().unwrap_or("see the dead letters"),
+                );
+                block.ranges.iter().for_each(|range| edit.require_partition(&range.partition));
+                edit.pipeline().halt = Some(Halt::new(HaltKind::TooManyRejections, cause, &block.ranges));
+                Some((edit.finish(), Step::Halt))
+            }
+        }
+    }
+}
+
+fn mark_pending(edit: &mut Edit, block: &PendingBlock, draft: &Draft) {
+    for share in &draft.shares {
+        let row = edit.partition(&share.range.partition);
+        row.recipe = Some(draft.recipe.clone());
+        row.pending = Some(Pending {
+            token: block.token.clone(),
+            ticket: block.ticket,
+            end: share.range.end,
+            leader_epoch: share.leader_epoch,
+            partitions: block.ranges.len() as u32,
+            plan: None,
+        });
+    }
+    // With no rows there is nothing to insert, so `next` moves at once.
+    if block.plan.targets.is_empty() { edit.settle(block) } else { edit.rewrite(block) }
+}
+
+pub(super) fn new_target(body: &str, rows: u64, baseline: &Baseline, random: &mut fastrand::Rng) -> Target {
+    Target {
+        body: body.to_owned(),
+        rows,
+        shard: choose_shard(&baseline.random_shards, random),
+        baseline: baseline.clone(),
+        salt: None,
+        course: Course::Token,
+        replay: false,
+    }
+}
+
+fn choose_shard(weights: &[u32], random: &mut fastrand::Rng) -> Option<u32> {
+    let total: u64 = weights.iter().copied().map(u64::from).sum();
+    let mut point = random.u64(..total.max(1));
+    let index = weights.iter().position(|&weight| {
+        let hit = point < u64::from(weight);
+        point = point.saturating_sub(u64::from(weight));
+        hit
+    })?;
+    Some(index as u32 + 1)
+}

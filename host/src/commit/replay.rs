@@ -1,0 +1,261 @@
+//! Finishing a block that may have been sent before: trust its token, or find proof, or halt.
+//!
+//! The order matters. The new ticket stops sendings from starting, the survey waits for those that did start, and so
+//! nothing but this host's own sending can change what the survey and the proofs then show.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::evidence::{Proof, Records};
+use super::flight::{Flight, Phase};
+use super::halt::HaltKind;
+use super::ledger::{Course, PendingBlock, Target};
+use super::machine::Machine;
+use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE};
+use super::prepare::new_target;
+use super::trust::{Baseline, Doubt};
+
+pub(super) struct Sending {
+    pub body: String,
+    pub deadline: u64,
+    pub max_parts: Option<u64>,
+    pub only: Option<Records>,
+    pub omit_gone_columns: bool,
+}
+
+impl Sending {
+    /// A sending that leans on no earlier one. `age` is that of the target's baseline.
+    pub fn whole(target: &Target, age: Duration) -> Self {
+        Self {
+            body: target.body.clone(),
+            deadline: target.baseline.server_time + (age + SEND_DEADLINE).as_secs(),
+            max_parts: None,
+            only: None,
+            omit_gone_columns: target.replay,
+        }
+    }
+}
+
+pub(super) struct Inquiry {
+    baselines: BTreeMap<String, Baseline>,
+    surveyed_at: Duration,
+    standings: BTreeMap<String, Standing>,
+    unanswered: usize,
+    failed: bool,
+}
+
+enum Standing {
+    Unsent,
+    Trusted { room: u64 },
+    Doubted { doubt: Doubt, proof: Option<Proof> },
+}
+
+impl Machine {
+    pub(super) fn begin_replay(&mut self, id: BlockId) {
+        let flight = self.flights.get_mut(&id).expect("only a flight is replayed");
+        if flight.has_landed() {
+            flight.phase = Phase::Settling;
+        } else if flight.built.is_some() {
+            flight.phase = Phase::Surveying;
+            self.actions.push(Action::Survey { block: id, token: flight.block.token.clone() });
+        } else {
+            flight.phase = Phase::Rebuilding;
+            let rows = flight.block.ranges.iter().filter_map(|range| Some((range, self.view.row(&range.partition)?)));
+            let topic_ids = rows.map(|(range, row)| (range.partition.topic.clone(), row.topic_id.clone())).collect();
+            self.actions.push(Action::Rebuild { block: id, pending: flight.block.clone(), topic_ids });
+        }
+    }
+
+    pub(super) fn rebuilt(&mut self, id: BlockId, built: Option<Built>) {
+        if built.is_none() {
+            return self.retry(id);
+        }
+        self.flight(id).built = built;
+        self.begin_replay(id);
+    }
+
+    /// `baselines` has every body that is planned or built.
+    pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
+        let Some(baselines) = baselines else { return self.retry(id) };
+        let flight = self.flights.get_mut(&id).expect("an answer is for a flight");
+        let counts_are_void = lost_records(flight).or_else(|| self.view.reloaded(&flight.block.ranges));
+        let mut inquiry =
+            Inquiry { baselines, surveyed_at: self.now, standings: BTreeMap::new(), unanswered: 0, failed: false };
+        for target in flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
+            let standing = standing(flight, target, &inquiry.baselines[&target.body]);
+            if let Standing::Doubted { .. } = standing {
+                inquiry.unanswered += 1;
+                self.actions.push(Action::Prove(ProofOrder {
+                    block: id,
+                    token: flight.block.token.clone(),
+                    body: target.body.clone(),
+                    rows: target.rows,
+                    ranges: flight.block.ranges.clone(),
+                    then: target.baseline.clone(),
+                    counts_are_void: counts_are_void.clone(),
+                    ticketed_at: flight.ticketed_at,
+                }));
+            }
+            inquiry.standings.insert(target.body.clone(), standing);
+        }
+        self.inquire(id, inquiry);
+    }
+
+    pub(super) fn proved(&mut self, id: BlockId, body: String, found: Option<Proof>) {
+        let Phase::Proving(mut inquiry) = std::mem::replace(&mut self.flight(id).phase, Phase::Surveying) else {
+            panic!("a proof was answered that was not asked for");
+        };
+        inquiry.unanswered -= 1;
+        inquiry.failed |= found.is_none();
+        if let Some(Standing::Doubted { proof, .. }) = inquiry.standings.get_mut(&body) {
+            *proof = found;
+        }
+        self.inquire(id, inquiry);
+    }
+
+    fn inquire(&mut self, id: BlockId, inquiry: Inquiry) {
+        if inquiry.unanswered > 0 {
+            self.flight(id).phase = Phase::Proving(inquiry);
+        } else if inquiry.failed {
+            self.retry(id);
+        } else {
+            self.conclude(id, inquiry);
+        }
+    }
+
+    fn conclude(&mut self, id: BlockId, mut inquiry: Inquiry) {
+        let (ticket, age) = (self.nonce(), self.now.saturating_sub(inquiry.surveyed_at));
+        let flight = self.flights.get_mut(&id).expect("only a flight concludes");
+        let built = flight.built.clone().expect("a block is built before it is surveyed");
+        let mut ruling = Ruling {
+            token: flight.block.token.clone(),
+            built: &built,
+            age,
+            replay_when_unsure: self.settings.replay_when_unsure,
+            random: &mut self.random,
+            sendings: Vec::new(),
+            incidents: Vec::new(),
+            unsure: Vec::new(),
+        };
+        let mut plan = flight.block.plan.clone();
+        for target in &mut plan.targets {
+            if let Some(standing) = inquiry.standings.remove(&target.body) {
+                ruling.rule(target, standing, &inquiry.baselines[&target.body]);
+            }
+        }
+        let Ruling { mut sendings, incidents, unsure, .. } = ruling;
+        if !unsure.is_empty() {
+            for (known, ruled) in flight.block.plan.targets.iter_mut().zip(plan.targets) {
+                if ruled.course == Course::Landed {
+                    *known = ruled;
+                }
+            }
+            return flight.halt(HaltKind::Unsure, unsure.join("; "));
+        }
+        // A split adds a body. So may a rebuild that differs, which counts unless the original landed whole.
+        if built.digest == plan.digest || !sendings.is_empty() {
+            for (body, &rows) in &built.rows {
+                if plan.targets.iter().all(|target| target.body != *body) {
+                    let target = new_target(body, rows, &inquiry.baselines[body], &mut self.random);
+                    sendings.push(Sending::whole(&target, age));
+                    plan.targets.push(target);
+                }
+            }
+            plan.digest = built.digest;
+        }
+        self.actions.extend(incidents.into_iter().map(Action::Report));
+        if sendings.is_empty() || plan == flight.block.plan {
+            flight.block.plan = plan;
+            self.send(id, sendings);
+        } else {
+            flight.phase = Phase::Recording { block: PendingBlock { ticket, plan, ..flight.block.clone() }, sendings };
+        }
+    }
+}
+
+fn standing(flight: &Flight, target: &Target, now: &Baseline) -> Standing {
+    let trust = if flight.unsent.contains(&target.body) {
+        return Standing::Unsent;
+    } else if flight.built.as_ref().is_none_or(|built| built.digest != flight.block.plan.digest) {
+        Err(Doubt::BytesDiffer)
+    } else if target.course == Course::Count {
+        Err(Doubt::PartlySent)
+    } else {
+        let room = target.baseline.room_for_replay(now);
+        room.and_then(|room| if flight.too_many_parts.contains(&target.body) { Err(Doubt::TooManyParts) } else { Ok(room) })
+    };
+    trust.map_or_else(|doubt| Standing::Doubted { doubt, proof: None }, |room| Standing::Trusted { room })
+}
+
+/// Why the rebuilt block may lack records that still have to land. Compaction takes none such away.
+fn lost_records(flight: &Flight) -> Option<String> {
+    let plan = &flight.block.plan;
+    let built = flight.built.as_ref().filter(|built| built.digest != plan.digest)?;
+    let is_new = |body: &String| plan.targets.iter().all(|target| target.body != *body);
+    let moved = built.rows.keys().any(is_new).then(|| "the plugin now sends rows elsewhere".to_owned());
+    built.gone.clone().or(moved)
+}
+
+struct Ruling<'a> {
+    token: String,
+    built: &'a Built,
+    age: Duration,
+    replay_when_unsure: bool,
+    random: &'a mut fastrand::Rng,
+    sendings: Vec<Sending>,
+    incidents: Vec<Incident>,
+    unsure: Vec<String>,
+}
+
+impl Ruling<'_> {
+    fn rule(&mut self, target: &mut Target, standing: Standing, now: &Baseline) {
+        let (token, body) = (self.token.clone(), target.body.clone());
+        match standing {
+            Standing::Unsent => {
+                target.baseline = now.clone();
+                self.send_whole(target, |sending| sending);
+            }
+            // The deadline runs from the survey, which is what the trust rests on.
+            Standing::Trusted { room } => {
+                let deadline = now.server_time + SEND_DEADLINE.as_secs();
+                self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), ..sending });
+            }
+            Standing::Doubted { doubt, proof: Some(Proof::Missing(records)) } if records.values().any(|r| !r.is_empty()) => {
+                let missing = records.values().map(Vec::len).sum();
+                self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing });
+                target.baseline = now.clone();
+                target.salt = Some(self.random.u64(..));
+                target.course = Course::Count;
+                self.sendings.push(Sending { only: Some(records), ..Sending::whole(target, self.age) });
+            }
+            Standing::Doubted { doubt, proof: Some(Proof::Landed | Proof::Missing(_)) } => {
+                self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 });
+                target.course = Course::Landed;
+            }
+            Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
+                self.incidents.push(Incident::UnsureReplay { token, body, doubt: doubt.to_string() });
+                target.baseline = now.clone();
+                if doubt.risks_loss() {
+                    target.salt = Some(self.random.u64(..));
+                }
+                self.send_whole(target, |sending| sending);
+            }
+            Standing::Doubted { doubt, proof } => {
+                let why = if let Some(Proof::None(why)) = proof { why } else { String::new() };
+                self.unsure.push(format!("{doubt}, and there is no proof of what landed: {why}"));
+            }
+        }
+        // The operator's leave is for one replay.
+        target.replay = false;
+    }
+
+    fn send_whole(&mut self, target: &mut Target, adjust: impl FnOnce(Sending) -> Sending) {
+        if let Some(&rows) = self.built.rows.get(&target.body) {
+            target.rows = rows;
+            target.course = Course::Token;
+            self.sendings.push(adjust(Sending::whole(target, self.age)));
+        } else {
+            target.course = Course::Landed;
+        }
+    }
+}

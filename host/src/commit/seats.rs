@@ -1,0 +1,249 @@
+//! From being assigned a partition to reading it: claim, check the log, start at `next`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::backoff::Backoff;
+use super::edit::{Edit, MAX_ROWS_PER_WRITE};
+use super::evidence::{AT_LEAST_ONCE_MARK, LogFacts, ledger_mark};
+use super::halt::{Halt, HaltKind};
+use super::ledger::{Epoch, Nonce, PartitionId, PartitionRow, Range, Write};
+use super::machine::Machine;
+use super::messages::{Action, Incident, Reading, Step};
+
+/// Two hosts that both believe a partition is theirs take ever longer turns, until a block fits in one.
+const FENCED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
+
+/// A partition that the group assigns to this host.
+pub(super) struct Seat {
+    stage: Stage,
+    /// The nonce of this host's last claim.
+    claim: Option<Nonce>,
+    not_before: Duration,
+    fencings: Backoff,
+    rereads: Backoff,
+    truncated_at: Option<i64>,
+}
+
+enum Stage {
+    Unclaimed,
+    /// Waits until no block is pending, so that `next` stands still while the log is checked.
+    Claimed,
+    Locating(u64),
+    Located(LogFacts),
+    Reading(Reading),
+}
+
+enum Verdict {
+    Place,
+    Read,
+    Halt(Halt),
+}
+
+impl Seat {
+    pub(super) fn is_reading(&self, reading: Reading) -> bool {
+        matches!(self.stage, Stage::Reading(current) if current == reading)
+    }
+
+    pub(super) fn made_progress(&mut self) {
+        self.fencings.reset();
+        self.rereads.reset();
+    }
+
+    fn enter(&mut self, stage: Stage, id: &PartitionId, actions: &mut Vec<Action>) {
+        if let Stage::Reading(_) = std::mem::replace(&mut self.stage, stage) {
+            actions.push(Action::Stop(id.clone()));
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn assign(&mut self, partitions: Vec<PartitionId>) {
+        for id in partitions {
+            self.seats.entry(id).or_insert(Seat {
+                stage: Stage::Unclaimed,
+                claim: None,
+                not_before: Duration::ZERO,
+                fencings: FENCED,
+                rereads: Backoff::OUTAGE,
+                truncated_at: None,
+            });
+        }
+    }
+
+    pub(super) fn revoke(&mut self, partitions: &[PartitionId]) {
+        for id in partitions {
+            if let Some(mut seat) = self.seats.remove(id) {
+                seat.enter(Stage::Unclaimed, id, &mut self.actions);
+            }
+        }
+    }
+
+    pub(super) fn reread(&mut self, id: &PartitionId, truncated_at: Option<i64>) {
+        let Some(seat) = self.seats.get_mut(id) else { return };
+        if let Stage::Reading(_) = seat.stage {
+            seat.enter(Stage::Claimed, id, &mut self.actions);
+            seat.truncated_at = truncated_at;
+            seat.not_before = self.now + seat.rereads.fail(&mut self.random);
+        }
+    }
+
+    pub(super) fn located(&mut self, request: u64, mut facts: BTreeMap<PartitionId, LogFacts>) {
+        // One draw for all, so that the partitions are asked about together again.
+        let spread = self.random.fork();
+        for (id, seat) in &mut self.seats {
+            if matches!(seat.stage, Stage::Locating(asked) if asked == request) {
+                seat.stage = facts.remove(id).map(Stage::Located).unwrap_or_else(|| {
+                    seat.not_before = self.now + seat.rereads.fail(&mut spread.clone());
+                    Stage::Claimed
+                });
+            }
+        }
+    }
+
+    /// Learns from the view which claims hold.
+    pub(super) fn follow_claims(&mut self) {
+        let stopped = self.is_stopped();
+        let spread = self.random.fork();
+        for (id, seat) in &mut self.seats {
+            let holds = !stopped && self.view.row(id).is_some_and(|row| Some(row.epoch.nonce) == seat.claim);
+            match (&seat.stage, holds) {
+                (Stage::Unclaimed, true) => seat.stage = Stage::Claimed,
+                (Stage::Unclaimed, false) | (_, true) => {}
+                (_, false) => {
+                    seat.enter(Stage::Unclaimed, id, &mut self.actions);
+                    seat.truncated_at = None;
+                    if !stopped {
+                        seat.not_before = self.now + seat.fencings.fail(&mut spread.clone());
+                        self.actions.push(Action::Report(Incident::Fenced(id.clone())));
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn follow_seats(&mut self) {
+        let waiting = |seat: &Seat| matches!(seat.stage, Stage::Claimed | Stage::Located(_));
+        let ids: Vec<_> = self.seats.iter().filter(|(_, seat)| waiting(seat)).map(|(id, _)| id.clone()).collect();
+        let request = self.number();
+        let (mut partitions, mut started) = (Vec::new(), Vec::new());
+        for id in ids {
+            let Some(row) = self.view.row(&id) else { continue };
+            let (from, leader_epoch) = (row.next, row.leader_epoch);
+            let stage = if row.pending.is_some() || self.flights.values().any(|flight| flight.covers(&id)) {
+                Stage::Claimed
+            } else if let Some(verdict) = self.verdict(&id) {
+                let Verdict::Read = verdict else { continue };
+                let reading = self.number();
+                self.actions.push(Action::Start { partition: id.clone(), reading, from, leader_epoch });
+                started.push((id.clone(), from));
+                Stage::Reading(reading)
+            } else if self.is_due(self.seats[&id].not_before) {
+                partitions.push(id.clone());
+                Stage::Locating(request)
+            } else {
+                continue;
+            };
+            self.seats.entry(id).and_modify(|seat| {
+                seat.truncated_at.take_if(|_| matches!(stage, Stage::Reading(_)));
+                seat.stage = stage;
+            });
+        }
+        if !partitions.is_empty() {
+            self.actions.push(Action::Locate { request, partitions });
+        }
+        if !started.is_empty() {
+            self.actions.push(Action::Progress(started));
+        }
+    }
+
+    /// Claims and placements require the pipeline's row too, so none succeeds after a pause, a rewind or a halt.
+    pub(super) fn seat_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+        if self.is_stopped() {
+            return None;
+        }
+        self.placement_write(stamp).or_else(|| self.claim_write(stamp))
+    }
+
+    fn placement_write(&self, stamp: Nonce) -> Option<(Write, Step)> {
+        let mut edit = Edit::new(&self.view, stamp);
+        for (id, seat) in &self.seats {
+            let Stage::Located(facts) = &seat.stage else { continue };
+            match self.verdict(id) {
+                Some(Verdict::Halt(halt)) => {
+                    edit.require_partition(id);
+                    edit.pipeline().halt = Some(halt);
+                    return Some((edit.finish(), Step::Halt));
+                }
+                Some(Verdict::Place) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => {
+                    let row = edit.partition(id);
+                    row.next = facts.first_offset;
+                    row.topic_id = facts.topic_id.clone();
+                    edit.require_pipeline();
+                }
+                _ => {}
+            }
+        }
+        (edit.rows() > 0).then(|| (edit.finish(), Step::Place))
+    }
+
+    fn claim_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+        let unclaimed = self.seats.iter().filter(|(_, seat)| matches!(seat.stage, Stage::Unclaimed));
+        let mut due: Vec<_> = unclaimed.map(|(id, seat)| (id.clone(), seat.not_before)).collect();
+        due.retain(|&(_, not_before)| self.is_due(not_before));
+        let exists = self.view.partitions.contains_key(&due.first()?.0);
+        due.retain(|(id, _)| self.view.partitions.contains_key(id) == exists);
+        let mut edit = Edit::new(&self.view, stamp);
+        for (id, _) in due.into_iter().take(MAX_ROWS_PER_WRITE) {
+            let row = edit.partition(&id);
+            row.epoch = Epoch { count: row.epoch.count + 1, nonce: stamp };
+            row.owner = self.settings.owner.clone();
+            self.seats.entry(id).and_modify(|seat| seat.claim = Some(stamp));
+        }
+        if exists {
+            edit.require_pipeline();
+        }
+        Some((edit.finish(), Step::Claim))
+    }
+
+    fn verdict(&self, id: &PartitionId) -> Option<Verdict> {
+        let seat = self.seats.get(id)?;
+        let Stage::Located(facts) = &seat.stage else { return None };
+        let mark = ledger_mark(&self.view.pipeline.as_ref()?.row.ledger_id);
+        Some(judge(id, self.view.row(id)?, facts, &mark, seat.truncated_at))
+    }
+}
+
+fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, truncated_at: Option<i64>) -> Verdict {
+    let halt = |kind, cause: &str, start, end| {
+        Verdict::Halt(Halt::new(kind, cause, &[Range { partition: id.clone(), start, end }]))
+    };
+    if let Some(committed) = &facts.committed {
+        let at = committed.offset;
+        match committed.mark() {
+            Some(AT_LEAST_ONCE_MARK) => {
+                return halt(HaltKind::DeliveryChanged, "the group was last run with `delivery: at-least-once`", at, at);
+            }
+            Some(other) if other != mark => {
+                return halt(HaltKind::ForeignOffsets, "the offsets of this `group` were committed by another ledger", at, at);
+            }
+            _ if !row.is_placed() => {
+                let cause = "this `group` has an offset for a partition that the ledger lacks";
+                return halt(HaltKind::ForeignOffsets, cause, at, at);
+            }
+            _ => {}
+        }
+    }
+    if !row.is_placed() {
+        Verdict::Place
+    } else if row.topic_id != facts.topic_id {
+        let cause = format!("the topic was re-created: its id was {} and is now {}", row.topic_id, facts.topic_id);
+        halt(HaltKind::TopicRecreated, &cause, row.next, row.next)
+    } else if facts.log_start > row.next {
+        halt(HaltKind::LogGap, "Kafka deleted these records before they were loaded", row.next, facts.log_start)
+    } else if let Some(end) = [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.next).min() {
+        halt(HaltKind::LogTruncated, "these records were loaded, but Kafka's log has since lost them", end, row.next)
+    } else {
+        Verdict::Read
+    }
+}
