@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// Columns that the host fills, and that a plugin never sees.
-pub const HOST_COLUMNS: [&str; 6] = ["_topic", "_partition", "_offset", "_timestamp", "_key", "_headers"];
+pub const HOST_COLUMNS: [&str; 8] =
+    ["_topic", "_partition", "_offset", "_timestamp", "_key", "_headers", "_headers.name", "_headers.value"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -26,6 +27,9 @@ pub struct Table {
     pub label: String,
     /// Those that an insert may name: `MATERIALIZED` and `ALIAS` columns are left out.
     pub columns: Vec<Column>,
+    /// The `MATERIALIZED` and `ALIAS` columns, which a default may mention. Their expression is in `default`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub computed: Vec<Column>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

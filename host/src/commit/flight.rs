@@ -30,13 +30,22 @@ pub(super) struct Flight {
 pub(super) enum Phase {
     Preparing(Draft),
     /// Shuts out every earlier sending that has not yet started.
-    Ticketing { ticket: Nonce, not_before: Duration },
+    Ticketing {
+        ticket: Nonce,
+        not_before: Duration,
+    },
     Rebuilding,
     Surveying,
     Proving(Inquiry),
     /// A new token or baseline is in the ledger before anything is sent under it.
-    Recording { block: PendingBlock, sendings: Vec<Sending> },
-    Inserting { unanswered: BTreeSet<String>, refusal: Option<String> },
+    Recording {
+        block: PendingBlock,
+        sendings: Vec<Sending>,
+    },
+    Inserting {
+        unanswered: BTreeSet<String>,
+        refusal: Option<String>,
+    },
     Settling,
     Halting(Halt),
 }
@@ -232,7 +241,8 @@ impl Machine {
                 omit_gone_columns,
             }));
         }
-        flight.phase = if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
+        flight.phase =
+            if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
     }
 
     pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent) {

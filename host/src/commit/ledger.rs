@@ -188,7 +188,8 @@ impl Snapshot {
 
     /// Why counting rows cannot show what landed of these ranges, if a rewind is why.
     pub fn reloaded(&self, ranges: &[Range]) -> Option<String> {
-        let was_loaded = |range: &&Range| self.row(&range.partition).and_then(|row| row.loaded_before) > Some(range.start);
+        let was_loaded =
+            |range: &&Range| self.row(&range.partition).and_then(|row| row.loaded_before) > Some(range.start);
         ranges.iter().find(was_loaded).map(|range| format!("{range} were also loaded before a rewind"))
     }
 
@@ -200,11 +201,8 @@ impl Snapshot {
         if !agree || shares.len() != first.partitions as usize {
             return None;
         }
-        let ranges = shares.iter().map(|&(id, row, share)| Range {
-            partition: id.clone(),
-            start: row.next,
-            end: share.end,
-        });
+        let ranges =
+            shares.iter().map(|&(id, row, share)| Range { partition: id.clone(), start: row.next, end: share.end });
         Some(PendingBlock {
             token: token.to_owned(),
             ticket: first.ticket,

@@ -77,13 +77,26 @@ pub enum Event {
     Read(Option<Snapshot>),
     Peeked(Option<Option<Stamped<PipelineRow>>>),
     /// A write that is not known to be applied may have been, or may still be.
-    Written { applied: bool },
+    Written {
+        applied: bool,
+    },
     /// Partitions that Kafka said nothing of are left out.
-    Located { request: u64, facts: BTreeMap<PartitionId, LogFacts> },
+    Located {
+        request: u64,
+        facts: BTreeMap<PartitionId, LogFacts>,
+    },
     Rebuilt(BlockId, Option<Built>),
     Surveyed(BlockId, Option<BTreeMap<String, Baseline>>),
-    Proved { block: BlockId, body: String, proof: Option<Proof> },
-    Inserted { block: BlockId, body: String, sent: Sent },
+    Proved {
+        block: BlockId,
+        body: String,
+        proof: Option<Proof>,
+    },
+    Inserted {
+        block: BlockId,
+        body: String,
+        sent: Sent,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -92,21 +105,42 @@ pub enum Action {
     Read,
     /// Read the pipeline's own row.
     Peek,
-    Write { write: Write, step: Step },
-    Locate { request: u64, partitions: Vec<PartitionId> },
-    Start { partition: PartitionId, reading: Reading, from: i64, leader_epoch: Option<i32> },
+    Write {
+        write: Write,
+        step: Step,
+    },
+    Locate {
+        request: u64,
+        partitions: Vec<PartitionId>,
+    },
+    Start {
+        partition: PartitionId,
+        reading: Reading,
+        from: i64,
+        leader_epoch: Option<i32>,
+    },
     /// Drop all that was read of it.
     Stop(PartitionId),
     /// Read the ranges again and build them with the block's own recipe, from topics that still have these ids.
-    Rebuild { block: BlockId, pending: PendingBlock, topic_ids: BTreeMap<String, String> },
+    Rebuild {
+        block: BlockId,
+        pending: PendingBlock,
+        topic_ids: BTreeMap<String, String>,
+    },
     /// Wait until no earlier sending runs, and only then take a baseline for each body.
-    Survey { block: BlockId, token: String },
+    Survey {
+        block: BlockId,
+        token: String,
+    },
     Prove(ProofOrder),
     Insert(InsertOrder),
     /// Commit these as the group's offsets.
     Progress(Vec<(PartitionId, i64)>),
     /// The machine is done with the block.
-    Release { block: BlockId, settled: bool },
+    Release {
+        block: BlockId,
+        settled: bool,
+    },
     Report(Incident),
 }
 
@@ -179,10 +213,26 @@ impl Step {
 pub enum Incident {
     Fenced(PartitionId),
     /// This host begins to finish a block that it does not hold.
-    TookOver { token: String, ranges: Vec<Range> },
+    TookOver {
+        token: String,
+        ranges: Vec<Range>,
+    },
     /// Another host has the ticket now.
-    LostTicket { token: String },
-    Retry { token: String },
-    Proved { token: String, body: String, doubt: String, missing: usize },
-    UnsureReplay { token: String, body: String, doubt: String },
+    LostTicket {
+        token: String,
+    },
+    Retry {
+        token: String,
+    },
+    Proved {
+        token: String,
+        body: String,
+        doubt: String,
+        missing: usize,
+    },
+    UnsureReplay {
+        token: String,
+        body: String,
+        doubt: String,
+    },
 }

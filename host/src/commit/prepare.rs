@@ -65,7 +65,8 @@ impl Machine {
     }
 
     fn pending_block_of(&mut self, draft: &Draft) -> PendingBlock {
-        let targets = draft.bodies.iter().map(|body| new_target(&body.name, body.rows, &body.baseline, &mut self.random));
+        let targets =
+            draft.bodies.iter().map(|body| new_target(&body.name, body.rows, &body.baseline, &mut self.random));
         let plan = Plan {
             recipe: draft.recipe.clone(),
             notes: draft.notes.clone(),

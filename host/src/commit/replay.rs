@@ -182,7 +182,9 @@ fn standing(flight: &Flight, target: &Target, now: &Baseline) -> Standing {
         Err(Doubt::PartlySent)
     } else {
         let room = target.baseline.room_for_replay(now);
-        room.and_then(|room| if flight.too_many_parts.contains(&target.body) { Err(Doubt::TooManyParts) } else { Ok(room) })
+        room.and_then(
+            |room| if flight.too_many_parts.contains(&target.body) { Err(Doubt::TooManyParts) } else { Ok(room) },
+        )
     };
     trust.map_or_else(|doubt| Standing::Doubted { doubt, proof: None }, |room| Standing::Trusted { room })
 }
@@ -220,7 +222,9 @@ impl Ruling<'_> {
                 let deadline = now.server_time + SEND_DEADLINE.as_secs();
                 self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), ..sending });
             }
-            Standing::Doubted { doubt, proof: Some(Proof::Missing(records)) } if records.values().any(|r| !r.is_empty()) => {
+            Standing::Doubted { doubt, proof: Some(Proof::Missing(records)) }
+                if records.values().any(|r| !r.is_empty()) =>
+            {
                 let missing = records.values().map(Vec::len).sum();
                 self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing });
                 target.baseline = now.clone();

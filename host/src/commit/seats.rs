@@ -222,10 +222,20 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
         let at = committed.offset;
         match committed.mark() {
             Some(AT_LEAST_ONCE_MARK) => {
-                return halt(HaltKind::DeliveryChanged, "the group was last run with `delivery: at-least-once`", at, at);
+                return halt(
+                    HaltKind::DeliveryChanged,
+                    "the group was last run with `delivery: at-least-once`",
+                    at,
+                    at,
+                );
             }
             Some(other) if other != mark => {
-                return halt(HaltKind::ForeignOffsets, "the offsets of this `group` were committed by another ledger", at, at);
+                return halt(
+                    HaltKind::ForeignOffsets,
+                    "the offsets of this `group` were committed by another ledger",
+                    at,
+                    at,
+                );
             }
             _ if !row.is_placed() => {
                 let cause = "this `group` has an offset for a partition that the ledger lacks";
@@ -241,7 +251,9 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
         halt(HaltKind::TopicRecreated, &cause, row.next, row.next)
     } else if facts.log_start > row.next {
         halt(HaltKind::LogGap, "Kafka deleted these records before they were loaded", row.next, facts.log_start)
-    } else if let Some(end) = [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.next).min() {
+    } else if let Some(end) =
+        [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.next).min()
+    {
         halt(HaltKind::LogTruncated, "these records were loaded, but Kafka's log has since lost them", end, row.next)
     } else {
         Verdict::Read

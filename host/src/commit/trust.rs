@@ -94,7 +94,8 @@ impl Store {
         if self.altered_at != now.altered_at && self.columns == now.columns {
             return Err(Doubt::Altered { store: self.name.clone() });
         }
-        let in_time = [self.window_seconds, now.window_seconds].into_iter().flatten().all(|window| elapsed < window / 2);
+        let in_time =
+            [self.window_seconds, now.window_seconds].into_iter().flatten().all(|window| elapsed < window / 2);
         // A count that went down means that parts were dropped, which hides how many were written.
         let growth = now.parts_written.checked_sub(self.parts_written);
         growth
