@@ -1,0 +1,21 @@
+"""Installs and runs real Kafka, ZooKeeper and ClickHouse servers on loopback, without containers."""
+
+from services.clickhouse import ClickHouseServer, User
+from services.install import CACHE, SetupError
+from services.kafka import KafkaServer
+from services.process import Process, free_port
+from services.stack import Stack, servers
+from services.zookeeper import ZooKeeperServer
+
+__all__ = [
+    "CACHE",
+    "ClickHouseServer",
+    "KafkaServer",
+    "Process",
+    "SetupError",
+    "Stack",
+    "User",
+    "ZooKeeperServer",
+    "free_port",
+    "servers",
+]

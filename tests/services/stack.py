@@ -1,0 +1,78 @@
+"""Servers that are started and stopped together."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from services.clickhouse import ClickHouseServer
+from services.install import CACHE
+from services.kafka import KafkaServer
+from services.server import Server
+from services.zookeeper import ZooKeeperServer
+
+_S = TypeVar("_S", bound=Server)
+
+
+class Stack:
+    """Add servers, then `start` them. Leaving the `with` block ends them and deletes their data."""
+
+    def __init__(self) -> None:
+        (CACHE / "run").mkdir(parents=True, exist_ok=True)
+        self.home = Path(tempfile.mkdtemp(prefix="stack-", dir=CACHE / "run"))
+        self.servers: list[Server] = []
+
+    def add_kafka(self, **options: Any) -> KafkaServer:
+        return self.add(KafkaServer(self.new_home("kafka"), **options))
+
+    def add_zookeeper(self) -> ZooKeeperServer:
+        return self.add(ZooKeeperServer(self.new_home("zookeeper")))
+
+    def add_clickhouse(self, zookeeper: ZooKeeperServer | None, **options: Any) -> ClickHouseServer:
+        return self.add(ClickHouseServer(self.new_home("clickhouse"), zookeeper, **options))
+
+    def add_shards(self, cluster: str, count: int, zookeeper: ZooKeeperServer | None) -> list[ClickHouseServer]:
+        """ClickHouse servers that know each other as the shards of `cluster`."""
+        shards = [self.add_clickhouse(zookeeper) for _ in range(count)]
+        for shard in shards:
+            shard.clusters[cluster] = shards
+        return shards
+
+    def add(self, server: _S) -> _S:
+        self.servers.append(server)
+        return server
+
+    def new_home(self, name: str) -> Path:
+        return self.home / f"{name}-{len(self.servers)}"
+
+    def start(self) -> None:
+        """Starts all that are not running, side by side."""
+        stopped = [server for server in self.servers if not server.running]
+        for server in stopped:
+            server.launch()
+        for server in stopped:
+            server.wait_until_ready()
+
+    def close(self) -> None:
+        for server in reversed(self.servers):
+            server.kill()
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@contextlib.contextmanager
+def servers() -> Iterator[dict[str, str]]:
+    """Gives KAFKA_BROKERS and CLICKHOUSE_URL, and runs a server for each that the environment does not set."""
+    with Stack() as stack:
+        url = os.environ.get("CLICKHOUSE_URL") or stack.add_clickhouse(stack.add_zookeeper()).url
+        brokers = os.environ.get("KAFKA_BROKERS") or stack.add_kafka().brokers
+        stack.start()
+        yield {"KAFKA_BROKERS": brokers, "CLICKHOUSE_URL": url}
