@@ -1,0 +1,86 @@
+"""Fixtures. Servers are those in KAFKA_BROKERS and CLICKHOUSE_URL, or are started for the run."""
+
+import contextlib
+import functools
+import os
+
+import pytest
+
+from harness import Kafka, Rig
+from harness.host import run_command
+from services import Stack, servers
+
+_RIGS = pytest.StashKey[list[Rig]]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    """Starts one set of servers before the workers, which find it in their environment."""
+    running = contextlib.ExitStack()
+    config.add_cleanup(running.close)
+    os.environ.update(running.enter_context(servers()))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for rig in item.stash.get(_RIGS, []):
+            report.sections += [(f"the end of {host.log_file}", host.log_tail()) for host in rig.hosts]
+    return report
+
+
+@pytest.fixture(scope="session")
+def addresses():
+    with servers() as addresses:
+        yield addresses
+
+
+@pytest.fixture(scope="session")
+def shared_kafka(addresses):
+    return Kafka(addresses["KAFKA_BROKERS"])
+
+
+@pytest.fixture
+def penstock(tmp_path):
+    """Runs a command in `tmp_path`, as `Rig.penstock` does, but needs no server."""
+    return functools.partial(run_command, folder=tmp_path)
+
+
+@pytest.fixture
+def stack():
+    """For servers that a test kills or configures: add them, call `start`, and give them to `make_rig`."""
+    with Stack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_rig(request, addresses, shared_kafka, stack, tmp_path):
+    """Makes a rig on servers from `stack`, and on the shared ones where none is given."""
+    rigs = request.node.stash.setdefault(_RIGS, [])
+    with contextlib.ExitStack() as cleanup:
+
+        def make(kafka=None, clickhouse=None):
+            folder = tmp_path / f"rig-{len(rigs) + 1}" if rigs else tmp_path
+            folder.mkdir(exist_ok=True)
+            url = clickhouse.url if clickhouse else addresses["CLICKHOUSE_URL"]
+            rigs.append(Rig(Kafka(kafka.brokers) if kafka else shared_kafka, url, folder))
+            cleanup.callback(rigs[-1].close, delete_topics=not kafka, drop_database=not clickhouse)
+            return rigs[-1]
+
+        yield make
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()

@@ -1,0 +1,28 @@
+"""Drives the penstock binary against real servers. `Rig` is the way in; tests get one from the `rig` fixture."""
+
+from harness.clickhouse import ClickHouseError, Database
+from harness.host import Host, Result
+from harness.judge import Verdict, judge
+from harness.kafka import Kafka, Producer, Record, Topic
+from harness.proxy import Fault, Proxy, Request
+from harness.rig import REPOSITORY, Rig
+from harness.waiting import wait_until
+
+__all__ = [
+    "REPOSITORY",
+    "ClickHouseError",
+    "Database",
+    "Fault",
+    "Host",
+    "Kafka",
+    "Producer",
+    "Proxy",
+    "Record",
+    "Request",
+    "Result",
+    "Rig",
+    "Topic",
+    "Verdict",
+    "judge",
+    "wait_until",
+]
