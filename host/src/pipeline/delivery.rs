@@ -1,0 +1,52 @@
+//! What a pipeline asks of the part that delivers its blocks, with or without a ledger.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
+
+use super::seal::{Cargo, Sealed};
+use crate::commit::{Halt, PartitionId, Reading};
+use crate::config::Pipeline;
+use crate::telemetry::BlockStats;
+
+pub trait Courier: Send {
+    fn assigned(&mut self, partitions: Vec<PartitionId>);
+    fn revoked(&mut self, partitions: Vec<PartitionId>);
+    /// What was read of the partition is void. Its log may have lost the records from `truncated_at` on.
+    fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>);
+    fn reconfigure(&mut self, pipeline: &Pipeline);
+    /// Only while `can_take`.
+    fn offer(&mut self, sealed: Sealed);
+    fn can_take(&self) -> bool;
+    fn is_idle(&self) -> bool;
+    fn standing(&self) -> Standing<'_>;
+    /// All below this offset is known to be in ClickHouse, whichever host put it there.
+    fn position(&self, partition: &PartitionId, topic_id: &str) -> Option<i64>;
+    /// Looks up how far other hosts are with these partitions.
+    fn refresh(&mut self, partitions: Vec<PartitionId>);
+    /// Starts whatever work is due. Call it after each of the other methods.
+    fn orders(&mut self) -> Vec<Order>;
+    /// Returns when there may be more to do. It can be cancelled.
+    fn advance(&mut self) -> BoxFuture<'_, ()>;
+}
+
+pub enum Standing<'a> {
+    Starting,
+    Running,
+    Paused,
+    Halted(&'a Halt),
+}
+
+pub enum Order {
+    Start { partition: PartitionId, reading: Reading, from: i64, leader_epoch: Option<i32> },
+    Stop(PartitionId),
+    /// Commit these as the group's offsets, with this mark.
+    Progress(Vec<(PartitionId, i64)>, String),
+    Settled { stats: BlockStats, newest_timestamps: BTreeMap<PartitionId, i64> },
+}
+
+impl Order {
+    pub fn settled(cargo: &Cargo) -> Self {
+        Self::Settled { stats: cargo.stats(), newest_timestamps: cargo.newest_timestamps.clone() }
+    }
+}

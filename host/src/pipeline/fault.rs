@@ -1,0 +1,75 @@
+//! Sorts every error into those that pass by waiting and those that do not.
+
+use crate::sandbox::{Interrupted, LoadError};
+use crate::{clickhouse, kafka};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("{1}")]
+    Outage(Party, String),
+    /// Ends a start. A running pipeline tries again all the same, as a person may mend it.
+    #[error("{1}")]
+    Refusal(Party, String),
+}
+
+/// Where a fault lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Party {
+    ClickHouse,
+    Kafka,
+    Plugin,
+}
+
+impl Party {
+    pub const ALL: [Self; 3] = [Self::ClickHouse, Self::Kafka, Self::Plugin];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClickHouse => "ClickHouse",
+            Self::Kafka => "Kafka",
+            Self::Plugin => "the plugin",
+        }
+    }
+}
+
+impl Fault {
+    fn new(party: Party, is_outage: bool, cause: String) -> Self {
+        if is_outage { Self::Outage(party, cause) } else { Self::Refusal(party, cause) }
+    }
+
+    pub fn plugin(cause: impl ToString) -> Self {
+        Self::Refusal(Party::Plugin, cause.to_string())
+    }
+
+    pub fn party(&self) -> Party {
+        let (Self::Outage(party, _) | Self::Refusal(party, _)) = self;
+        *party
+    }
+}
+
+impl From<clickhouse::Error> for Fault {
+    fn from(error: clickhouse::Error) -> Self {
+        Self::new(Party::ClickHouse, error.is_outage(), error.to_string())
+    }
+}
+
+impl From<kafka::Error> for Fault {
+    fn from(error: kafka::Error) -> Self {
+        Self::new(Party::Kafka, error.is_outage(), error.to_string())
+    }
+}
+
+impl From<Interrupted> for Fault {
+    fn from(error: Interrupted) -> Self {
+        Self::new(Party::Plugin, !matches!(error, Interrupted::Diverged(_)), error.to_string())
+    }
+}
+
+impl From<LoadError> for Fault {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Refused(cause) => Self::plugin(cause),
+            LoadError::Interrupted(cause) => cause.into(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Where a pipeline stops, given `end:` or `--until-caught-up`.
+
+use std::collections::BTreeMap;
+
+use super::checks::partitions_of;
+use super::delivery::Courier;
+use super::fault::{Fault, Party};
+use super::services::Services;
+use crate::commit::PartitionId;
+use crate::config::{End, Pipeline};
+use crate::kafka::At;
+
+pub struct Goal {
+    ends: BTreeMap<PartitionId, i64>,
+    topic_ids: BTreeMap<String, String>,
+}
+
+impl Goal {
+    /// `None` for a pipeline that runs until it is stopped.
+    pub async fn find(services: &Services, pipeline: &Pipeline, until_caught_up: bool) -> Result<Option<Self>, Fault> {
+        if pipeline.end.is_none() && !until_caught_up {
+            return Ok(None);
+        }
+        let refusal = |cause: String| Fault::Refusal(Party::Kafka, cause);
+        let topics = services.cluster.topics(&pipeline.topics).await?;
+        let partitions = partitions_of(&topics);
+        let mut bounds = Vec::new();
+        if until_caught_up {
+            bounds.push(services.cluster.offsets(&partitions, At::LastStable).await?);
+        }
+        match &pipeline.end {
+            Some(End::Time(time)) if *time > jiff::Timestamp::now().as_millisecond() => {
+                return Err(refusal("`end` is in the future, so its offsets are not known yet".into()));
+            }
+            Some(End::Time(time)) => bounds.push(services.cluster.offsets(&partitions, At::Time(*time)).await?),
+            Some(End::Offsets(offsets)) => {
+                let names = || partitions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                if !offsets.keys().eq(&partitions) {
+                    return Err(refusal(format!("`end` must give an offset for exactly these partitions: {}", names())));
+                }
+                bounds.push(offsets.clone());
+            }
+            None => {}
+        }
+        let mut ends = BTreeMap::new();
+        for partition in partitions {
+            let Some(Some(end)) = bounds.iter().map(|bound| bound.get(&partition).copied()).min() else {
+                return Err(Fault::Outage(Party::Kafka, format!("no broker gave the offsets of {partition}")));
+            };
+            ends.insert(partition, end);
+        }
+        Ok(Some(Self { ends, topic_ids: topics.into_iter().map(|(name, topic)| (name, topic.id)).collect() }))
+    }
+
+    /// Nothing is read of a partition that came later.
+    pub fn end_of(&self, partition: &PartitionId) -> i64 {
+        self.ends.get(partition).copied().unwrap_or(0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn unreached(&self, courier: &dyn Courier) -> Vec<PartitionId> {
+        let is_short = |&(id, &end): &(&PartitionId, &i64)| courier.position(id, &self.topic_ids[&id.topic]) < Some(end);
+        self.ends.iter().filter(is_short).map(|(id, _)| id.clone()).collect()
+    }
+}

@@ -1,0 +1,276 @@
+//! Starts the pipelines, keeps them in step with the config, and ends them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span, error, error_span, info, warn};
+
+use super::checks::{Checked, Purpose, Ready, check};
+use super::runner::Runner;
+use super::services::{Context, Services};
+use super::troubles::{Troubles, Work};
+use super::version::Version;
+use super::watch::Watch;
+use crate::clickhouse::Finding;
+use crate::config::{self, Config, Pipeline};
+use crate::telemetry::{Incident, State, Telemetry};
+
+const TICK: Duration = Duration::from_millis(50);
+const WATCH_INTERVAL: Duration = Duration::from_millis(300);
+/// A reload that met an outage is tried again after this long.
+const RELOAD_RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunOptions {
+    pub until_caught_up: bool,
+}
+
+/// Of several pipelines' endings, the greatest is the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Done,
+    Halted,
+    Refused,
+    Failed,
+}
+
+pub struct Host {
+    services: Arc<Services>,
+    telemetry: Telemetry,
+    options: RunOptions,
+    pipelines: BTreeMap<String, Running>,
+    stop: CancellationToken,
+    watch: Watch,
+    reload_at: Option<Instant>,
+}
+
+struct Running {
+    services: Arc<Services>,
+    versions: watch::Sender<Arc<Version>>,
+    stop: CancellationToken,
+    task: JoinHandle<Ending>,
+}
+
+impl Host {
+    pub fn new(config: Config, telemetry: Telemetry) -> anyhow::Result<Self> {
+        let mut watch = Watch::default();
+        watch.cover(&config);
+        Ok(Self {
+            services: Arc::new(Services::new(config)?),
+            telemetry,
+            options: RunOptions::default(),
+            pipelines: BTreeMap::new(),
+            stop: CancellationToken::new(),
+            watch,
+            reload_at: None,
+        })
+    }
+
+    /// Each pipeline's findings, or the outage that kept it from being checked.
+    pub async fn check(&self) -> Vec<(String, Result<Vec<Finding>, String>)> {
+        let mut results = Vec::new();
+        for (name, pipeline) in &self.services.config.pipelines {
+            let checked = check(&self.services, pipeline, Purpose::Check).await;
+            results.push((name.clone(), checked.map(|checked| checked.findings).map_err(|fault| fault.to_string())));
+        }
+        results
+    }
+
+    pub async fn run(mut self, options: RunOptions, stop: CancellationToken) -> Ending {
+        (self.options, self.stop) = (options, stop.child_token());
+        let Ok(mut hangups) = signal(SignalKind::hangup()).inspect_err(|error| error!(%error, "cannot handle SIGHUP"))
+        else {
+            return Ending::Failed;
+        };
+        match stop.run_until_cancelled(self.check_until_answered()).await {
+            None => return Ending::Done,
+            Some(None) => return Ending::Refused,
+            Some(Some(all)) => {
+                let count = all.len();
+                all.into_iter().for_each(|ready| self.start(ready, count));
+            }
+        }
+        let mut watched_at = Instant::now();
+        let mut ending = Ending::Done;
+        while !self.stop.is_cancelled() && !self.pipelines.values().all(|running| running.task.is_finished()) {
+            tokio::select! {
+                () = tokio::time::sleep(TICK) => {}
+                _ = hangups.recv() => self.reload_at = Some(Instant::now()),
+            }
+            self.telemetry.set_memory(self.services.budget.used(), self.services.config.memory_limit);
+            if watched_at.elapsed() > WATCH_INTERVAL {
+                watched_at = Instant::now();
+                self.reload_at = self.watch.has_changed().then_some(watched_at).or(self.reload_at);
+            }
+            if self.reload_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.reload().await;
+            }
+        }
+        for running in std::mem::take(&mut self.pipelines).into_values() {
+            ending = ending.max(running.task.await.unwrap_or(Ending::Failed));
+        }
+        ending
+    }
+
+    fn purpose(&self) -> Purpose {
+        if self.options.until_caught_up { Purpose::CatchUp } else { Purpose::Run }
+    }
+
+    /// Waits out outages. No pipeline starts unless all can.
+    async fn check_until_answered(&self) -> Option<Vec<Ready>> {
+        let checks = self.services.config.pipelines.values().map(|pipeline| {
+            let (stats, troubles) = (self.telemetry.pipeline(&pipeline.name), Troubles::default());
+            let checked = async move {
+                let checked = troubles.persist(Work::Start, || check(&self.services, pipeline, self.purpose()));
+                let shown = async {
+                    loop {
+                        stats.set_state(troubles.first().map_or(State::Starting, State::Waiting));
+                        tokio::time::sleep(WATCH_INTERVAL).await;
+                    }
+                };
+                let Checked { findings, ready } = tokio::select! { checked = checked => checked, never = shown => never };
+                log_findings(&findings);
+                ready
+            };
+            checked.instrument(span(&pipeline.name))
+        });
+        join_all(checks).await.into_iter().collect()
+    }
+
+    /// Each of `count` pipelines gets an equal share of the memory, so that a stalled one starves no other.
+    fn start(&mut self, ready: Ready, count: usize) {
+        let name = ready.version.pipeline.name.clone();
+        let context = Context {
+            services: self.services.clone(),
+            budget: self.services.budget.child(self.services.budget.limit() / count as u64),
+            stats: self.telemetry.pipeline(&name),
+            troubles: Troubles::default(),
+        };
+        context.stats.set_state(State::Starting);
+        let ((versions, updates), stop) = (watch::channel(ready.version.clone()), self.stop.child_token());
+        let run = Runner::new(context, ready, self.options.until_caught_up).run(updates, stop.clone());
+        // A pipeline that panics ends the host, so that its supervisor starts it again.
+        let on_panic = self.stop.clone().drop_guard();
+        let run = async move {
+            let ending = run.await;
+            on_panic.disarm();
+            ending
+        };
+        let task = tokio::spawn(run.instrument(span(&name)));
+        self.pipelines.insert(name, Running { services: self.services.clone(), versions, stop, task });
+    }
+
+    async fn end(&mut self, name: &str) {
+        if let Some(running) = self.pipelines.remove(name) {
+            running.stop.cancel();
+            let _ = running.task.await;
+        }
+    }
+
+    async fn reload(&mut self) {
+        let config = match self.reread_config() {
+            Ok(config) => config,
+            Err(error) => {
+                error!(cause = format!("{error:#}"), "reload failed; the old config goes on");
+                return self.pipelines.keys().for_each(|name| self.count(name, Incident::FailedReload));
+            }
+        };
+        let removed: Vec<_> = self.pipelines.keys().filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
+        let mut is_whole = true;
+        for pipeline in config.pipelines.values() {
+            is_whole &= self.reload_pipeline(pipeline, config.pipelines.len()).instrument(span(&pipeline.name)).await;
+        }
+        // A pipeline that was renamed with a mistake keeps running under its old name.
+        for name in removed.iter().filter(|_| is_whole) {
+            self.end(name).await;
+            self.telemetry.remove(name);
+            info!(pipeline = name, "pipeline removed");
+        }
+    }
+
+    fn reread_config(&mut self) -> anyhow::Result<Config> {
+        let old = &self.services.config;
+        let config = config::load(&old.path)?;
+        self.watch.cover(&config);
+        let fixed = |config: &Config| (config.http, config.memory_limit, config.threads, config.cache_dir.clone());
+        if fixed(&config) != fixed(old) {
+            warn!("http, memory_limit, threads and cache_dir change only at a restart");
+        }
+        if (&config.kafka, &config.clickhouse, &config.schema_registry)
+            != (&old.kafka, &old.clickhouse, &old.schema_registry)
+        {
+            let connections = Config { http: old.http, memory_limit: old.memory_limit, threads: old.threads, ..config.clone() };
+            self.services = Arc::new(self.services.reconnected(connections)?);
+        }
+        Ok(config)
+    }
+
+    /// Returns whether the pipeline now runs as the config says.
+    async fn reload_pipeline(&mut self, pipeline: &Pipeline, count: usize) -> bool {
+        let name = &pipeline.name;
+        let Some(checked) = self.stop.run_until_cancelled(check(&self.services, pipeline, self.purpose())).await else {
+            return false;
+        };
+        let ready = match checked {
+            Ok(Checked { ready: Some(ready), .. }) => ready,
+            Ok(Checked { findings, .. }) => {
+                let refusals = findings.iter().filter(|finding| finding.refusal).map(ToString::to_string);
+                return self.reload_failed(name, &refusals.collect::<Vec<_>>().join("; "));
+            }
+            Err(outage) => {
+                self.reload_at = Some(Instant::now() + RELOAD_RETRY);
+                return self.reload_failed(name, &outage.to_string());
+            }
+        };
+        let same_member = self.pipelines.get(name).filter(|running| {
+            Arc::ptr_eq(&running.services, &self.services) && reads_alike(&running.versions.borrow().pipeline, pipeline)
+        });
+        if let Some(running) = same_member {
+            let old = running.versions.borrow().clone();
+            if old.pipeline == *pipeline && old.recipe.plugin == ready.version.recipe.plugin && pipeline.files.is_empty()
+            {
+                return true;
+            }
+            running.versions.send_replace(ready.version);
+        } else {
+            self.end(name).await;
+            self.start(ready, count);
+        }
+        self.count(name, Incident::Reload);
+        true
+    }
+
+    fn reload_failed(&self, name: &str, cause: &str) -> bool {
+        error!(cause, "reload failed; the old version goes on");
+        self.count(name, Incident::FailedReload);
+        false
+    }
+
+    fn count(&self, name: &str, incident: Incident) {
+        if self.pipelines.contains_key(name) {
+            self.telemetry.pipeline(name).count(incident);
+        }
+    }
+}
+
+/// Whether a pipeline can go from one to the other without leaving its group.
+fn reads_alike(a: &Pipeline, b: &Pipeline) -> bool {
+    (&a.topics, &a.group, a.delivery, &a.end) == (&b.topics, &b.group, b.delivery, &b.end)
+}
+
+/// At the level of errors, so that every line names its pipeline.
+fn span(pipeline: &str) -> Span {
+    error_span!(parent: None, "pipeline", pipeline)
+}
+
+fn log_findings(findings: &[Finding]) {
+    for finding in findings {
+        if finding.refusal { error!("{finding}") } else { warn!("{finding}") }
+    }
+}

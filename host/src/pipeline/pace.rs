@@ -1,0 +1,108 @@
+//! When to cut the open chunks short, which ends the open block.
+
+use std::time::{Duration, Instant};
+
+/// With nothing arriving for this long, waiting will not make the block larger.
+const QUIET: Duration = Duration::from_millis(250);
+/// Under a lasting backlog, quiet partitions wait this many times `max_wait`.
+const BACKLOG_FACTOR: u32 = 5;
+
+pub struct Pace {
+    asked_at: Instant,
+    received_at: Instant,
+    unanswered: u32,
+    has_settled: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    /// A closed block is waiting, so one more would only be smaller, not sooner.
+    pub is_backed_up: bool,
+    /// The memory is spent, and nothing under way will free any.
+    pub is_stuck: bool,
+    pub has_end: bool,
+}
+
+impl Pace {
+    pub fn new(now: Instant) -> Self {
+        Self { asked_at: now, received_at: now, unanswered: 0, has_settled: false }
+    }
+
+    /// If so, the caller must flush.
+    pub fn should_flush(&mut self, now: Instant, max_wait: Duration, load: Load) -> bool {
+        let waited = now - self.asked_at;
+        let is_due = if load.is_backed_up {
+            self.has_settled && waited >= max_wait.saturating_mul(BACKLOG_FACTOR)
+        } else {
+            let is_quiet = now - self.received_at.max(self.asked_at) >= QUIET;
+            waited >= max_wait || (load.has_end && is_quiet) || (load.is_stuck && (self.has_settled || is_quiet))
+        };
+        let should = is_due && self.unanswered == 0;
+        if should {
+            self.asked(now);
+        }
+        should
+    }
+
+    /// Returns when `max_wait` runs out. Once it has, other events say when to look again.
+    pub async fn until_due(&self, max_wait: Duration) {
+        match self.asked_at.checked_add(max_wait).filter(|due| *due > Instant::now()) {
+            Some(due) => tokio::time::sleep_until(due.into()).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn asked(&mut self, now: Instant) {
+        self.asked_at = now;
+        self.unanswered += 1;
+        self.has_settled = false;
+    }
+
+    /// Returns whether that was the last flush asked for.
+    pub fn flushed(&mut self) -> bool {
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.unanswered == 0
+    }
+
+    pub fn forget_flushes(&mut self) {
+        self.unanswered = 0;
+    }
+
+    pub fn received(&mut self, now: Instant) {
+        self.received_at = now;
+    }
+
+    pub fn settled(&mut self) {
+        self.has_settled = true;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn one_flush_is_asked_for_in_each_wait() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        let mut flushes = Vec::new();
+        for second in 0..=12 {
+            if pace.should_flush(start + SECOND * second, SECOND * 5, Load::default()) {
+                flushes.push(second);
+                pace.flushed();
+            }
+        }
+        assert_eq!(flushes, [5, 10]);
+    }
+
+    #[test]
+    fn an_outage_piles_up_no_small_blocks_and_a_backlog_starves_no_partition() {
+        let start = Instant::now();
+        let (mut pace, load) = (Pace::new(start), Load { is_backed_up: true, ..Load::default() });
+        assert!(!pace.should_flush(start + SECOND * 100, SECOND, load));
+        pace.settled();
+        assert!(pace.should_flush(start + SECOND * 100, SECOND, load));
+    }
+}

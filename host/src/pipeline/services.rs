@@ -1,0 +1,91 @@
+//! What all pipelines share: the servers, the sandbox, the worker threads and the memory.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use tokio::sync::oneshot;
+use tracing::Span;
+
+use super::troubles::Troubles;
+use crate::budget::Budget;
+use crate::clickhouse::Server;
+use crate::config::Config;
+use crate::kafka::Cluster;
+use crate::sandbox::Sandbox;
+use crate::telemetry::PipelineStats;
+
+/// Plugins run on the workers' own stacks.
+const WORKER_STACK_BYTES: usize = 8 << 20;
+
+pub struct Services {
+    pub config: Config,
+    pub server: Server,
+    pub cluster: Cluster,
+    pub sandbox: Sandbox,
+    /// Counts records, columns and blocks. The rest of `memory_limit` is for librdkafka's queues, plugins and code.
+    pub budget: Budget,
+    workers: Arc<rayon::ThreadPool>,
+}
+
+/// What one pipeline's tasks need.
+#[derive(Clone)]
+pub struct Context {
+    pub services: Arc<Services>,
+    pub budget: Budget,
+    pub stats: PipelineStats,
+    pub troubles: Troubles,
+}
+
+impl Services {
+    pub fn new(config: Config) -> anyhow::Result<Self> {
+        let workers = rayon::ThreadPoolBuilder::new()
+            .num_threads(config.threads)
+            .stack_size(WORKER_STACK_BYTES)
+            .thread_name(|index| format!("worker-{index}"))
+            .build()
+            .context("cannot start the worker threads")?;
+        Ok(Self {
+            server: Server::new(&config.clickhouse)?,
+            cluster: Cluster::new(&config.kafka)?,
+            sandbox: Sandbox::new(config.threads, config.cache_dir.as_deref())?,
+            budget: Budget::new(config.memory_limit / 2),
+            workers: Arc::new(workers),
+            config,
+        })
+    }
+
+    /// The same threads and memory, with other connections.
+    pub fn reconnected(&self, config: Config) -> anyhow::Result<Self> {
+        Ok(Self {
+            server: Server::new(&config.clickhouse)?,
+            cluster: Cluster::new(&config.kafka)?,
+            sandbox: self.sandbox.clone(),
+            budget: self.budget.clone(),
+            workers: self.workers.clone(),
+            config,
+        })
+    }
+
+    /// Runs a job on a worker, in its turn. It is skipped if the future is dropped before then.
+    pub async fn work<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let (reply, answer) = oneshot::channel();
+        let span = Span::current();
+        self.workers.spawn_fifo(move || {
+            if !reply.is_closed() {
+                let _ = reply.send(span.in_scope(job));
+            }
+        });
+        answer.await.expect("a worker that panics ends the process")
+    }
+}
+
+/// Runs a job that must not queue behind chunks.
+pub async fn off_the_workers<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    let span = Span::current();
+    match tokio::task::spawn_blocking(move || span.in_scope(job)).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels it.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

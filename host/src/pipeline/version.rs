@@ -1,0 +1,164 @@
+//! A pipeline's settings, plugin and columns at one time, ready to turn chunks into rows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use super::fault::Fault;
+use super::notes::Remarks;
+use super::services::{Context, Services, off_the_workers};
+use super::troubles::Work;
+use crate::block::{ENCODER_VERSION, Encoder, Piece, RECIPE_FORMAT, Recipe, sha256_hex};
+use crate::commit::{Range, Reading};
+use crate::config::{Pipeline, expand_json};
+use crate::kafka::{Chunk, ChunkRule};
+use crate::lookup::Sources;
+use crate::sandbox::{Code, Limits, Lookups, Mode, Plugin, plugin_bytes};
+use crate::schema::Table;
+use crate::telemetry::Stage;
+
+/// How long the stored plugin and recipe are taken to be still there.
+const STORED_FOR: Duration = Duration::from_secs(600);
+/// So many of a chunk's reasons reach the status page.
+const SHOWN_REASONS: usize = 3;
+
+pub struct Version {
+    pub pipeline: Pipeline,
+    pub recipe: Recipe,
+    pub recipe_digest: String,
+    pub encoder: Arc<Encoder>,
+    code: Code,
+    sources: Arc<Sources>,
+    plugin: Plugin,
+    stored_at: Mutex<Option<Instant>>,
+}
+
+/// A transformed chunk.
+pub struct Part {
+    pub reading: Reading,
+    pub version: Arc<Version>,
+    pub range: Range,
+    pub leader_epoch: Option<i32>,
+    pub full: bool,
+    pub records: u64,
+    pub newest_timestamp: Option<i64>,
+    pub piece: Piece,
+    pub remarks: Remarks,
+}
+
+impl Version {
+    /// Reads the plugin, its files and the tables' columns as they are now.
+    pub async fn load(services: &Services, pipeline: &Pipeline) -> Result<Arc<Self>, Fault> {
+        let (sandbox, registry) = (services.sandbox.clone(), services.config.schema_registry.clone());
+        let (wanted, runtime) = (pipeline.clone(), tokio::runtime::Handle::current());
+        let (code, sources) = off_the_workers(move || {
+            let bytes = plugin_bytes(&wanted.plugin, wanted.plugin_sha256.as_deref()).map_err(Fault::plugin)?;
+            let code = sandbox.compile(bytes).map_err(|error| named(&wanted.plugin.to_string(), error.into()))?;
+            let sources = Sources::new(registry.as_ref(), &wanted.files, runtime);
+            Ok::<_, Fault>((code, sources.map_err(|error| Fault::plugin(format!("{error:#}")))?))
+        })
+        .await?;
+        let tables = services.server.tables(&pipeline.tables).await?;
+        Self::assemble(services, pipeline.clone(), code, Arc::new(sources), tables).await
+    }
+
+    /// The same plugin, for tables whose columns have changed.
+    pub async fn with_tables(&self, services: &Services, tables: Vec<Table>) -> Result<Arc<Self>, Fault> {
+        Self::assemble(services, self.pipeline.clone(), self.code.clone(), self.sources.clone(), tables).await
+    }
+
+    async fn assemble(
+        services: &Services,
+        pipeline: Pipeline,
+        code: Code,
+        sources: Arc<Sources>,
+        tables: Vec<Table>,
+    ) -> Result<Arc<Self>, Fault> {
+        let usual = ChunkRule::default();
+        let recipe = Recipe {
+            format: RECIPE_FORMAT,
+            encoder: ENCODER_VERSION,
+            plugin: code.digest().to_owned(),
+            plugin_name: pipeline.plugin.to_string(),
+            config: pipeline.config.clone(),
+            tables,
+            dead_letters: services.server.dead_letters(),
+            pipeline: pipeline.name.clone(),
+            chunk: ChunkRule {
+                max_records: pipeline.block.max_rows.clamp(1, usual.max_records.into()) as u32,
+                max_bytes: pipeline.block.max_bytes.clamp(1, usual.max_bytes.into()) as u32,
+            },
+            limits: Limits { memory_bytes: pipeline.limits.memory, time_ms: pipeline.limits.time.as_millis() as u64 },
+            wire: pipeline.block.format,
+        };
+        off_the_workers(move || {
+            Ok(Arc::new(Self {
+                encoder: Arc::new(Encoder::new(&recipe).map_err(Fault::plugin)?),
+                plugin: load_plugin(&code, &recipe, sources.clone())?,
+                recipe_digest: sha256_hex(&recipe.to_bytes()),
+                stored_at: Mutex::new(None),
+                pipeline,
+                recipe,
+                code,
+                sources,
+            }))
+        })
+        .await
+    }
+
+    /// Puts the plugin and the recipe where any host can find them.
+    pub async fn store(&self, services: &Services) -> Result<(), Fault> {
+        let mut stored_at = self.stored_at.lock().await;
+        if stored_at.is_none_or(|at| at.elapsed() > STORED_FOR) {
+            services.server.put_blob(self.code.bytes().clone()).await?;
+            services.server.put_blob(Bytes::from(self.recipe.to_bytes())).await?;
+            *stored_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Waits out whatever interrupts the plugin, since no record is to blame for that.
+    pub async fn transform(self: Arc<Self>, context: &Context, reading: Reading, chunk: Chunk) -> Part {
+        let chunk = Arc::new(chunk);
+        let attempt = || {
+            let (version, shared, chunk) = (self.clone(), context.clone(), chunk.clone());
+            context.services.work(move || version.run(&shared, reading, &chunk))
+        };
+        context.troubles.persist(Work::Transform, attempt).await
+    }
+
+    fn run(self: Arc<Self>, context: &Context, reading: Reading, chunk: &Chunk) -> Result<Part, Fault> {
+        let began = Instant::now();
+        let output = self.plugin.transform(chunk, Mode::First)?;
+        let piece = self.encoder.piece(chunk, &output, &context.budget);
+        context.stats.time(Stage::Transform, began.elapsed());
+        output.counters.iter().for_each(|(name, count)| context.stats.plugin_counter(name, *count));
+        output.rejections.iter().take(SHOWN_REASONS).for_each(|(_, reason)| context.stats.rejection(reason));
+        Ok(Part {
+            reading,
+            version: self,
+            range: chunk.range.clone(),
+            leader_epoch: chunk.leader_epoch,
+            full: chunk.full,
+            records: chunk.records.len() as u64,
+            newest_timestamp: chunk.records.timestamps.last().copied().filter(|&timestamp| timestamp >= 0),
+            piece,
+            remarks: Remarks { lookups: output.lookups, host_rejected: output.host_rejected, cuts: output.cuts },
+        })
+    }
+}
+
+pub fn load_plugin(code: &Code, recipe: &Recipe, lookups: Arc<dyn Lookups>) -> Result<Plugin, Fault> {
+    let config = expand_json(&recipe.config).map_err(Fault::plugin)?;
+    Plugin::load(code, &recipe.plugin_name, &config, &recipe.tables, recipe.limits, lookups)
+        .map_err(|error| named(&recipe.plugin_name, error.into()))
+}
+
+fn named(plugin: &str, fault: Fault) -> Fault {
+    match fault {
+        Fault::Refusal(party, cause) => Fault::Refusal(party, format!("plugin {plugin}: {cause}")),
+        outage => outage,
+    }
+}
