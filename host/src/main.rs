@@ -4,7 +4,7 @@ mod block;
 
 mod budget;
 
-// cli
+mod cli;
 
 // clickhouse
 
@@ -26,4 +26,6 @@ mod schema;
 
 mod telemetry;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,7 +1,22 @@
-//! The config file.
+//! The config file: `yaml` parses it, `reader` fits it to the shapes in `file`, and `load` makes the `model` of them.
 
+mod error;
+mod file;
+mod load;
 mod model;
+mod reader;
+mod scalars;
 mod suggest;
+#[cfg(test)]
+mod tests;
+mod units;
+mod variables;
+mod yaml;
 
+pub use error::ConfigError;
+pub use file::json_schema;
+pub use load::{blame, default_cache_dir, load, load_plugin_config};
 pub use model::*;
 pub use suggest::suggest;
+pub use units::{parse_duration, parse_size, parse_time};
+pub use variables::expand_json;

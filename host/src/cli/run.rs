@@ -1,0 +1,39 @@
+//! `penstock run`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::check::load_host;
+use super::{Exit, stop_on_signal};
+use crate::config;
+use crate::pipeline::{Ending, RunOptions};
+use crate::telemetry::{Progress, Telemetry};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file
+    file: PathBuf,
+    /// Exit once all that is in the topics now is settled, or at a halt
+    #[arg(long)]
+    until_caught_up: bool,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
+    let stop = stop_on_signal()?;
+    let config = config::load(&args.file)?;
+    let http = config.http;
+    let telemetry = Telemetry::new();
+    let host = load_host(config, telemetry.clone())?;
+    if let Some(address) = http {
+        let address =
+            telemetry.serve(address).await.with_context(|| format!("cannot listen on {address}, the config's `http`"))?;
+        tracing::info!(url = %format_args!("http://{address}/"), "serving the status page");
+    }
+    let _progress = args.until_caught_up.then(|| Progress::show(telemetry));
+    Ok(match host.run(RunOptions { until_caught_up: args.until_caught_up }, stop).await {
+        Ending::Done => Exit::Done,
+        Ending::Halted | Ending::Failed => Exit::Failed,
+        Ending::Refused => Exit::Refused,
+    })
+}

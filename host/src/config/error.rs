@@ -1,0 +1,92 @@
+//! What is wrong with a config, and where. No message quotes the line, which may hold a password.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::suggest;
+
+#[derive(Debug, thiserror::Error)]
+pub struct ConfigError {
+    path: PathBuf,
+    problem: Problem,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        if let Some(place) = self.problem.place {
+            write!(f, ":{}:{}", place.line, place.column)?;
+        }
+        write!(f, ": {}", self.problem)
+    }
+}
+
+/// Counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub line: usize,
+    pub column: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) struct Problem {
+    message: String,
+    place: Option<Place>,
+    /// From the top of the file down.
+    keys: Vec<String>,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), place: None, keys: Vec::new() }
+    }
+
+    /// The first place given is the innermost, and stays.
+    pub fn at(mut self, place: Place) -> Self {
+        self.place.get_or_insert(place);
+        self
+    }
+
+    pub fn under(mut self, key: &str) -> Self {
+        self.keys.insert(0, key.to_owned());
+        self
+    }
+
+    pub fn in_file(self, path: &Path) -> ConfigError {
+        ConfigError { path: path.to_owned(), problem: self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.keys.is_empty() {
+            write!(f, "{}: ", self.keys.join("."))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl serde::de::Error for Problem {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::new(message.to_string())
+    }
+
+    fn unknown_variant(word: &str, choices: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown value `{word}`; {}", hint(word, choices)))
+    }
+
+    fn unknown_field(key: &str, choices: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown key `{key}`; {}", hint(key, choices)))
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::new(format!("`{key}` is required"))
+    }
+}
+
+pub(super) fn hint(word: &str, choices: &[&str]) -> String {
+    match suggest(word, choices) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("the choices are: {}", choices.join(", ")),
+    }
+}

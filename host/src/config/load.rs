@@ -1,0 +1,280 @@
+//! From the file to the model: defaults, paths, and the checks that span several keys.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::error::{ConfigError, Problem};
+use super::reader::Reader;
+use super::scalars::{Login, Text};
+use super::yaml::{self, Kind, Node};
+use super::{
+    BlockOptions, ClickHouse, Config, DeadLetters, End, Kafka, OAuth, Pipeline, PluginLimits, PluginSource, Registry,
+    Secret, Start, Tls, file,
+};
+
+const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
+const MIN_MEMORY_LIMIT: u64 = 16 << 20;
+const MAX_THREADS: u64 = 1024;
+/// A WebAssembly memory has 32-bit addresses.
+const MAX_PLUGIN_MEMORY: u64 = 4 << 30;
+/// Ports of ClickHouse's native protocol, each with that of the matching HTTP interface.
+const NATIVE_PORTS: [(u16, u16); 2] = [(9000, 8123), (9440, 8443)];
+
+pub fn load(path: &Path) -> Result<Config, ConfigError> {
+    read(path, |reader| Loader { root: reader.node, folder: reader.folder }.config(path))
+}
+
+/// Reads a file that holds what a pipeline's `config` would. Its variables are left for [`super::expand_json`].
+pub fn load_plugin_config(path: &Path) -> Result<Value, ConfigError> {
+    read(path, |reader| reader.unexpanded().map(|config| if config.is_null() { json!({}) } else { config }))
+}
+
+/// Gives the line of these nested keys to a fault that was found after loading.
+pub fn blame(config: &Config, keys: &[&str], message: String) -> ConfigError {
+    match yaml::read(&config.path) {
+        Ok(root) => root.blame(keys, message),
+        Err(_) => Problem::new(message),
+    }
+    .in_file(&config.path)
+}
+
+/// The first is set by systemd.
+pub fn default_cache_dir() -> Option<PathBuf> {
+    [("CACHE_DIRECTORY", "compiled"), ("XDG_CACHE_HOME", "penstock/compiled"), ("HOME", ".cache/penstock/compiled")]
+        .into_iter()
+        .filter_map(|(variable, below)| Some(PathBuf::from(env::var_os(variable)?).join(below)))
+        .find(|folder| folder.is_absolute())
+}
+
+fn read<T>(path: &Path, take: impl FnOnce(Reader<'_>) -> Result<T, Problem>) -> Result<T, ConfigError> {
+    // Links are not followed: Kubernetes mounts a config as a link into a folder that each update replaces.
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let folder = absolute.parent().unwrap_or(&absolute);
+    yaml::read(path)
+        .and_then(|node| take(Reader { node: &node, folder }).map_err(|problem| problem.at(node.place)))
+        .map_err(|problem| problem.in_file(path))
+}
+
+struct Loader<'a> {
+    root: &'a Node,
+    folder: &'a Path,
+}
+
+impl Loader<'_> {
+    fn config(&self, path: &Path) -> Result<Config, Problem> {
+        if matches!(self.root.kind, Kind::Null) {
+            return Err(Problem::new("the file is empty; `penstock init` proposes a config"));
+        }
+        let file = file::File::deserialize(Reader { node: self.root, folder: self.folder })?;
+        let clickhouse = self.clickhouse(file.clickhouse)?;
+
+        let mut pipelines = BTreeMap::<String, Pipeline>::new();
+        for (name, pipeline) in file.pipelines {
+            let pipeline = self.pipeline(name.0, pipeline, &clickhouse.database)?;
+            if let Some(other) = pipelines.values().find(|other| other.group == pipeline.group) {
+                let message = format!("the pipeline `{}` has the same group; give each its own", other.name);
+                return Err(self.root.blame(&["pipelines", &pipeline.name, "group"], message));
+            }
+            pipelines.insert(pipeline.name.clone(), pipeline);
+        }
+        self.require(!pipelines.is_empty(), &["pipelines"], "add at least one pipeline")?;
+
+        let memory_limit = file.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.0);
+        self.require(memory_limit >= MIN_MEMORY_LIMIT, &["memory_limit"], "must be at least 16MiB")?;
+        let threads = file.threads.map(|count| count.0);
+        self.require(threads.is_none_or(|count| count <= MAX_THREADS), &["threads"], "must be at most 1024")?;
+        Ok(Config {
+            path: path.to_owned(),
+            kafka: self.kafka(file.kafka)?,
+            clickhouse,
+            schema_registry: file.schema_registry.map(|registry| self.registry(registry)).transpose()?,
+            http: file.http.map(|address| address.0),
+            memory_limit,
+            threads: threads.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), |n| n as usize),
+            cache_dir: match text(file.cache_dir).as_deref() {
+                None => default_cache_dir(),
+                Some("off" | "false") => None,
+                Some(folder) => Some(self.path(folder)),
+            },
+            pipelines,
+        })
+    }
+
+    fn kafka(&self, kafka: file::Kafka) -> Result<Kafka, Problem> {
+        let options = kafka.options.into_iter().flatten().filter(|(_, value)| !value.0.is_empty());
+        let options = options.map(|(name, Text(value))| {
+            // `probe` asks librdkafka to search for the system's authorities.
+            let is_file = name.starts_with("ssl.") && name.ends_with(".location") && value != "probe";
+            let value = if is_file { self.path(value).to_string_lossy().into_owned() } else { value };
+            (name, Secret::from(value))
+        });
+        let oauth = kafka.oauth.map(|oauth| {
+            Ok(OAuth {
+                token_url: oauth.token_url.0.url,
+                client_id: oauth.client_id.0,
+                client_secret: oauth.client_secret.0.into(),
+                scope: text(oauth.scope),
+                tls: self.tls(oauth.tls, &["kafka", "oauth", "tls"])?,
+            })
+        });
+        Ok(Kafka {
+            brokers: kafka.brokers.0.into_iter().map(|broker| broker.0).collect::<Vec<_>>().join(","),
+            options: options.collect(),
+            oauth: oauth.transpose()?,
+        })
+    }
+
+    fn clickhouse(&self, server: file::ClickHouse) -> Result<ClickHouse, Problem> {
+        let (mut user, mut password, mut database) = (text(server.user), text(server.password), text(server.database));
+        let mut urls = Vec::new();
+        for endpoint in server.url.0 {
+            let Login { mut url, user: url_user, password: url_password } = endpoint.0;
+            let blame = |message: String| self.root.blame(&["clickhouse", "url"], message);
+            if let Some((native, http)) = NATIVE_PORTS.into_iter().find(|(native, _)| url.port() == Some(*native)) {
+                tracing::warn!("port {native} is usually ClickHouse's native protocol; Penstock needs HTTP ({http})");
+            }
+            (user, password) = (user.or(url_user), password.or(url_password));
+            for (name, value) in url.query_pairs() {
+                match &*name {
+                    "user" => user.get_or_insert(value.into_owned()),
+                    "password" => password.get_or_insert(value.into_owned()),
+                    "database" => database.get_or_insert(value.into_owned()),
+                    _ => return Err(blame(format!("move the parameter `{name}` from the URL to `settings`"))),
+                };
+            }
+            url.set_query(None);
+            urls.push(url);
+        }
+        let database = database.unwrap_or_else(|| "default".into());
+        Ok(ClickHouse {
+            urls,
+            state_database: text(server.state_database).unwrap_or_else(|| database.clone()),
+            database,
+            user: user.unwrap_or_else(|| "default".into()),
+            password: password.unwrap_or_default().into(),
+            cluster: text(server.cluster),
+            tls: self.tls(server.tls, &["clickhouse", "tls"])?,
+            settings: server.settings.into_iter().flatten().map(|(name, value)| (name, value.0)).collect(),
+        })
+    }
+
+    fn registry(&self, registry: file::Registry) -> Result<Registry, Problem> {
+        let login = registry.url.0;
+        let (user, token) = (text(registry.user).or(login.user), text(registry.token));
+        self.require(user.is_none() || token.is_none(), &["schema_registry", "token"], "give a token or a user, not both")?;
+        Ok(Registry {
+            url: login.url,
+            user,
+            password: text(registry.password).or(login.password).map(Secret::from),
+            token: token.map(Secret::from),
+            tls: self.tls(registry.tls, &["schema_registry", "tls"])?,
+        })
+    }
+
+    fn tls(&self, tls: Option<file::Tls>, keys: &[&str]) -> Result<Tls, Problem> {
+        let file::Tls { ca, certificate, key } = tls.unwrap_or_default();
+        self.require(certificate.is_some() == key.is_some(), keys, "give both `certificate` and `key`")?;
+        let existing = |name: &str, path: Option<PathBuf>| match path.map(|path| self.path(path)) {
+            Some(path) if !path.is_file() => {
+                // The value is not shown, as it may be the key itself.
+                Err(self.root.blame(&[keys, &[name]].concat(), "no such file; give the path of a PEM file"))
+            }
+            path => Ok(path),
+        };
+        Ok(Tls { ca: existing("ca", ca)?, certificate: existing("certificate", certificate)?, key: existing("key", key)? })
+    }
+
+    fn pipeline(&self, name: String, pipeline: file::Pipeline, database: &str) -> Result<Pipeline, Problem> {
+        let is_file = pipeline.plugin.contains(['/', '.']);
+        let (block, usual_block) = (pipeline.block.unwrap_or_default(), BlockOptions::default());
+        let (limits, usual_limits) = (pipeline.limits.unwrap_or_default(), PluginLimits::default());
+        let max_share = pipeline.dead_letters.unwrap_or_default().max_share;
+        let pipeline = Pipeline {
+            topics: pipeline.topics.0.into_iter().map(|topic| topic.0).collect(),
+            tables: pipeline.tables.0.into_iter().map(|table| table.0.resolve(database)).collect(),
+            plugin: if is_file {
+                PluginSource::File(self.path(pipeline.plugin))
+            } else {
+                PluginSource::Bundled(pipeline.plugin)
+            },
+            plugin_sha256: pipeline.plugin_sha256.map(|digest| digest.0),
+            config: pipeline.config.map_or_else(|| json!({}), |config| config.0),
+            files: pipeline.files.into_iter().flatten().map(|(name, path)| (name, self.path(path))).collect(),
+            group: text(pipeline.group).unwrap_or_else(|| format!("penstock.{database}.{name}")),
+            delivery: pipeline.delivery.unwrap_or_default(),
+            when_unsure: pipeline.when_unsure.unwrap_or_default(),
+            start: pipeline.start.unwrap_or_default(),
+            end: pipeline.end,
+            block: BlockOptions {
+                max_rows: block.max_rows.map_or(usual_block.max_rows, |count| count.0),
+                max_bytes: block.max_bytes.map_or(usual_block.max_bytes, |size| size.0),
+                max_wait: block.max_wait.map_or(usual_block.max_wait, |wait| wait.0),
+                format: block.format.unwrap_or_default(),
+            },
+            dead_letters: max_share.map_or_else(DeadLetters::default, |share| DeadLetters { max_share: share.0 }),
+            limits: PluginLimits {
+                memory: limits.memory.map_or(usual_limits.memory, |size| size.0),
+                time: limits.time.map_or(usual_limits.time, |wait| wait.0),
+            },
+            name,
+        };
+        match contradiction(&pipeline) {
+            Some((key, message)) => Err(self.root.blame(&["pipelines", &pipeline.name, key], message)),
+            None => Ok(pipeline),
+        }
+    }
+
+    fn require(&self, holds: bool, keys: &[&str], message: &str) -> Result<(), Problem> {
+        if holds { Ok(()) } else { Err(self.root.blame(keys, message)) }
+    }
+
+    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        match (path.strip_prefix("~"), env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(path).components().collect(),
+        }
+    }
+}
+
+/// The key at fault, and why.
+fn contradiction(pipeline: &Pipeline) -> Option<(&'static str, String)> {
+    if let Some(topic) = repeated(pipeline.topics.iter()) {
+        return Some(("topics", format!("`{topic}` is listed twice")));
+    }
+    if let Some(table) = repeated(pipeline.tables.iter().map(|(_, table)| table)) {
+        return Some(("tables", format!("`{table}` is listed twice")));
+    }
+    if pipeline.limits.memory > MAX_PLUGIN_MEMORY {
+        return Some(("limits", "a plugin cannot address more than 4GiB of `memory`".into()));
+    }
+    match (&pipeline.start, &pipeline.end) {
+        (Start::Group(group), _) if *group == pipeline.group => {
+            Some(("start", "this is the pipeline's own group; name the old consumer's, and use a new one here".into()))
+        }
+        (Start::Time(start), Some(End::Time(end))) if end <= start => Some(("end", "must be after `start`".into())),
+        (_, Some(End::Offsets(offsets))) if offsets.is_empty() => Some(("end", "name at least one partition".into())),
+        (_, Some(End::Offsets(offsets))) => {
+            let matches = |entry: &String, topic: &str| match entry.starts_with('^') {
+                true => regex::Regex::new(entry).is_ok_and(|pattern| pattern.is_match(topic)),
+                false => entry == topic,
+            };
+            let stray = offsets.keys().find(|id| !pipeline.topics.iter().any(|entry| matches(entry, &id.topic)))?;
+            Some(("end", format!("`{}` is not among the topics: {}", stray.topic, pipeline.topics.join(", "))))
+        }
+        _ => None,
+    }
+}
+
+fn repeated<T: Ord + Copy>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.find(|item| !seen.insert(*item))
+}
+
+fn text(value: Option<Text>) -> Option<String> {
+    value.map(|text| text.0)
+}
