@@ -116,7 +116,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Place), Problem>>> Builder<I> {
                     return Err(Problem::new("a value that starts with `!` needs quotes").at(place));
                 }
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let quoted = style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix() == "str");
+                    let quoted = !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.suffix() == "str");
                     let is_null = !quoted && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                     (if is_null { Kind::Null } else { Kind::Scalar { text: value.into_owned(), quoted } }, anchor_id)
                 }
@@ -131,7 +131,7 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Place), Problem>>> Builder<I> {
                     self.weigh(&node, depth).map_err(|problem| problem.at(place))?;
                     return Ok(Some(node));
                 }
-                Event::SequenceEnd | Event::MappingEnd => return Ok(None),
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
             };
             let node = Node { place, kind };
