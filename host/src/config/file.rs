@@ -219,7 +219,9 @@ impl LongForm for EndMap {
     type Value = End;
 
     fn from_word(word: &str) -> Result<End, String> {
-        parse_time(word).map(End::Time).map_err(|problem| format!("{problem}; or write {{ offsets: {{ TOPIC/0: 100 }} }}"))
+        parse_time(word)
+            .map(End::Time)
+            .map_err(|problem| format!("{problem}; or write {{ offsets: {{ TOPIC/0: 100 }} }}"))
     }
 
     fn into_value(self) -> End {

@@ -165,7 +165,11 @@ impl Loader<'_> {
     fn registry(&self, registry: file::Registry) -> Result<Registry, Problem> {
         let login = registry.url.0;
         let (user, token) = (text(registry.user).or(login.user), text(registry.token));
-        self.require(user.is_none() || token.is_none(), &["schema_registry", "token"], "give a token or a user, not both")?;
+        self.require(
+            user.is_none() || token.is_none(),
+            &["schema_registry", "token"],
+            "give a token or a user, not both",
+        )?;
         Ok(Registry {
             url: login.url,
             user,
@@ -185,7 +189,11 @@ impl Loader<'_> {
             }
             path => Ok(path),
         };
-        Ok(Tls { ca: existing("ca", ca)?, certificate: existing("certificate", certificate)?, key: existing("key", key)? })
+        Ok(Tls {
+            ca: existing("ca", ca)?,
+            certificate: existing("certificate", certificate)?,
+            key: existing("key", key)?,
+        })
     }
 
     fn pipeline(&self, name: String, pipeline: file::Pipeline, database: &str) -> Result<Pipeline, Problem> {

@@ -68,7 +68,9 @@ fn other_spellings_mean_the_same() {
         format!("{json:#}").into_bytes(),
         MINIMAL.replace("[events]", "\n    - ${PENSTOCK_UNSET:-events}").into_bytes(),
         format!("{MINIMAL}    delivery: EXACTLY_ONCE\n    group: ${{PENSTOCK_UNSET:-}}\nhttp:\n").into_bytes(),
-        format!("x-usual: &usual {{ plugin: json, topics: [other] }}\n{MINIMAL}").replace("plugin: json\n", "<<: *usual\n").into_bytes(),
+        format!("x-usual: &usual {{ plugin: json, topics: [other] }}\n{MINIMAL}")
+            .replace("plugin: json\n", "<<: *usual\n")
+            .into_bytes(),
     ];
     let expected = load_in(&folder, MINIMAL);
     for spelling in spellings {
@@ -128,7 +130,8 @@ fn paths_start_at_the_configs_folder() {
 #[test]
 fn tables_may_be_qualified_and_quoted() {
     let config = loaded(&MINIMAL.replace("tables: [events]", "tables: logs.a, logs.`b.c`"));
-    let names: Vec<_> = config.pipelines["events"].tables.iter().map(|(_, table)| (&*table.database, &*table.name)).collect();
+    let names: Vec<_> =
+        config.pipelines["events"].tables.iter().map(|(_, table)| (&*table.database, &*table.name)).collect();
     assert_eq!(names, [("logs", "a"), ("logs", "b.c")]);
 }
 
@@ -168,7 +171,10 @@ fn a_mangled_config_never_panics() {
     for _ in 0..2000 {
         let mut text = MINIMAL.to_owned();
         for _ in 0..random.usize(1..5) {
-            text.insert_str(text.floor_char_boundary(random.usize(..=text.len())), pieces[random.usize(..pieces.len())]);
+            text.insert_str(
+                text.floor_char_boundary(random.usize(..=text.len())),
+                pieces[random.usize(..pieces.len())],
+            );
         }
         fs::write(&path, text).unwrap();
         refused += usize::from(load(&path).is_err());

@@ -14,13 +14,13 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let scale = match unit.as_bytes() {
         [] | b"b" => Some(1),
-        [prefix, rest @ ..] => b"kmgt".iter().zip(1..).find(|(known, _)| *known == prefix).and_then(|(_, power)| {
-            match rest {
+        [prefix, rest @ ..] => {
+            b"kmgt".iter().zip(1..).find(|(known, _)| *known == prefix).and_then(|(_, power)| match rest {
                 b"b" => Some(1000_u64.pow(power)),
                 b"" | b"i" | b"ib" => Some(1024_u64.pow(power)),
                 _ => None,
-            }
-        }),
+            })
+        }
     };
     match (number.trim().replace('_', "").parse::<f64>(), scale) {
         (Ok(number), Some(scale)) if number >= 0.0 && number * (scale as f64) < i64::MAX as f64 => {

@@ -116,7 +116,8 @@ impl<'a, I: Iterator<Item = Result<(Event<'a>, Place), Problem>>> Builder<I> {
                     return Err(Problem::new("a value that starts with `!` needs quotes").at(place));
                 }
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let quoted = !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.suffix() == "str");
+                    let quoted =
+                        !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.suffix() == "str");
                     let is_null = !quoted && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                     (if is_null { Kind::Null } else { Kind::Scalar { text: value.into_owned(), quoted } }, anchor_id)
                 }
@@ -214,7 +215,9 @@ impl Node {
             Kind::List(items) => items.iter().map(|item| item.to_json(text_of)).collect::<Result<_, _>>()?,
             Kind::Map(entries) => entries
                 .iter()
-                .map(|Entry { key, value, .. }| Ok((key, value.to_json(text_of).map_err(|problem| problem.under(key))?)))
+                .map(|Entry { key, value, .. }| {
+                    Ok((key, value.to_json(text_of).map_err(|problem| problem.under(key))?))
+                })
                 .collect::<Result<_, Problem>>()?,
         })
     }

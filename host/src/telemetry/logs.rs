@@ -40,7 +40,8 @@ pub fn init(format: Format, level: Level) {
     };
     let quiet = QUIET_LIBRARIES.map(|library| (library, level.min(LevelFilter::WARN)));
     let logs = tracing_subscriber::registry().with(Targets::new().with_default(level).with_targets(quiet));
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false).log_internal_errors(false);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false).log_internal_errors(false);
     match format {
         Format::Text => {
             let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());

@@ -29,8 +29,9 @@ fn pipeline(name: &str, figures: &Figures, now_ms: i64) -> Value {
             "lag_seconds": position.lag_seconds(now_ms),
         })
     });
-    let incidents =
-        Incident::NAMED.iter().map(|&(incident, name, _)| (name.to_owned(), figures.incidents[incident as usize].into()));
+    let incidents = Incident::NAMED
+        .iter()
+        .map(|&(incident, name, _)| (name.to_owned(), figures.incidents[incident as usize].into()));
     let (waiting_on, halt) = match &figures.state {
         State::Waiting(what) => (Some(what), None),
         State::Halted { cause, remedy } => (None, Some(json!({ "cause": cause, "remedy": remedy }))),

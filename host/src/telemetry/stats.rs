@@ -279,5 +279,9 @@ impl PipelineStats {
 }
 
 fn shorten(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(max_bytes)]) }
+    if text.len() <= max_bytes {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+    }
 }
