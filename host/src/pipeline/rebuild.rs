@@ -50,9 +50,8 @@ pub async fn rebuild(
     let kit = Arc::new(Kit::fetch(services, budget, &pending.plan).await?);
     let (ranges, gone) = remaining(services, &pending.ranges, topic_ids).await?;
     let mut replayed = replay(services, &kit, ranges.clone()).await?;
-    let same_topics = unchanged_topics(services, topic_ids).await?;
-    if ranges.iter().any(|range| !same_topics.contains(&range.partition.topic)) {
-        return Err(Fault::Outage(Party::Kafka, "a topic was re-created while a block was read from it".into()));
+    if remaining(services, &ranges, topic_ids).await?.0 != ranges {
+        return Err(Fault::Outage(Party::Kafka, "the log lost records while a block was read from it".into()));
     }
     replayed.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
     let diverged = replayed.iter().find_map(|chunk| chunk.diverged.clone());

@@ -122,9 +122,9 @@ async fn papers(
     notes: &Notes,
     shares: &[Share],
 ) -> Result<Papers, Fault> {
-    let (services, surveyed_at) = (&context.services, Instant::now());
+    let services = &context.services;
     if version.pipeline.delivery == Delivery::AtLeastOnce {
-        return Ok(Papers { notes: None, bodies: Vec::new(), surveyed_at, topic_ids: BTreeMap::new() });
+        return Ok(Papers { notes: None, bodies: Vec::new(), surveyed_at: Instant::now(), topic_ids: BTreeMap::new() });
     }
     let topics: BTreeSet<_> = shares.iter().map(|share| share.range.partition.topic.clone()).collect();
     let topics = Vec::from_iter(topics);
@@ -137,5 +137,6 @@ async fn papers(
             Ok(services.cluster.topics(&topics).await?)
         })?;
     let topic_ids = topics.into_iter().map(|(name, topic)| (name, topic.id)).collect();
-    Ok(Papers { notes, bodies, surveyed_at, topic_ids })
+    // Taken late, so that a deadline reckoned from it is early.
+    Ok(Papers { notes, bodies, surveyed_at: Instant::now(), topic_ids })
 }
