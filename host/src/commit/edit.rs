@@ -6,8 +6,8 @@ use super::ledger::{Change, Nonce, PartitionId, PartitionRow, PendingBlock, Pipe
 pub const MAX_ROWS_PER_WRITE: usize = 500;
 
 pub struct Edit<'a> {
-    view: &'a Snapshot,
-    stamp: Nonce,
+    pub(super) view: &'a Snapshot,
+    pub(super) stamp: Nonce,
     write: Write,
 }
 

@@ -21,7 +21,11 @@ pub(super) struct Flight {
     /// Bodies of which no sending has ever started. Only the host that held every ticket can know.
     pub unsent: BTreeSet<String>,
     pub too_many_parts: BTreeSet<String>,
-    pub ticketed_at: Duration,
+    /// Since when no ticket that anything was sent under has been valid. Tickets that sent nothing leave it alone,
+    /// so that a proof which must wait out the deadline gets there across retries.
+    pub ticketed_at: Option<Duration>,
+    /// The age of the draft's baselines before its first write to the ledger.
+    baseline_age: Duration,
     /// How long this host waited before it took the block over.
     pub patience: Duration,
     retries: Backoff,
@@ -37,7 +41,8 @@ pub(super) enum Phase {
     Rebuilding,
     Surveying,
     Proving(Inquiry),
-    /// A new token or baseline is in the ledger before anything is sent under it.
+    /// A new token or baseline is in the ledger before anything is sent under it. The write also shows that the ticket
+    /// was still held when the deadlines were fixed, so none of them outlasts a takeover by more than `SEND_DEADLINE`.
     Recording {
         block: PendingBlock,
         sendings: Vec<Sending>,
@@ -58,11 +63,12 @@ enum Shown {
 }
 
 impl Flight {
-    pub fn prepared_here(block: PendingBlock, draft: Draft) -> Self {
+    pub fn prepared_here(block: PendingBlock, draft: Draft, now: Duration) -> Self {
         let rows: BTreeMap<_, _> = draft.bodies.iter().map(|body| (body.name.clone(), body.rows)).collect();
         Self {
             unsent: rows.keys().cloned().collect(),
             built: Some(Built { digest: draft.digest.clone(), rows, gone: None }),
+            baseline_age: now.saturating_sub(draft.surveyed_at),
             ..Self::new(block, Phase::Preparing(draft))
         }
     }
@@ -78,7 +84,8 @@ impl Flight {
             built: None,
             unsent: BTreeSet::new(),
             too_many_parts: BTreeSet::new(),
-            ticketed_at: Duration::ZERO,
+            ticketed_at: None,
+            baseline_age: Duration::ZERO,
             patience: Duration::ZERO,
             retries: Backoff::OUTAGE,
         }
@@ -93,7 +100,12 @@ impl Flight {
     }
 
     pub fn has_landed(&self) -> bool {
-        self.block.plan.targets.iter().all(|target| target.course == Course::Landed)
+        let plan = &self.block.plan;
+        // A split adds a body of dead letters, which only a rebuild shows.
+        let is_planned = |body: &String| plan.targets.iter().any(|target| target.body == *body);
+        let is_whole =
+            plan.split.is_none() || self.built.as_ref().is_some_and(|built| built.rows.keys().all(is_planned));
+        is_whole && plan.targets.iter().all(|target| target.course == Course::Landed)
     }
 
     pub fn halt(&mut self, kind: HaltKind, cause: String) {
@@ -139,14 +151,14 @@ impl Machine {
         let now = self.now;
         let flight = self.flight(id);
         match std::mem::replace(&mut flight.phase, Phase::Settling) {
-            Phase::Preparing(draft) => {
-                let age = now.saturating_sub(draft.surveyed_at);
+            Phase::Preparing(_) => {
+                let age = flight.baseline_age;
                 let sendings = flight.block.plan.targets.iter().map(|target| Sending::whole(target, age)).collect();
                 self.send(id, sendings);
             }
             Phase::Ticketing { ticket, .. } => {
                 flight.block.ticket = ticket;
-                flight.ticketed_at = now;
+                flight.ticketed_at.get_or_insert(now);
                 self.begin_replay(id);
             }
             Phase::Recording { block, sendings } => {
@@ -222,6 +234,7 @@ impl Machine {
 
     pub(super) fn send(&mut self, id: BlockId, sendings: Vec<Sending>) {
         let flight = self.flights.get_mut(&id).expect("only a flight sends");
+        flight.ticketed_at = None;
         let PendingBlock { token, ticket, ranges, plan } = &flight.block;
         let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
         for Sending { body, deadline, max_parts, only, omit_gone_columns } in sendings {

@@ -17,6 +17,8 @@ use super::takeover::Watch;
 /// How often the ledger is looked at for a halt or a pause, and while waiting on another host's block.
 const PEEK_INTERVAL: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// A write that was given up on may apply later, and on a quiet partition only a whole read shows that.
+const READ_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -51,6 +53,7 @@ struct Line {
     must_read: bool,
     not_before: Duration,
     looked_at: Duration,
+    read_at: Duration,
     reads: Backoff,
     writes: Backoff,
 }
@@ -79,6 +82,7 @@ impl Machine {
                 must_read: true,
                 not_before: Duration::ZERO,
                 looked_at: Duration::ZERO,
+                read_at: Duration::ZERO,
                 reads: Backoff::OUTAGE,
                 writes: Backoff::OUTAGE,
             },
@@ -136,6 +140,7 @@ impl Machine {
                 if let Some(snapshot) = snapshot {
                     self.view = snapshot;
                     self.line.must_read = false;
+                    self.line.read_at = now;
                 }
             }
             Event::Peeked(row) => {
@@ -184,10 +189,10 @@ impl Machine {
             return self.look(Action::Read);
         }
         // A halt or a pause is noticed under load too, so a look that is due goes before the next write.
-        let watching = !self.watches.is_empty() || self.view.is_paused();
+        let whole = !self.watches.is_empty() || self.view.is_paused() || self.line.read_at + READ_INTERVAL <= self.now;
         let interval = if self.watches.is_empty() { PEEK_INTERVAL } else { WATCH_INTERVAL };
         if self.is_due(self.line.looked_at + interval) {
-            return self.look(if watching { Action::Read } else { Action::Peek });
+            return self.look(if whole { Action::Read } else { Action::Peek });
         }
         match self.next_write() {
             Some((write, step)) => {

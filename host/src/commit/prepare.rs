@@ -48,7 +48,7 @@ impl Machine {
                 Readiness::Void => self.discard(id, &draft),
                 Readiness::Ready => {
                     let block = self.pending_block_of(&draft);
-                    self.flights.insert(id, Flight::prepared_here(block, draft));
+                    self.flights.insert(id, Flight::prepared_here(block, draft, self.now));
                 }
             }
         }
@@ -161,7 +161,7 @@ pub(super) fn new_target(body: &str, rows: u64, baseline: &Baseline, random: &mu
     }
 }
 
-fn choose_shard(weights: &[u32], random: &mut fastrand::Rng) -> Option<u32> {
+pub(super) fn choose_shard(weights: &[u32], random: &mut fastrand::Rng) -> Option<u32> {
     let total: u64 = weights.iter().copied().map(u64::from).sum();
     let mut point = random.u64(..total.max(1));
     let index = weights.iter().position(|&weight| {

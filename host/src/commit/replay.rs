@@ -12,7 +12,7 @@ use super::halt::HaltKind;
 use super::ledger::{Course, PendingBlock, Target};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE};
-use super::prepare::new_target;
+use super::prepare::{choose_shard, new_target};
 use super::trust::{Baseline, Doubt};
 
 pub(super) struct Sending {
@@ -93,7 +93,7 @@ impl Machine {
                     ranges: flight.block.ranges.clone(),
                     then: target.baseline.clone(),
                     counts_are_void: counts_are_void.clone(),
-                    ticketed_at: flight.ticketed_at,
+                    ticketed_at: flight.ticketed_at.unwrap_or(self.now),
                 }));
             }
             inquiry.standings.insert(target.body.clone(), standing);
@@ -131,7 +131,9 @@ impl Machine {
             token: flight.block.token.clone(),
             built: &built,
             age,
-            replay_when_unsure: self.settings.replay_when_unsure,
+            // `when_unsure: replay` accepts duplicates. It does not accept the loss of what Kafka no longer has.
+            replay_when_unsure: self.settings.replay_when_unsure
+                && (built.digest == flight.block.plan.digest || built.gone.is_none()),
             random: &mut self.random,
             sendings: Vec::new(),
             incidents: Vec::new(),
@@ -164,7 +166,7 @@ impl Machine {
             plan.digest = built.digest;
         }
         self.actions.extend(incidents.into_iter().map(Action::Report));
-        if sendings.is_empty() || plan == flight.block.plan {
+        if sendings.is_empty() {
             flight.block.plan = plan;
             self.send(id, sendings);
         } else {
@@ -214,7 +216,7 @@ impl Ruling<'_> {
         let (token, body) = (self.token.clone(), target.body.clone());
         match standing {
             Standing::Unsent => {
-                target.baseline = now.clone();
+                self.rebase(target, now);
                 self.send_whole(target, |sending| sending);
             }
             // The deadline runs from the survey, which is what the trust rests on.
@@ -227,7 +229,7 @@ impl Ruling<'_> {
             {
                 let missing = records.values().map(Vec::len).sum();
                 self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing });
-                target.baseline = now.clone();
+                self.rebase(target, now);
                 target.salt = Some(self.random.u64(..));
                 target.course = Course::Count;
                 self.sendings.push(Sending { only: Some(records), ..Sending::whole(target, self.age) });
@@ -238,7 +240,7 @@ impl Ruling<'_> {
             }
             Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
                 self.incidents.push(Incident::UnsureReplay { token, body, doubt: doubt.to_string() });
-                target.baseline = now.clone();
+                self.rebase(target, now);
                 if doubt.risks_loss() {
                     target.salt = Some(self.random.u64(..));
                 }
@@ -251,6 +253,14 @@ impl Ruling<'_> {
         }
         // The operator's leave is for one replay.
         target.replay = false;
+    }
+
+    fn rebase(&mut self, target: &mut Target, now: &Baseline) {
+        // The chosen shard may be gone.
+        if target.baseline.random_shards != now.random_shards {
+            target.shard = choose_shard(&now.random_shards, self.random);
+        }
+        target.baseline = now.clone();
     }
 
     fn send_whole(&mut self, target: &mut Target, adjust: impl FnOnce(Sending) -> Sending) {

@@ -77,7 +77,12 @@ impl Baseline {
     /// Only half of each window is relied on: the other half is for what lands between this look and the replay.
     pub fn room_for_replay(&self, now: &Baseline) -> Result<u64, Doubt> {
         let pairs = || self.stores.iter().map(|then| (then, now.stores.iter().find(|store| store.name == then.name)));
-        if let Some((then, _)) = pairs().find(|(then, now)| now.is_some_and(|now| now.server_run != then.server_run)) {
+        // A restart is named before any other doubt, even of a store that was renamed: it alone needs a new token.
+        let restarted = |(then, same): &(&Store, Option<&Store>)| match same {
+            Some(same) => same.server_run != then.server_run,
+            None => then.server_run.is_some() && now.stores.iter().all(|store| store.server_run != then.server_run),
+        };
+        if let Some((then, _)) = pairs().find(restarted) {
             return Err(Doubt::Restarted { store: then.name.clone() });
         }
         if self.definition != now.definition || self.stores.len() != now.stores.len() {

@@ -1,0 +1,57 @@
+//! The changes that an operator makes to the ledger, while hosts may be running.
+
+use super::edit::Edit;
+use super::ledger::{Course, Epoch, PartitionId, PendingBlock};
+use super::rejections::Tally;
+
+/// What to make of a pending block that has no proof.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    /// Risks loss.
+    Landed,
+    /// Risks duplicates.
+    Replay,
+}
+
+impl Edit<'_> {
+    /// Ends a pause or a halt. A halt whose cause remains comes back.
+    pub fn resume(&mut self) {
+        let pipeline = self.pipeline();
+        pipeline.paused = false;
+        pipeline.halt = None;
+        pipeline.rejections = Tally::default();
+    }
+
+    /// Decides each insert of the block that is not known to have landed, and ends the halt.
+    pub fn resolve(&mut self, mut block: PendingBlock, resolution: Resolution) {
+        for target in block.plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
+            match resolution {
+                Resolution::Landed => target.course = Course::Landed,
+                Resolution::Replay => target.replay = true,
+            }
+        }
+        // A host that holds the ticket takes its own copy of the plan to be current.
+        block.ticket = self.stamp;
+        self.rewrite(&block);
+        self.pipeline().halt = None;
+    }
+
+    /// Moves `next`. `leader_epoch` is that of the record before `to`, if known.
+    /// Returns false, and changes nothing, if a block is pending in the partition.
+    #[must_use]
+    pub fn rewind(&mut self, id: &PartitionId, to: i64, topic_id: &str, leader_epoch: Option<i32>) -> bool {
+        if self.view.row(id).is_some_and(|row| row.pending.is_some()) {
+            return false;
+        }
+        self.pipeline().rewinds = self.view.pipeline.as_ref().map_or(0, |pipeline| pipeline.row.rewinds) + 1;
+        let nonce = self.stamp;
+        let row = self.partition(id);
+        // The owner must claim again, which it cannot do without reading the new count of rewinds for its tokens.
+        row.epoch = Epoch { count: row.epoch.count + 1, nonce };
+        row.loaded_before = row.loaded_before.max(Some(row.next));
+        row.next = to;
+        row.topic_id = topic_id.to_owned();
+        row.leader_epoch = leader_epoch;
+        true
+    }
+}

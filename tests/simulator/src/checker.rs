@@ -1,0 +1,227 @@
+//! Judges a run by what was produced and what the tables received. It takes nothing on the machine's word.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::clickhouse::{Body, Sink};
+use crate::commit::{Course, Halt, HaltKind, Incident, PendingBlock, Range, Resolution, Step, Write};
+use crate::faults::Fault;
+use crate::kafka::{Kafka, Kind, Log, Record, index};
+use crate::world::World;
+
+const SINKS: usize = 4;
+
+/// Words of each doubt, and the faults without one of which it is unfounded.
+const DOUBTS: [(&str, &[Fault]); 7] = [
+    ("restarted", &[Fault::ServerKilled]),
+    ("rebuilt block differs", &[Fault::Compaction, Fault::Retention, Fault::Truncation, Fault::Recreate]),
+    ("version changed", &[Fault::Redefine]),
+    ("was altered", &[Fault::Alter]),
+    ("may have passed", &[Fault::OtherWriters, Fault::LongStop]),
+    ("has more parts", &[Fault::OtherWriters]),
+    ("already sent", Fault::UPSETS),
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    Duplicate(String),
+    Loss(String),
+    /// A halt, or a replay without proof, for which the world gave no reason.
+    Unfounded(String),
+    Stuck,
+    Panic,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Duplicate(row) => write!(f, "duplicate: {row}"),
+            Self::Loss(row) => write!(f, "loss: {row}"),
+            Self::Unfounded(what) => write!(f, "no true reason for: {what}"),
+            Self::Stuck => f.write_str("the faults stopped, and the work was not finished"),
+            Self::Panic => f.write_str("panic"),
+        }
+    }
+}
+
+struct Account {
+    record: Record,
+    landings: [u32; SINKS],
+    may_be_lost: [bool; SINKS],
+    may_be_doubled: [bool; SINKS],
+}
+
+impl Account {
+    fn new(record: Record) -> Self {
+        Self { record, landings: [0; SINKS], may_be_lost: [false; SINKS], may_be_doubled: [false; SINKS] }
+    }
+
+    fn describe(&self, sink: Sink) -> String {
+        let Record { partition, offset, .. } = self.record;
+        format!("partition {partition} offset {offset} is in {sink:?} {} times", self.landings[sink as usize])
+    }
+}
+
+#[derive(Default)]
+pub struct Checker {
+    accounts: Vec<Account>,
+    faults: Vec<Fault>,
+    ranges: BTreeMap<String, Vec<Range>>,
+    /// The tokens of blocks that the operator said to replay.
+    replays: BTreeSet<String>,
+}
+
+impl Checker {
+    pub fn produced(&self) -> usize {
+        self.accounts.len()
+    }
+
+    pub fn expect(&mut self, record: Record) {
+        self.accounts.push(Account::new(record));
+    }
+
+    pub fn struck(&mut self, fault: Fault) {
+        self.faults.push(fault);
+    }
+
+    pub fn landed(&mut self, record: &Record, sink: Sink) -> Result<(), Failure> {
+        let account = &mut self.accounts[record.number];
+        account.landings[sink as usize] += 1;
+        let is_doubled = account.landings[sink as usize] > 1 && !account.may_be_doubled[sink as usize];
+        if is_doubled { Err(Failure::Duplicate(account.describe(sink))) } else { Ok(()) }
+    }
+
+    pub fn nothing_is_lost(&self) -> Result<(), Failure> {
+        for account in &self.accounts {
+            let mut sinks = Body::ALL.into_iter().filter(|body| body.takes(&account.record)).flat_map(Body::sinks);
+            let is_lost =
+                |sink: &&Sink| account.landings[**sink as usize] == 0 && !account.may_be_lost[**sink as usize];
+            if let Some(&sink) = sinks.find(is_lost) {
+                return Err(Failure::Loss(account.describe(sink)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Kafka itself took the record back: it was compacted, truncated, or deleted with its topic.
+    pub fn withdrawn(&mut self, record: &Record) {
+        self.accounts[record.number].may_be_lost = [true; SINKS];
+    }
+
+    pub fn all_withdrawn(&mut self) {
+        self.accounts.iter_mut().for_each(|account| account.may_be_lost = [true; SINKS]);
+    }
+
+    fn within(&mut self, partition: usize, start: i64, end: i64) -> impl Iterator<Item = &mut Account> {
+        let is_within = move |record: &Record| record.partition == partition && (start..end).contains(&record.offset);
+        self.accounts.iter_mut().filter(move |account| is_within(&account.record))
+    }
+
+    /// The operator gives up what lies between `loaded` and `to`, and wants all from `to` on once more.
+    pub fn rewound(&mut self, log: &Log, loaded: i64, to: i64) {
+        self.within(index(&log.id), loaded, to).for_each(|account| account.may_be_lost = [true; SINKS]);
+        log.records(to, log.end()).for_each(|record| self.accounts[record.number] = Account::new(record));
+    }
+
+    /// The operator accepts the risk of the choice, for the inserts that are not known to have landed.
+    pub fn resolved(&mut self, block: &PendingBlock, resolution: Resolution, kafka: &Kafka) {
+        for range in &block.ranges {
+            let partition = index(&range.partition);
+            let end = match resolution {
+                Resolution::Landed => range.end,
+                Resolution::Replay => range.end.min(kafka.logs[partition].start),
+            };
+            let open = block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+            for &sink in open.flat_map(|target| Body::named(&target.body).sinks()) {
+                self.within(partition, range.start, end).for_each(|account| account.may_be_lost[sink as usize] = true);
+            }
+        }
+        if resolution == Resolution::Replay {
+            self.replays.insert(block.token.clone());
+        }
+    }
+
+    /// The words of each doubt in the text, unless one of them is unfounded.
+    fn founded_doubts(&self, text: &str) -> Option<Vec<&'static str>> {
+        let named = DOUBTS.iter().filter(|(words, _)| text.contains(words));
+        let founded = named.map(|&(words, faults)| faults.iter().any(|f| self.faults.contains(f)).then_some(words));
+        founded.collect::<Option<Vec<_>>>().filter(|doubts| !doubts.is_empty())
+    }
+}
+
+impl World<'_> {
+    pub fn check_write(&mut self, write: &Write, step: Step) -> Result<(), Failure> {
+        for (id, change) in &write.partitions {
+            let row = &change.new.row;
+            if step == Step::Place {
+                // `start: earliest` asks only for what the log still has.
+                let deleted = row.next.min(self.kafka.logs[index(id)].start);
+                self.checker.within(index(id), 0, deleted).for_each(|account| account.may_be_lost = [true; SINKS]);
+            }
+            if let (Step::Prepare | Step::SettleAndPrepare, Some(share)) = (step, &row.pending) {
+                let range = Range { partition: id.clone(), start: row.next, end: share.end };
+                self.checker.ranges.entry(share.token.clone()).or_default().push(range);
+            }
+        }
+        let halt = write.pipeline.as_ref().and_then(|change| change.new.row.halt.as_ref());
+        let Some(halt) = halt.filter(|_| step == Step::Halt) else { return Ok(()) };
+        let reason = self.true_reason(halt).ok_or_else(|| Failure::Unfounded(format!("the halt at {halt}")))?;
+        self.coverage.add("halt", reason);
+        Ok(())
+    }
+
+    fn true_reason(&self, halt: &Halt) -> Option<&'static str> {
+        let range = halt.ranges.first()?;
+        let (log, row) = (&self.kafka.logs[index(&range.partition)], self.ledger.row(&range.partition)?);
+        let is_recreated = row.topic_id != self.kafka.topic_id;
+        let has_rejections = || {
+            let mut records = self.checker.accounts.iter().map(|account| account.record);
+            let is_named = |record: &Record, range: &Range| {
+                record.partition == index(&range.partition) && (range.start..range.end).contains(&record.offset)
+            };
+            records.any(|record| record.kind == Kind::Rejected && halt.ranges.iter().any(|r| is_named(&record, r)))
+        };
+        let (is_true, name) = match halt.kind {
+            HaltKind::Unsure => (self.checker.founded_doubts(&halt.cause).is_some(), "unsure"),
+            HaltKind::Refused => (self.checker.faults.contains(&Fault::Refuse), "refused"),
+            HaltKind::TooManyRejections => (self.max_rejected_share != 0.5 && has_rejections(), "rejections"),
+            HaltKind::LogGap => (is_recreated || (range.start == row.next && row.next < log.start), "log gap"),
+            HaltKind::LogTruncated => (is_recreated || log.end_of(row.leader_epoch) < row.next, "log truncated"),
+            HaltKind::TopicRecreated => (is_recreated, "topic re-created"),
+            HaltKind::DeliveryChanged | HaltKind::ForeignOffsets => return None,
+        };
+        is_true.then_some(name)
+    }
+
+    pub fn check_incident(&mut self, incident: &Incident) -> Result<(), Failure> {
+        let name = match incident {
+            Incident::Fenced(_) => "fenced",
+            Incident::TookOver { .. } => "took over",
+            Incident::LostTicket { .. } => "lost the ticket",
+            Incident::Retry { .. } => "retry",
+            Incident::Proved { doubt, .. } => {
+                let doubts = self.checker.founded_doubts(doubt).unwrap_or_default();
+                doubts.into_iter().for_each(|words| self.coverage.add("doubt", words));
+                "proved"
+            }
+            Incident::UnsureReplay { token, body, doubt } => {
+                let is_allowed = self.scenario.replay_when_unsure || self.checker.replays.contains(token);
+                if !is_allowed || self.checker.founded_doubts(doubt).is_none() {
+                    return Err(Failure::Unfounded(format!("a replay although {doubt}")));
+                }
+                self.allow_duplicates(token, Body::named(body));
+                "replayed without proof"
+            }
+        };
+        self.coverage.add("incident", name);
+        Ok(())
+    }
+
+    fn allow_duplicates(&mut self, token: &str, body: Body) {
+        for range in self.checker.ranges.get(token).cloned().unwrap_or_default() {
+            for account in self.checker.within(index(&range.partition), range.start, range.end) {
+                body.sinks().iter().for_each(|&sink| account.may_be_doubled[sink as usize] = true);
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! An insert's life: the network, the guard, then one part after another.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::Rule;
+use crate::checker::Failure;
+use crate::clickhouse::{Body, Sink, TABLES};
+use crate::commit::{Event, InsertOrder, Sent, query_id};
+use crate::host::Caller;
+use crate::kafka::Record;
+use crate::world::{Task, World};
+
+pub struct Insert {
+    order: InsertOrder,
+    /// `None` once nobody waits for the answer.
+    caller: Option<Caller>,
+    /// The rows of each table partition, in the order in which they first appear.
+    parts: Vec<Vec<Record>>,
+}
+
+pub struct Running {
+    insert: Insert,
+    pub server: usize,
+    pub query_id: String,
+    tables: std::ops::Range<usize>,
+    parts_done: usize,
+}
+
+impl Running {
+    /// Whether it counts on the tokens of an earlier sending.
+    pub fn is_replay(&self) -> bool {
+        self.insert.order.max_parts.is_some()
+    }
+
+    /// The next part's table, token and rows. ClickHouse numbers the parts under one token, and never looks at rows.
+    fn next_part(&self) -> Option<(usize, u64, &[Record])> {
+        let parts = &self.insert.parts;
+        let (table, part) = (self.tables.start + self.parts_done / parts.len(), self.parts_done % parts.len());
+        let token = xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), part as u64);
+        self.tables.contains(&table).then(|| (table, token, parts[part].as_slice()))
+    }
+}
+
+impl World<'_> {
+    pub fn send_insert(&mut self, caller: Caller, mut order: InsertOrder) {
+        let (body, held) = (Body::named(&order.body), &self.hosts[caller.host].blocks[&order.block]);
+        let is_wanted = |record: &&Record| {
+            let id = &self.kafka.logs[record.partition].id;
+            order.only.as_ref().is_none_or(|only| only.get(id).is_some_and(|offsets| offsets.contains(&record.offset)))
+        };
+        let mut parts: Vec<Vec<Record>> = Vec::new();
+        for record in held.rows(body).filter(is_wanted) {
+            match parts.iter_mut().find(|part| held.table_partition(&part[0]) == held.table_partition(record)) {
+                Some(part) => part.push(*record),
+                None => parts.push(vec![*record]),
+            }
+        }
+        assert!(!parts.is_empty(), "an empty body would never meet the guard");
+        if !self.keeps(Rule::Token) {
+            order.insert_token = self.random.u64(..).to_string();
+        } else if !self.keeps(Rule::NewToken) {
+            order.insert_token = order.token.clone();
+        } else if !self.keeps(Rule::SameShard) {
+            order.shard = order.shard.map(|_| self.random.u32(1..=2));
+        }
+        let passage = self.passage();
+        if let Some(timeout) = passage.gives_up {
+            let event = self.inserted(&order, Sent::Unknown);
+            self.answer(caller, timeout, event);
+        }
+        if let Some(delay) = passage.arrives {
+            let insert = Insert { order, caller: passage.gives_up.is_none().then_some(caller), parts };
+            self.travelling += 1;
+            self.after(delay, Task::Arrive(Box::new(insert)));
+        }
+        self.tempt_fate(1);
+    }
+
+    pub fn insert_arrives(&mut self, insert: Insert) {
+        self.travelling -= 1;
+        let (server, order) = (self.balance(), &insert.order);
+        let query_id = query_id(&order.token, &order.body);
+        if let Some(why) = self.obstacle(server, order, &query_id) {
+            self.coverage.add("insert", why);
+            return self.reply(&insert, Sent::NotStarted);
+        }
+        if order.max_parts.is_some_and(|most| insert.parts.len() as u64 > most) {
+            self.coverage.add("insert", "no room in the window");
+            return self.reply(&insert, Sent::TooManyParts);
+        }
+        self.trace(format_args!("STARTED on server {server}: {order:?}"));
+        let all = Body::named(&order.body).tables();
+        let tables =
+            order.shard.map_or(all.clone(), |shard| all.start + shard as usize - 1..all.start + shard as usize);
+        self.clickhouse.inserts += 1;
+        let number = self.clickhouse.inserts;
+        self.clickhouse.running.insert(number, Running { insert, server, query_id, tables, parts_done: 0 });
+        self.schedule_part(number);
+    }
+
+    fn obstacle(&self, server: usize, order: &InsertOrder, query_id: &str) -> Option<&'static str> {
+        let row = self.ledger.row_as_of(&order.partition, self.clickhouse.as_of(server, self.now));
+        let pending = row.and_then(|row| row.pending.as_ref());
+        let has_ticket = pending.is_some_and(|share| share.token == order.token && share.ticket == order.ticket);
+        if self.now < self.ledger_down_until(server) {
+            Some("server down")
+        } else if self.clickhouse.running.values().any(|other| other.server == server && other.query_id == query_id) {
+            Some("query id in use")
+        } else if !has_ticket && self.keeps(Rule::GuardTicket) {
+            Some("ticket refused")
+        } else if self.now / 1000 > order.deadline && self.keeps(Rule::GuardDeadline) {
+            Some("deadline passed")
+        } else {
+            None
+        }
+    }
+
+    fn schedule_part(&mut self, number: u64) {
+        let delay = if self.befalls("stalled insert", 4) { self.random.u64(..5000) } else { self.random.u64(1..5) };
+        self.after(delay, Task::Part(number));
+    }
+
+    pub fn write_part(&mut self, number: u64) -> Result<(), Failure> {
+        let Some(mut running) = self.clickhouse.running.remove(&number) else { return Ok(()) };
+        let Some((table, token, rows)) = running.next_part() else {
+            let rows = running.insert.parts.iter().map(|part| part.len() as u64).sum();
+            self.clickhouse.servers[running.server].query_log.push((running.query_id, rows));
+            self.coverage.add("insert", "finished");
+            self.reply(&running.insert, Sent::Landed);
+            return Ok(());
+        };
+        if self.clickhouse.is_refusing && TABLES[table] == Sink::View {
+            self.reply(&running.insert, Sent::Refused("a constraint is violated".to_owned()));
+            return Ok(());
+        } else if self.befalls("partial insert", 4) {
+            self.reply(&running.insert, Sent::Unknown);
+            return Ok(());
+        }
+        if self.clickhouse.tables[table].log_token(token, self.now, self.scenario.replicated) {
+            self.trace(format_args!("WROTE to {:?}: {rows:?}", TABLES[table]));
+            for record in rows {
+                self.clickhouse.tables[table].rows.push((self.now, *record));
+                self.checker.landed(record, TABLES[table])?;
+            }
+        } else {
+            self.coverage.add("insert", "part deduplicated");
+        }
+        running.parts_done += 1;
+        self.clickhouse.running.insert(number, running);
+        self.schedule_part(number);
+        Ok(())
+    }
+
+    /// Ends the inserts that run on a server. One that is killed may have logged a token and not yet its part.
+    pub fn end_inserts(&mut self, server: usize, is_killed: bool) {
+        let ended: Vec<_> = self.clickhouse.running.extract_if(.., |_, running| running.server == server).collect();
+        for (_, running) in ended {
+            if let Some((table, token, _)) = running.next_part()
+                && is_killed
+                && !self.scenario.replicated
+                && self.clickhouse.tables[table].log_token(token, self.now, false)
+            {
+                self.coverage.add("insert", "token kept and part lost");
+            }
+            self.reply(&running.insert, Sent::Unknown);
+        }
+    }
+
+    fn reply(&mut self, insert: &Insert, sent: Sent) {
+        if let Some(caller) = insert.caller {
+            let (delay, event) = (self.latency(), self.inserted(&insert.order, sent));
+            self.answer(caller, delay, event);
+        }
+    }
+
+    fn inserted(&self, order: &InsertOrder, sent: Sent) -> Event {
+        let sent = match sent {
+            Sent::Unknown if !self.keeps(Rule::ErrorsMayLand) => Sent::NotStarted,
+            Sent::Unknown if !self.keeps(Rule::SettleAfterSuccess) => Sent::Landed,
+            sent => sent,
+        };
+        Event::Inserted { block: order.block, body: order.body.clone(), sent }
+    }
+}

@@ -1,0 +1,110 @@
+//! A person who pauses, rewinds, and ends each halt by its remedy, so that every run must finish.
+
+use crate::commit::{Edit, Halt, HaltKind, PartitionId, Resolution, Snapshot};
+use crate::kafka::index;
+use crate::world::{Task, World};
+
+impl World<'_> {
+    pub fn operate(&mut self) {
+        let delay = self.random.u64(200..3000);
+        self.after(delay, Task::Operator);
+        if self.ledger.pipeline().is_none_or(|row| row.halt.is_none() && !row.paused) {
+            return;
+        }
+        let view = self.look();
+        match view.halt() {
+            Some(halt) => self.end_halt(&view, halt),
+            // Waiting for this shows that paused hosts finish their blocks.
+            None if view.is_paused() && view.partitions.values().all(|stamped| stamped.row.pending.is_none()) => {
+                self.edit(&view, "resume", |edit| edit.resume());
+            }
+            None => {}
+        }
+    }
+
+    fn end_halt(&mut self, view: &Snapshot, halt: &Halt) {
+        let id = &halt.ranges[0].partition;
+        match halt.kind {
+            HaltKind::Unsure | HaltKind::Refused => self.resolve(view, halt),
+            HaltKind::LogGap | HaltKind::LogTruncated | HaltKind::TopicRecreated => {
+                if view.row(id).is_some_and(|row| row.pending.is_some()) {
+                    self.edit(view, "resume", |edit| edit.resume());
+                } else {
+                    self.rewind(view, id, 0);
+                }
+            }
+            HaltKind::TooManyRejections => {
+                self.max_rejected_share = 1.0;
+                self.hosts = (0..self.hosts.len()).map(|host| self.new_host(host)).collect();
+                self.rebalance();
+                self.edit(view, "resume", |edit| edit.resume());
+            }
+            HaltKind::DeliveryChanged | HaltKind::ForeignOffsets => unreachable!("the checker refuses these halts"),
+        }
+    }
+
+    fn resolve(&mut self, view: &Snapshot, halt: &Halt) {
+        let Some(block) = halt.token.as_ref().and_then(|token| view.pending_block(token)) else { return };
+        let is_refused = halt.kind == HaltKind::Refused;
+        self.clickhouse.is_refusing &= !is_refused;
+        let (resolution, name) = if is_refused || self.random.bool() {
+            (Resolution::Replay, "resolve --replay")
+        } else {
+            (Resolution::Landed, "resolve --landed")
+        };
+        if self.edit(view, name, |edit| edit.resolve(block.clone(), resolution)) {
+            self.checker.resolved(&block, resolution, &self.kafka);
+        }
+    }
+
+    pub fn pause(&mut self) {
+        let view = self.look();
+        if view.pipeline.is_some() {
+            self.edit(&view, "pause", |edit| edit.pipeline().paused = true);
+        }
+    }
+
+    /// Without a pause first, which is the harder case.
+    pub fn rewind_at_will(&mut self) {
+        let view = self.look();
+        let id = self.kafka.logs[self.random.usize(..self.kafka.logs.len())].id.clone();
+        if view.pipeline.is_some() && view.halt().is_none() {
+            let back = self.random.i64(1..5);
+            self.rewind(&view, &id, back);
+        }
+    }
+
+    /// To `back` offsets before the last that was loaded of the log as it now is.
+    fn rewind(&mut self, view: &Snapshot, id: &PartitionId, back: i64) {
+        let Some(row) = view.row(id).filter(|row| row.is_placed() && row.pending.is_none()) else { return };
+        let (log, topic_id) = (&self.kafka.logs[index(id)], self.kafka.topic_id.clone());
+        let loaded = if row.topic_id == topic_id { row.next.min(log.end_of(row.leader_epoch)) } else { 0 };
+        let to = (loaded - back).max(log.start);
+        let leader_epoch = log.epoch_before(to);
+        let rewind = |edit: &mut Edit| {
+            assert!(edit.rewind(id, to, &topic_id, leader_epoch));
+            edit.pipeline().halt = None;
+        };
+        if self.edit(view, "rewind", rewind) {
+            self.checker.rewound(&self.kafka.logs[index(id)], loaded, to);
+        }
+    }
+
+    fn look(&mut self) -> Snapshot {
+        let server = self.balance();
+        self.snapshot(server)
+    }
+
+    fn edit(&mut self, view: &Snapshot, command: &'static str, change: impl FnOnce(&mut Edit)) -> bool {
+        let mut edit = Edit::new(view, self.random.u64(1..));
+        change(&mut edit);
+        let write = edit.finish();
+        let applied = self.ledger.admits(&write);
+        if applied {
+            self.trace(format_args!("OPERATOR {command}: {write:?}"));
+            self.coverage.add("operator", command);
+            self.ledger.apply(&write, self.now);
+        }
+        applied
+    }
+}

@@ -1,0 +1,118 @@
+//! What a driver does for a replay: rebuild, survey, prove.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::Rule;
+use crate::clickhouse::{Body, Sink, TABLES};
+use crate::commit::{BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, query_id};
+use crate::host::{Bytes, Caller};
+use crate::kafka::{Record, index};
+use crate::world::{Job, Ms, Task, World};
+
+/// Deadlines are in whole seconds.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(2);
+const ASK_AGAIN: Ms = 200;
+
+impl World<'_> {
+    pub fn rebuild(&mut self, caller: Caller, block: BlockId, pending: &PendingBlock, ids: &BTreeMap<String, String>) {
+        let (delay, succeeds) = self.inquiry(self.kafka.down_until);
+        if !succeeds {
+            return self.answer(caller, delay, Event::Rebuilt(block, None));
+        }
+        let is_same_topic = !self.keeps(Rule::TopicId) || ids.values().all(|id| *id == self.kafka.topic_id);
+        let is_cut = |range: &Range| {
+            let log = &self.kafka.logs[index(&range.partition)];
+            range.start < log.start || range.end > log.end()
+        };
+        let gone = (!is_same_topic || pending.ranges.iter().any(is_cut)).then(|| "Kafka lost records".to_owned());
+        let records = pending.ranges.iter().filter(|_| is_same_topic).flat_map(|range| self.kafka.records(range));
+        let plugin_version = pending.plan.recipe.parse().expect("a recipe is a plugin's version");
+        let bytes = Bytes { plugin_version, records: records.collect() };
+        let built = Built {
+            digest: if self.keeps(Rule::Digest) { bytes.digest() } else { pending.plan.digest.clone() },
+            rows: bytes.row_counts().map(|(body, rows)| (body.name().to_owned(), rows)).collect(),
+            gone,
+        };
+        self.hosts[caller.host].blocks.insert(block, bytes);
+        let delay = delay + self.random.u64(self.scenario.rebuild_time / 2..=self.scenario.rebuild_time);
+        self.answer(caller, delay, Event::Rebuilt(block, Some(built)));
+    }
+
+    fn may_be_running(&self, token: &str, body: Body) -> bool {
+        self.keeps(Rule::WaitForRunning) && self.clickhouse.is_running(&query_id(token, body.name()))
+    }
+
+    pub fn await_sendings(&mut self, caller: Caller, block: BlockId, token: String) {
+        let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
+        if !succeeds {
+            self.answer(caller, delay, Event::Surveyed(block, None));
+        } else if Body::ALL.into_iter().any(|body| self.may_be_running(&token, body)) {
+            self.coverage.add("wait", "for a running sending");
+            self.after(ASK_AGAIN, Task::Host(caller, Job::AwaitSendings(block, token)));
+        } else {
+            self.after(delay, Task::Host(caller, Job::Survey(block)));
+        }
+    }
+
+    pub fn survey(&mut self, caller: Caller, block: BlockId) {
+        let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
+        let as_of = self.synced_as_of();
+        let baselines = Body::ALL.into_iter().map(|body| (body.name().to_owned(), self.baseline(body, as_of)));
+        self.answer(caller, delay, Event::Surveyed(block, succeeds.then(|| baselines.collect())));
+        self.clickhouse.surveyed_at = Some(self.now);
+        self.tempt_fate(2);
+    }
+
+    pub fn prove(&mut self, caller: Caller, order: Box<ProofOrder>) {
+        let body = Body::named(&order.body);
+        // A replica that lags behind Keeper may still accept an earlier ticket, up to that sending's deadline.
+        let wait = (order.ticketed_at + SEND_DEADLINE + DEADLINE_MARGIN).saturating_sub(self.clock());
+        if self.scenario.replicated && !wait.is_zero() && self.keeps(Rule::WaitForDeadline) {
+            self.coverage.add("wait", "for the deadline");
+            // A driver may also give up, and the machine must still get there.
+            if self.random.u8(..4) == 0 {
+                return self.answer(caller, 5000, Event::Proved { block: order.block, body: order.body, proof: None });
+            }
+            return self.after(wait.as_millis() as Ms + 1, Task::Host(caller, Job::Prove(order)));
+        } else if self.may_be_running(&order.token, body) {
+            return self.after(ASK_AGAIN, Task::Host(caller, Job::Prove(order)));
+        }
+        let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
+        let as_of = self.synced_as_of();
+        let proof = succeeds.then(|| self.proof(caller, &order, body, as_of));
+        self.answer(caller, delay, Event::Proved { block: order.block, body: order.body, proof });
+    }
+
+    fn proof(&mut self, caller: Caller, order: &ProofOrder, body: Body, as_of: Ms) -> Proof {
+        let finished = (query_id(&order.token, &order.body), order.rows);
+        let is_logged = self.clickhouse.servers.iter().any(|server| server.query_log.contains(&finished));
+        if is_logged && self.scenario.has_query_log {
+            self.coverage.add("proof", "query log");
+            return Proof::Landed;
+        } else if body != Body::DeadLetters && !self.scenario.has_offset_columns {
+            return Proof::None("no offset columns".to_owned());
+        } else if let Some(why) = order.counts_are_void.as_ref().filter(|_| self.keeps(Rule::VoidCounts)) {
+            self.coverage.add("proof", "counts are void");
+            return Proof::None(why.clone());
+        }
+        let mut missing = Records::new();
+        for record in self.hosts[caller.host].blocks[&order.block].rows(body) {
+            let is_everywhere = |times| body.sinks().iter().all(|&sink| self.count(sink, record, as_of) == times);
+            if is_everywhere(0) {
+                missing.entry(self.kafka.logs[record.partition].id.clone()).or_default().push(record.offset);
+            } else if !is_everywhere(1) {
+                return Proof::None("the counts disagree".to_owned());
+            }
+        }
+        self.coverage.add("proof", if missing.is_empty() { "count shows all" } else { "count shows some missing" });
+        Proof::Missing(missing)
+    }
+
+    /// By the offset columns, which cannot tell one record from another that had its offset.
+    fn count(&self, sink: Sink, record: &Record, as_of: Ms) -> usize {
+        let tables = self.clickhouse.tables.iter().zip(TABLES).filter(|&(_, of)| of == sink);
+        let rows = tables.flat_map(|(table, _)| &table.rows).filter(|(at, _)| *at <= as_of);
+        rows.filter(|(_, row)| (row.partition, row.offset) == (record.partition, record.offset)).count()
+    }
+}

@@ -1,0 +1,71 @@
+//! The protocol's rules, each of which a run can go without.
+//!
+//! The machine has no switch for any. The world takes a rule away by ignoring what the machine asks for, or by hiding
+//! from it what the rule would look at.
+
+macro_rules! rules {
+    ($($(#[$doc:meta])* $rule:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Rule { $($(#[$doc])* $rule,)* }
+
+        impl Rule {
+            pub const ALL: &[Rule] = &[$(Rule::$rule,)*];
+        }
+    };
+}
+
+rules! {
+    /// A ledger write applies only to rows that are as they were read.
+    CompareAndSet,
+    /// A write with no answer is not taken to have applied.
+    ReadBack,
+    /// The guard requires the block to be pending under the sender's ticket.
+    GuardTicket,
+    /// The guard refuses a sending after its deadline.
+    GuardDeadline,
+    /// Each insert carries a token.
+    Token,
+    /// A token counts the rewinds before it.
+    RewindsInToken,
+    /// Every sending of a block goes to the same shard.
+    SameShard,
+    /// An insert that failed is not taken to have written nothing.
+    ErrorsMayLand,
+    /// A block is settled only when each insert has succeeded.
+    SettleAfterSuccess,
+    /// A replay waits until no earlier sending runs.
+    WaitForRunning,
+    /// On replicas, a proof waits until earlier sendings are past their deadline.
+    WaitForDeadline,
+    /// Baselines and counts are not read from a replica that lags.
+    SyncReplicas,
+    /// A token is doubted once half of the window's parts are written.
+    WindowParts,
+    /// A token is doubted once half of the window's time is over.
+    WindowTime,
+    /// A token is doubted once a table or a view is redefined.
+    Definition,
+    /// A token is doubted once a table's settings are altered.
+    Settings,
+    /// A token is doubted once its server has restarted.
+    Restart,
+    /// A token is doubted if the rebuilt bytes differ.
+    Digest,
+    /// What a count shows missing goes in under a new token.
+    NewToken,
+    /// A count proves nothing of offsets that were rewound, or that Kafka has lost.
+    VoidCounts,
+    /// A log that starts after `next` halts.
+    LogStart,
+    /// A log that was truncated below `next` halts.
+    LeaderEpoch,
+    /// A topic with another id halts.
+    TopicId,
+}
+
+impl Rule {
+    pub fn named(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.iter().find(|rule| format!("{rule:?}").eq_ignore_ascii_case(name));
+        found.copied().ok_or_else(|| format!("`{name}` is not one of the rules {:?}", Self::ALL))
+    }
+}

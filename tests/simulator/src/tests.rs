@@ -1,0 +1,64 @@
+use crate::faults::Fault;
+use crate::{Coverage, Failure, Options, Rule, run};
+
+const SEEDS: u64 = 4000;
+/// The search for a rule's duplicate or loss stops at the first, and gives up here.
+const SEARCH_SEEDS: u64 = 50_000;
+
+/// All that the runs must have reached, besides each fault that strikes at large.
+const BRANCHES: &[(&str, &[&str])] = &[
+    ("fault", &["lost request", "late request", "slow request", "lost reply", "late reply", "failed read"]),
+    ("fault", &["stale read", "torn read", "partial insert", "stalled insert", "rebalance heard late"]),
+    ("write", &["create", "claim", "place", "prepare", "settle", "settle+prepare", "ticket", "record", "halt"]),
+    ("insert", &["query id in use", "ticket refused", "deadline passed", "no room in the window"]),
+    ("insert", &["part deduplicated", "token kept and part lost"]),
+    ("incident", &["fenced", "took over", "lost the ticket", "retry", "proved", "replayed without proof"]),
+    ("wait", &["for a running sending", "for the deadline"]),
+    ("doubt", &["restarted", "rebuilt block differs", "version changed", "was altered", "may have passed"]),
+    ("doubt", &["has more parts", "already sent"]),
+    ("proof", &["query log", "count shows all", "count shows some missing", "counts are void"]),
+    ("halt", &["unsure", "refused", "rejections", "log gap", "log truncated", "topic re-created"]),
+    ("operator", &["pause", "resume", "rewind", "resolve --landed", "resolve --replay"]),
+];
+
+#[test]
+fn every_run_keeps_the_promise_and_each_branch_is_reached() {
+    let mut coverage = Coverage::default();
+    for seed in 0..SEEDS {
+        assert_eq!(run(seed, Options::default(), &mut coverage), Ok(()), "seed {seed}");
+    }
+    let faults = Fault::ORDINARY.iter().chain(Fault::UPSETS).map(|fault| ("fault", fault.name()));
+    let branches = BRANCHES.iter().flat_map(|&(group, names)| names.iter().map(move |&name| (group, name)));
+    let unreached: Vec<_> = faults.chain(branches).filter(|key| !coverage.0.contains_key(key)).collect();
+    assert_eq!(unreached, []);
+}
+
+#[test]
+fn without_any_one_rule_rows_are_doubled_or_lost() {
+    let is_needed = |rule: Rule| {
+        let options = Options { without: Some(rule), trace: false };
+        (0..SEARCH_SEEDS).any(|seed| {
+            let Err(failure @ (Failure::Duplicate(_) | Failure::Loss(_))) =
+                run(seed, options, &mut Coverage::default())
+            else {
+                return false;
+            };
+            println!("without {rule:?}, seed {seed}: {failure}");
+            assert_eq!(run(seed, Options::default(), &mut Coverage::default()), Ok(()), "seed {seed} with all rules");
+            true
+        })
+    };
+    let unneeded: Vec<_> = Rule::ALL.iter().copied().filter(|&rule| !is_needed(rule)).collect();
+    assert_eq!(unneeded, []);
+}
+
+#[test]
+fn a_seed_decides_the_whole_run() {
+    for seed in 0..20 {
+        let [first, second] = [(); 2].map(|()| {
+            let mut coverage = Coverage::default();
+            (run(seed, Options::default(), &mut coverage), coverage)
+        });
+        assert_eq!(first, second);
+    }
+}
