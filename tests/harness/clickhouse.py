@@ -27,6 +27,12 @@ class Database:
         self.url = url
         self.name = name
 
+    @property
+    def address(self) -> str:
+        """The server's URL without credentials."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
     def create(self) -> None:
         self._post(f"CREATE DATABASE `{self.name}`", {})
 
@@ -57,7 +63,7 @@ class Database:
     def _json(self, statement: str, output: str, params: dict[str, object]) -> list[Any]:
         named = {f"param_{name}": value for name, value in params.items()}
         answer = self.raw(statement, default_format=output, output_format_json_quote_64bit_integers=0, **named)
-        return json.loads(b"[%s]" % b",".join(answer.splitlines()).decode(errors="replace").encode()) or []
+        return [json.loads(line.decode(errors="replace")) for line in answer.splitlines()]
 
     def _post(self, statement: str, params: dict[str, object]) -> bytes:
         parts = urlsplit(self.url)

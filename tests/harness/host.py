@@ -84,7 +84,7 @@ class Host(Process):
             was_running = self.running
             lines = self.lines(text)[count - 1 :]
             if not lines and not was_running:
-                raise AssertionError(f"{self.name} exited with {self.wait()} before `{text}`:\n{self.log_tail()}")
+                raise ChildProcessError(f"{self.name} exited with {self.wait()} before `{text}`:\n{self.log_tail()}")
             return lines
 
         return wait_until(found, f"{self.name} to log `{text}`", timeout)[0]

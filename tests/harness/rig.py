@@ -55,11 +55,11 @@ _Dumper.add_multi_representer(Path, lambda dumper, path: dumper.represent_str(st
 class Rig:
     """Has a random name, so that many can share the servers. `close` removes all that it made there."""
 
-    def __init__(self, kafka: Kafka, url: str, folder: Path) -> None:
+    def __init__(self, kafka: Kafka, url: str, folder: Path, prefix: str = "test") -> None:
         self.kafka = kafka
         self.url = url
         self.folder = folder
-        self.name = f"test_{secrets.token_hex(4)}"
+        self.name = f"{prefix}_{secrets.token_hex(4)}"
         self.db = Database(url, self.name)
         # That of the default pipeline, which is named `events`.
         self.group = f"penstock.{self.name}.events"
@@ -152,13 +152,13 @@ class Rig:
     def wait_for_rows(self, at_least: int, table: str = "events", timeout: float = PATIENCE) -> None:
         wait_until(lambda: self.count(table) >= at_least, f"{at_least} rows in {table}", timeout)
 
-    def wait_until_settled(self, timeout: float = PATIENCE) -> None:
-        """Waits until the default pipeline's group offsets, which follow the ledger, reach the topics' present ends."""
+    def wait_until_settled(self, group: str | None = None, timeout: float = PATIENCE) -> None:
+        """Waits until the group's offsets, which follow the ledger, reach the topics' present ends."""
         for topic in self.topics:
             ends = topic.end_offsets()
 
             def settled(topic: Topic = topic, ends: dict[int, int] = ends) -> bool:
-                offsets = topic.group_offsets(self.group)
+                offsets = topic.group_offsets(group or self.group)
                 return all(offsets.get(partition, 0) >= end for partition, end in ends.items())
 
             wait_until(settled, f"{topic.name} to be settled up to {ends}", timeout)

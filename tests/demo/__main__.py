@@ -1,0 +1,39 @@
+"""Streams real flights into ClickHouse through Penstock, kills the host on the way, and counts what arrived."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from demo import flights
+from harness import Kafka, Rig
+from services import SetupError, servers
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="leave everything running at the end, until Ctrl-C")
+    arguments = parser.parse_args()
+
+    print("Getting Kafka, ZooKeeper and ClickHouse ready...", flush=True)
+    with servers() as addresses, tempfile.TemporaryDirectory(prefix="penstock-demo-") as folder:
+        rig = Rig(Kafka(addresses["KAFKA_BROKERS"]), addresses["CLICKHOUSE_URL"], Path(folder), prefix="demo")
+        with contextlib.closing(rig):
+            is_right = flights.run(rig)
+            if arguments.keep:
+                print("\nAll of it is still running. Press Ctrl-C to stop it and delete its data.", flush=True)
+                with contextlib.suppress(KeyboardInterrupt):
+                    signal.pause()
+    return 0 if is_right else 1
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (SetupError, TimeoutError, ChildProcessError) as error:
+        sys.exit(f"\nerror: {error}")

@@ -1,0 +1,49 @@
+"""`delivery: at-least-once`, on a ClickHouse with no Keeper and a table with no window."""
+
+import pytest
+
+from harness import judge
+
+
+@pytest.fixture
+def rig(stack, make_rig):
+    clickhouse = stack.add_clickhouse(zookeeper=None)
+    stack.start()
+    rig = make_rig(clickhouse=clickhouse)
+    rig.table(window=0)
+    return rig
+
+
+def test_it_needs_no_keeper_and_goes_on_from_the_groups_offsets(rig):
+    topic = rig.topic(partitions=3)
+    topic.produce_events(3000)
+    topic.produce(["not JSON"])
+    assert "keeper_map_path_prefix" in rig.load(code=78).output
+    config = rig.config(delivery="at-least-once")
+
+    rig.load(config)
+    topic.produce_events(3000)
+    rig.load(config)
+
+    rig.assert_exactly_once(dead_letters=1)
+    assert topic.group_offsets(rig.group) == topic.end_offsets()
+
+
+@pytest.mark.parametrize("moment", ["request", "reply"])
+def test_a_crash_may_double_rows_but_loses_none(rig, moment):
+    topic = rig.topic(partitions=3)
+    topic.produce_events(3000)
+    proxy = rig.proxy()
+    fault = proxy.hold("insert", moment)
+    host = rig.host(rig.config(via=proxy, delivery="at-least-once"))
+    fault.wait()
+    host.kill()
+    fault.discard()
+    landed = rig.count()
+
+    rig.load(rig.config(delivery="at-least-once"))
+
+    verdict = judge(rig.db, [topic], "events")
+    assert (verdict.lost, verdict.stray) == ([], [])
+    assert len(verdict.doubled) == landed
+    assert (landed > 0) == (moment == "reply")

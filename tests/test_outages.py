@@ -1,0 +1,90 @@
+"""A server that is down is waited for, with one warning, and nothing is lost."""
+
+import pytest
+
+
+def survive_an_outage(rig, topic, server, party):
+    """Kills the server in mid-stream, and starts it again once the host has noticed."""
+    host = rig.host()
+    with topic.streaming():
+        host.wait_for("block settled", count=2)
+        server.kill()
+        host.wait_for(f"{party} is unavailable")
+        server.start()
+        host.wait_for(f"{party} is available again")
+    rig.wait_until_settled()
+    assert host.stop() == 0
+    assert host.lines("pipeline halted") == []
+    rig.assert_exactly_once()
+
+
+@pytest.mark.parametrize("victim", ["clickhouse", "zookeeper"])
+def test_clickhouse_or_its_keeper_is_killed_under_load(stack, make_rig, victim):
+    clickhouse = stack.add_clickhouse(stack.add_zookeeper())
+    stack.start()
+    rig = make_rig(clickhouse=clickhouse)
+    rig.table()
+    server = clickhouse if victim == "clickhouse" else clickhouse.zookeeper
+
+    survive_an_outage(rig, rig.topic(partitions=3), server, "ClickHouse")
+
+
+@pytest.mark.slow
+def test_kafka_is_killed_under_load(stack, make_rig):
+    kafka = stack.add_kafka()
+    stack.start()
+    rig = make_rig(kafka=kafka)
+    rig.table()
+
+    survive_an_outage(rig, rig.topic(partitions=3), kafka, "Kafka")
+
+
+def test_a_host_that_starts_before_kafka_waits_for_it(stack, make_rig):
+    kafka = stack.add_kafka()
+    stack.start()
+    rig = make_rig(kafka=kafka)
+    rig.table()
+    rig.topic(partitions=3).produce_events(3000)
+    config = rig.config()
+    kafka.kill()
+
+    host = rig.host(config, "--until-caught-up")
+    host.wait_for("Kafka is unavailable")
+    kafka.start()
+
+    assert host.wait() == 0
+    rig.assert_exactly_once()
+
+
+@pytest.mark.parametrize("begins", ["before the host", "under load"])
+def test_many_retries_make_one_warning(rig, begins):
+    topic = rig.topic(partitions=3)
+    rig.table()
+    proxy = rig.proxy()
+    outage = proxy.drop("*", times=None) if begins == "before the host" else None
+    host = rig.host(rig.config(via=proxy))
+    with topic.streaming():
+        if not outage:
+            host.wait_for("block settled")
+            outage = proxy.drop("*", times=None)
+        outage.wait(count=6)
+        outage.release()
+        host.wait_for("ClickHouse is available again")
+    rig.wait_until_settled()
+
+    assert len(host.lines("ClickHouse is unavailable")) == 1
+    rig.assert_exactly_once()
+
+
+@pytest.mark.parametrize("moment", ["request", "reply"])
+@pytest.mark.parametrize("step", ["create", "place", "prepare", "insert", "settle"])
+def test_a_connection_is_lost_at_each_step(rig, step, moment):
+    rig.topic(partitions=3).produce_events(3000)
+    rig.table()
+    proxy = rig.proxy()
+    fault = proxy.drop(step, moment)
+
+    rig.load(rig.config(via=proxy))
+
+    assert fault.struck
+    rig.assert_exactly_once()
