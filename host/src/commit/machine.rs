@@ -11,6 +11,7 @@ use super::edit::Edit;
 use super::flight::Flight;
 use super::ledger::{PartitionId, Snapshot, Write};
 use super::messages::{Action, BlockId, Draft, Event, Step};
+use super::recent::RecentWrites;
 use super::seats::Seat;
 use super::takeover::Watch;
 
@@ -54,6 +55,7 @@ struct Line {
     not_before: Duration,
     looked_at: Duration,
     read_at: Duration,
+    recent: RecentWrites,
     reads: Backoff,
     writes: Backoff,
 }
@@ -83,12 +85,19 @@ impl Machine {
                 not_before: Duration::ZERO,
                 looked_at: Duration::ZERO,
                 read_at: Duration::ZERO,
+                recent: RecentWrites::default(),
                 reads: Backoff::OUTAGE,
                 writes: Backoff::OUTAGE,
             },
             last_number: 0,
             wake_at: Duration::ZERO,
         }
+    }
+
+    /// Takes effect from the next decision on. `pipeline` is part of each token, and must stay as it was.
+    pub fn reconfigure(&mut self, settings: Settings) {
+        assert_eq!(settings.pipeline, self.settings.pipeline, "a machine serves one pipeline");
+        self.settings = settings;
     }
 
     pub fn view(&self) -> &Snapshot {
@@ -136,6 +145,7 @@ impl Machine {
             Event::Truncated(partition, offset) => self.reread(&partition, Some(offset)),
             Event::Refresh => self.line.must_read = true,
             Event::Read(snapshot) => {
+                let snapshot = snapshot.filter(|read| !self.line.recent.are_missing_from(read, now));
                 self.looked(snapshot.is_some());
                 if let Some(snapshot) = snapshot {
                     self.view = snapshot;
@@ -235,6 +245,7 @@ impl Machine {
         };
         if applied {
             self.view.apply(&write);
+            self.line.recent.add(write, self.now);
             self.line.writes.reset();
         } else {
             self.line.must_read = true;

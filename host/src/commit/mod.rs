@@ -10,6 +10,7 @@ mod machine;
 mod messages;
 mod operator;
 mod prepare;
+mod recent;
 mod rejections;
 mod replay;
 mod seats;

@@ -239,7 +239,7 @@ impl Ruling<'_> {
                 target.course = Course::Landed;
             }
             Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
-                self.incidents.push(Incident::UnsureReplay { token, body, doubt: doubt.to_string() });
+                self.incidents.push(Incident::UnsureReplay { token, body, doubt: self.explain(&doubt) });
                 self.rebase(target, now);
                 if doubt.risks_loss() {
                     target.salt = Some(self.random.u64(..));
@@ -248,11 +248,19 @@ impl Ruling<'_> {
             }
             Standing::Doubted { doubt, proof } => {
                 let why = if let Some(Proof::None(why)) = proof { why } else { String::new() };
-                self.unsure.push(format!("{doubt}, and there is no proof of what landed: {why}"));
+                self.unsure.push(format!("{}, and there is no proof of what landed: {why}", self.explain(&doubt)));
             }
         }
         // The operator's leave is for one replay.
         target.replay = false;
+    }
+
+    /// A replay cannot bring back what Kafka has lost, so whoever chooses one must be told.
+    fn explain(&self, doubt: &Doubt) -> String {
+        match (doubt, &self.built.gone) {
+            (Doubt::BytesDiffer, Some(gone)) => format!("{doubt} ({gone})"),
+            _ => doubt.to_string(),
+        }
     }
 
     fn rebase(&mut self, target: &mut Target, now: &Baseline) {

@@ -6,7 +6,7 @@ use std::fmt;
 use crate::clickhouse::{Body, Sink};
 use crate::commit::{Course, Halt, HaltKind, Incident, PendingBlock, Range, Resolution, Step, Write};
 use crate::faults::Fault;
-use crate::kafka::{Kafka, Kind, Log, Record, index};
+use crate::kafka::{Kind, Log, Record, index};
 use crate::world::World;
 
 const SINKS: usize = 4;
@@ -124,20 +124,17 @@ impl Checker {
     }
 
     /// The operator accepts the risk of the choice, for the inserts that are not known to have landed.
-    pub fn resolved(&mut self, block: &PendingBlock, resolution: Resolution, kafka: &Kafka) {
-        for range in &block.ranges {
-            let partition = index(&range.partition);
-            let end = match resolution {
-                Resolution::Landed => range.end,
-                Resolution::Replay => range.end.min(kafka.logs[partition].start),
-            };
-            let open = block.plan.targets.iter().filter(|target| target.course != Course::Landed);
-            for &sink in open.flat_map(|target| Body::named(&target.body).sinks()) {
-                self.within(partition, range.start, end).for_each(|account| account.may_be_lost[sink as usize] = true);
-            }
-        }
+    pub fn resolved(&mut self, block: &PendingBlock, resolution: Resolution) {
         if resolution == Resolution::Replay {
             self.replays.insert(block.token.clone());
+            return;
+        }
+        let open = block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+        for &sink in open.flat_map(|target| Body::named(&target.body).sinks()) {
+            for range in &block.ranges {
+                let accounts = self.within(index(&range.partition), range.start, range.end);
+                accounts.for_each(|account| account.may_be_lost[sink as usize] = true);
+            }
         }
     }
 
@@ -209,7 +206,7 @@ impl World<'_> {
                 if !is_allowed || self.checker.founded_doubts(doubt).is_none() {
                     return Err(Failure::Unfounded(format!("a replay although {doubt}")));
                 }
-                self.allow_duplicates(token, Body::named(body));
+                self.accept_replay(token, Body::named(body));
                 "replayed without proof"
             }
         };
@@ -217,10 +214,17 @@ impl World<'_> {
         Ok(())
     }
 
-    fn allow_duplicates(&mut self, token: &str, body: Body) {
+    /// A replay risks duplicates. One that the operator chose also gives up what retention has deleted.
+    fn accept_replay(&mut self, token: &str, body: Body) {
+        let is_chosen = self.checker.replays.contains(token);
         for range in self.checker.ranges.get(token).cloned().unwrap_or_default() {
-            for account in self.checker.within(index(&range.partition), range.start, range.end) {
-                body.sinks().iter().for_each(|&sink| account.may_be_doubled[sink as usize] = true);
+            let partition = index(&range.partition);
+            for account in self.checker.within(partition, range.start, range.end) {
+                let is_given_up = is_chosen && account.record.offset < self.kafka.logs[partition].start;
+                for &sink in body.sinks() {
+                    account.may_be_doubled[sink as usize] = true;
+                    account.may_be_lost[sink as usize] |= is_given_up;
+                }
             }
         }
     }

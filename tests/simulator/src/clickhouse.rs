@@ -112,6 +112,8 @@ pub struct Server {
     pub starts: u32,
     /// How far behind it sees the other replica's parts, and Keeper.
     pub lag: Ms,
+    /// A Keeper session sees its own writes, and all before them.
+    pub wrote_ledger_at: Ms,
     /// The query id and the rows of each finished insert.
     pub query_log: Vec<(String, u64)>,
 }
@@ -136,6 +138,10 @@ impl ClickHouse {
 
     pub fn as_of(&self, server: usize, now: Ms) -> Ms {
         now.saturating_sub(self.servers[server].lag)
+    }
+
+    pub fn ledger_as_of(&self, server: usize, now: Ms) -> Ms {
+        self.as_of(server, now).max(self.servers[server].wrote_ledger_at)
     }
 
     pub fn down_until(&self) -> Ms {

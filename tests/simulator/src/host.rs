@@ -82,19 +82,27 @@ impl Host {
 }
 
 impl World<'_> {
-    pub fn new_host(&mut self, host: usize) -> Host {
-        let run = self.random.u64(..);
-        let settings = Settings {
+    fn settings(&self, host: usize) -> Settings {
+        Settings {
             pipeline: "p".to_owned(),
             owner: host.to_string(),
             replay_when_unsure: self.scenario.replay_when_unsure,
             max_rejected_share: self.max_rejected_share,
-        };
+        }
+    }
+
+    pub fn reconfigure(&mut self, host: usize) {
+        let settings = self.settings(host);
+        self.hosts[host].machine.reconfigure(settings);
+    }
+
+    pub fn new_host(&mut self, host: usize) -> Host {
+        let run = self.random.u64(..);
         Host {
             caller: Caller { host, run },
             frozen_until: 0,
             blocks: BTreeMap::new(),
-            machine: Machine::new(settings, run),
+            machine: Machine::new(self.settings(host), run),
             plugin_version: self.random.usize(1..=2),
             assigned: Vec::new(),
             cursors: BTreeMap::new(),

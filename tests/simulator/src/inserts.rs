@@ -99,7 +99,7 @@ impl World<'_> {
     }
 
     fn obstacle(&self, server: usize, order: &InsertOrder, query_id: &str) -> Option<&'static str> {
-        let row = self.ledger.row_as_of(&order.partition, self.clickhouse.as_of(server, self.now));
+        let row = self.ledger.row_as_of(&order.partition, self.clickhouse.ledger_as_of(server, self.now));
         let pending = row.and_then(|row| row.pending.as_ref());
         let has_ticket = pending.is_some_and(|share| share.token == order.token && share.ticket == order.ticket);
         if self.now < self.ledger_down_until(server) {

@@ -78,7 +78,7 @@ impl World<'_> {
     }
 
     fn visible_version(&mut self, server: usize) -> Version {
-        let version = self.ledger.version_as_of(self.clickhouse.as_of(server, self.now));
+        let version = self.ledger.version_as_of(self.clickhouse.ledger_as_of(server, self.now));
         if self.befalls("stale read", 3) { version.saturating_sub(self.random.usize(1..6)) } else { version }
     }
 
@@ -138,6 +138,7 @@ impl World<'_> {
             self.trace(format_args!("APPLIED {step:?} {write:?}"));
             self.coverage.add("write", step.name());
             self.ledger.apply(write, self.now);
+            self.clickhouse.servers[server].wrote_ledger_at = self.now;
             self.check_write(write, step)?;
         }
         if let Some(caller) = caller {

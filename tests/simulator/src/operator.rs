@@ -35,8 +35,7 @@ impl World<'_> {
             }
             HaltKind::TooManyRejections => {
                 self.max_rejected_share = 1.0;
-                self.hosts = (0..self.hosts.len()).map(|host| self.new_host(host)).collect();
-                self.rebalance();
+                (0..self.hosts.len()).for_each(|host| self.reconfigure(host));
                 self.edit(view, "resume", |edit| edit.resume());
             }
             HaltKind::DeliveryChanged | HaltKind::ForeignOffsets => unreachable!("the checker refuses these halts"),
@@ -53,7 +52,7 @@ impl World<'_> {
             (Resolution::Landed, "resolve --landed")
         };
         if self.edit(view, name, |edit| edit.resolve(block.clone(), resolution)) {
-            self.checker.resolved(&block, resolution, &self.kafka);
+            self.checker.resolved(&block, resolution);
         }
     }
 
