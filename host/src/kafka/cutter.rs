@@ -8,6 +8,9 @@ use super::records::{Header, Record, Records, Size};
 use crate::budget::{Budget, Lease};
 use crate::commit::{PartitionId, Range};
 
+/// Kafka's own value for a leader epoch that is not known.
+pub const UNKNOWN_EPOCH: i32 = -1;
+
 /// A chunk is full with the record that reaches either limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkRule {
@@ -26,7 +29,8 @@ impl Default for ChunkRule {
 pub struct Chunk {
     /// Starts where the previous chunk ended. Covers gaps, markers and aborted records, and may hold no records.
     pub range: Range,
-    /// That of its last record.
+    /// That of the last offset that it covers, which may be a marker's, or [`UNKNOWN_EPOCH`]. An earlier record's
+    /// would not do: that epoch may have ended inside the range, which looks like a truncation.
     pub leader_epoch: Option<i32>,
     /// Cut by the rule, not by a flush.
     pub full: bool,
@@ -96,8 +100,10 @@ impl Cutter {
     }
 
     /// Notes that there are no more records below `offset`.
-    pub fn advance(&mut self, offset: i64) {
-        self.range.end = self.range.end.max(offset);
+    pub fn advance(&mut self, offset: i64, leader_epoch: Option<i32>) {
+        if offset > self.range.end {
+            (self.range.end, self.leader_epoch) = (offset, leader_epoch);
+        }
     }
 
     /// Cuts the open chunk short, unless it covers nothing.
@@ -142,7 +148,7 @@ mod tests {
         let log = [(12, 1), (13, 1), (14, 1), (15, 1), (16, 1), (20, 99), (21, 1), (22, 5000)];
         let mut chunks: Vec<_> = log.iter().filter_map(|&(offset, bytes)| push(&mut cutter, offset, bytes)).collect();
         assert!(cutter.flush().is_none());
-        cutter.advance(30);
+        cutter.advance(30, Some(4));
         chunks.extend(cutter.flush());
         assert_eq!(
             chunks.iter().map(outline).collect::<Vec<_>>(),
@@ -150,7 +156,7 @@ mod tests {
                 (10, 17, 5, true, Some(3)),
                 (17, 22, 2, true, Some(3)),
                 (22, 23, 1, true, Some(3)),
-                (23, 30, 0, false, None)
+                (23, 30, 0, false, Some(4))
             ]
         );
     }
@@ -165,7 +171,7 @@ mod tests {
             let mut live = cutter(0, &budget);
             let mut blocks = vec![Vec::new()];
             for (index, &(offset, bytes)) in log.iter().enumerate() {
-                live.advance(random.i64(0..=offset));
+                live.advance(random.i64(0..=offset), Some(3));
                 if random.u8(..10) == 0 {
                     blocks.last_mut().unwrap().extend(live.flush());
                     blocks.push(Vec::new());
@@ -180,7 +186,7 @@ mod tests {
                 let inside = log.iter().filter(|(offset, _)| range.contains(offset));
                 let mut again: Vec<_> =
                     inside.filter_map(|&(offset, bytes)| push(&mut replay, offset, bytes)).collect();
-                replay.advance(range.end);
+                replay.advance(range.end, Some(3));
                 again.extend(replay.flush());
                 assert!(again.iter().map(outline).eq(block.iter().map(outline)), "seed {seed}");
                 assert!(again.iter().zip(block).all(|(a, b)| a.records == b.records), "seed {seed}");

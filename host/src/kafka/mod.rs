@@ -1,7 +1,24 @@
 //! Records in, cut into chunks.
 
+mod client;
+mod cluster;
+mod consumer;
 mod cutter;
+mod error;
+mod fetcher;
+mod ffi;
+mod member;
+mod oauth;
+mod options;
+mod ranges;
 mod records;
+mod subscription;
+mod watcher;
 
+pub use cluster::{At, Cluster, Topic};
+pub use consumer::{Consumer, Feed, Read};
 pub use cutter::{Chunk, ChunkRule, Cutter};
+pub use error::Error;
+pub use options::check_options;
+pub use ranges::RangeReader;
 pub use records::{Header, Record, Records, Slices};

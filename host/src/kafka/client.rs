@@ -1,0 +1,186 @@
+//! One librdkafka client: its logs, its errors and its OAuth token.
+
+use std::mem;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel as Level;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::error::Error;
+use super::options::{self, Role};
+use super::{ffi, oauth};
+use crate::commit::PartitionId;
+use crate::config::{Kafka, OAuth, Secret};
+
+const TOKEN_RETRY: Duration = Duration::from_secs(2);
+/// One call of [`Client::serve`] handles at most this many events.
+const MAX_EVENTS: usize = 4096;
+/// Log facilities whose news also comes as an error, which is reported once for each outage.
+const REPEATED_FACILITIES: [&str; 6] = ["FAIL", "ERROR", "REQTMOUT", "COMMITFAIL", "CONFWARN", "PARTCNT"];
+
+/// What a group's member is told.
+pub enum Notice {
+    Assigned(Vec<PartitionId>),
+    Revoked(Vec<PartitionId>),
+    Committed(Result<(), Code>),
+    Error(Code, String),
+}
+
+pub struct Client {
+    pub native: BaseConsumer<Context>,
+    pub brokers: String,
+    tokens: Option<Tokens>,
+}
+
+struct Tokens {
+    oauth: OAuth,
+    extensions: Vec<String>,
+    due: Mutex<Instant>,
+}
+
+pub struct Context {
+    secrets: Vec<Secret>,
+    /// The user set librdkafka's `debug` option, and so wants its lines.
+    debugging: bool,
+    is_member: bool,
+    notices: Mutex<Vec<Notice>>,
+    /// Why a connection last failed, since a request last succeeded. librdkafka does not repeat itself for 30 s.
+    diagnosis: Mutex<Option<Error>>,
+}
+
+impl Client {
+    pub fn new(kafka: &Kafka, role: Role<'_>) -> Result<Self, Error> {
+        let context = Context {
+            secrets: options::secrets(kafka),
+            debugging: kafka.options.contains_key("debug"),
+            is_member: matches!(role, Role::Member(_)),
+            notices: Mutex::default(),
+            diagnosis: Mutex::default(),
+        };
+        let native = options::client_config(kafka, role).create_with_context(context);
+        let native = native.map_err(|error| Error::refusal(options::refused(kafka, &error)))?;
+        let extensions = oauth::extensions(kafka).map_err(Error::refusal)?;
+        let tokens = kafka.oauth.clone().map(|oauth| Tokens { oauth, extensions, due: Mutex::new(Instant::now()) });
+        Ok(Self { native, brokers: kafka.brokers.clone(), tokens })
+    }
+
+    /// Has the calling thread unparked when there is something to serve.
+    pub fn unpark_on_events(&mut self) {
+        let thread = thread::current();
+        self.native.set_nonempty_callback(move || thread.unpark());
+    }
+
+    /// Handles waiting events and renews the token. One thread must call this often, and never from a task.
+    pub fn serve(&self) {
+        self.renew_token();
+        for _ in 0..MAX_EVENTS {
+            // Errors have been through the context, and records never come this way.
+            drop(self.native.poll(Duration::ZERO));
+            if !ffi::has_events(self) {
+                return;
+            }
+        }
+        thread::current().unpark();
+    }
+
+    pub fn take_notices(&self) -> Vec<Notice> {
+        mem::take(&mut lock(&self.native.context().notices))
+    }
+
+    pub fn diagnosis(&self) -> MutexGuard<'_, Option<Error>> {
+        lock(&self.native.context().diagnosis)
+    }
+
+    fn renew_token(&self) {
+        let Some(Tokens { oauth, extensions, due }) = &self.tokens else { return };
+        let mut due = lock(due);
+        if Instant::now() < *due {
+            return;
+        }
+        let renewed = oauth::fetch_token(oauth)
+            .and_then(|token| ffi::set_token(self, &token, &oauth.client_id, extensions).map(|()| token.lifetime));
+        *due = Instant::now() + renewed.as_ref().map_or(TOKEN_RETRY, |lifetime| *lifetime / 2);
+        if let Err(error) = renewed {
+            tracing::debug!(%error, "the OAuth token was not renewed");
+            *self.diagnosis() = Some(error);
+        }
+    }
+}
+
+impl Context {
+    fn notify(&self, notice: Notice) {
+        if self.is_member {
+            lock(&self.notices).push(notice);
+        }
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: Level, facility: &str, message: &str) {
+        let message = options::redact(&self.secrets, message);
+        if level as i32 <= Level::Warning as i32 && !REPEATED_FACILITIES.contains(&facility) {
+            tracing::warn!(facility, "librdkafka: {message}");
+        } else if self.debugging {
+            tracing::info!(facility, "librdkafka: {message}");
+        } else {
+            tracing::debug!(facility, "librdkafka: {message}");
+        }
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        let reason = options::redact(&self.secrets, reason);
+        match Error::connection(code, &reason) {
+            Some(error) => {
+                // A name with two addresses may refuse the password on one, and the connection on the other.
+                let mut diagnosis = lock(&self.diagnosis);
+                if !error.is_outage() || diagnosis.as_ref().is_none_or(Error::is_outage) {
+                    *diagnosis = Some(error);
+                }
+            }
+            None => self.notify(Notice::Error(code, reason)),
+        }
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, member: &BaseConsumer<Self>, change: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let id = |topic: &str, partition| PartitionId { topic: topic.to_owned(), partition };
+        let partitions = list.elements().iter().map(|element| id(element.topic(), element.partition())).collect();
+        let outcome = if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.notify(Notice::Assigned(partitions));
+            // A member must take its partitions to stay in the group. This offset and the pause keep it from fetching.
+            list.set_all_offsets(Offset::Offset(i64::MAX))
+                .and_then(|()| member.incremental_assign(list))
+                .and_then(|()| member.pause(list))
+        } else {
+            self.notify(Notice::Revoked(partitions));
+            member.incremental_unassign(list)
+        };
+        if let Err(error) = outcome {
+            self.notify(Notice::Error(Code::Fatal, format!("a rebalance failed: {error}")));
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        let result = result.and_then(|()| offsets.elements().iter().try_for_each(|element| element.error()));
+        self.notify(Notice::Committed(result.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Unknown))));
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<thread::Thread, Error> {
+    let span = tracing::Span::current();
+    let handle = thread::Builder::new().name(name.to_owned()).spawn(move || span.in_scope(work));
+    Ok(handle.map_err(|cause| Error::outage(format!("cannot start a thread: {cause}")))?.thread().clone())
+}

@@ -1,0 +1,242 @@
+//! Questions about topics, offsets and groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::client::{Client, spawn};
+use super::cutter::ChunkRule;
+use super::error::Error;
+use super::ffi::{List, admin};
+use super::options::Role;
+use super::ranges::RangeReader;
+use super::subscription::Subscription;
+use crate::budget::Budget;
+use crate::commit::{GroupOffset, LogFacts, PartitionId, Range};
+use crate::config::{Kafka, Pipeline, Start};
+
+const SERVE_INTERVAL: Duration = Duration::from_millis(100);
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum At {
+    Earliest,
+    HighWatermark,
+    LastStable,
+    /// The first record at or after this many milliseconds since 1970, or else the last stable offset.
+    Time(i64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    pub id: String,
+    pub partitions: i32,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    kafka: Arc<Kafka>,
+    client: Arc<Client>,
+}
+
+impl Cluster {
+    /// Does not wait for a broker.
+    pub fn new(kafka: &Kafka) -> Result<Self, Error> {
+        let client = Arc::new(Client::new(kafka, Role::Admin)?);
+        let served = client.clone();
+        spawn("kafka-admin", move || {
+            // This thread lets go last, as destroying a client blocks.
+            while Arc::strong_count(&served) > 1 {
+                served.serve();
+                thread::sleep(SERVE_INTERVAL);
+            }
+        })?;
+        Ok(Self { kafka: Arc::new(kafka.clone()), client })
+    }
+
+    /// The topics with these names or `^patterns` that exist now. Never from a cache, and never creates one.
+    pub async fn topics(&self, subscription: &[String]) -> Result<BTreeMap<String, Topic>, Error> {
+        let subscription = Subscription::new(subscription)?;
+        self.ask(move |client| subscription.resolve(client)).await
+    }
+
+    /// Answers for all the partitions, or fails.
+    pub async fn offsets(&self, partitions: &[PartitionId], at: At) -> Result<BTreeMap<PartitionId, i64>, Error> {
+        let partitions = partitions.iter().cloned().collect();
+        self.ask(move |client| offsets(client, &partitions, at)?.complete()).await
+    }
+
+    /// Leaves out partitions for which the group has no offset.
+    pub async fn group_offsets(
+        &self,
+        group: &str,
+        partitions: &[PartitionId],
+    ) -> Result<BTreeMap<PartitionId, GroupOffset>, Error> {
+        let (group, partitions) = (group.to_owned(), partitions.iter().cloned().collect());
+        self.ask(move |client| group_offsets(client, &group, &partitions)).await
+    }
+
+    /// Works only while the group has no members.
+    pub async fn set_group_offsets(
+        &self,
+        group: &str,
+        offsets: &[(PartitionId, i64)],
+        mark: &str,
+    ) -> Result<(), Error> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let (group, offsets, mark) = (group.to_owned(), offsets.to_vec(), mark.to_owned());
+        self.ask(move |client| {
+            let mut list = List::new();
+            offsets.iter().try_for_each(|(partition, offset)| list.add(partition, *offset, -1, &mark))?;
+            admin::set_group_offsets(client, &group, &list)
+        })
+        .await
+    }
+
+    pub async fn group_is_active(&self, group: &str) -> Result<bool, Error> {
+        let group = group.to_owned();
+        self.ask(move |client| admin::group_has_members(client, &group)).await
+    }
+
+    /// Leaves out partitions that do not exist, or whose leader does not answer.
+    pub async fn locate(
+        &self,
+        pipeline: &Pipeline,
+        partitions: &[PartitionId],
+    ) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
+        let (group, start) = (pipeline.group.clone(), pipeline.start.clone());
+        let partitions = partitions.iter().cloned().collect();
+        self.ask(move |client| locate(client, &group, &start, partitions)).await
+    }
+
+    /// Reads ranges that the log has, outside any group, and cuts them as they were first cut. Each range's chunks come
+    /// in order and cover it exactly. They count against the budget, but never wait for it.
+    pub fn read(&self, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<RangeReader, Error> {
+        RangeReader::new(&self.kafka, ranges, rule, budget)
+    }
+
+    /// On a thread of its own, since tokio would wait for one of its blocking threads at exit.
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Client) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (client, (sender, answer)) = (self.client.clone(), oneshot::channel());
+        spawn("kafka-request", move || drop(sender.send(question(&client))))?;
+        answer.await.unwrap_or_else(|_| Err(Error::outage("a request to Kafka ended without an answer")))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Offsets {
+    pub found: BTreeMap<PartitionId, i64>,
+    /// Why some partition is left out.
+    failure: Option<Error>,
+}
+
+impl Offsets {
+    fn complete(self) -> Result<BTreeMap<PartitionId, i64>, Error> {
+        self.failure.map_or(Ok(self.found), Err)
+    }
+}
+
+pub(super) fn offsets(client: &Client, partitions: &BTreeSet<PartitionId>, at: At) -> Result<Offsets, Error> {
+    match at {
+        At::Earliest => look_up(client, partitions, EARLIEST, false),
+        At::HighWatermark => look_up(client, partitions, LATEST, false),
+        At::LastStable => look_up(client, partitions, LATEST, true),
+        At::Time(time) => {
+            // The end comes first: asked second, it could lie beyond a record that arrived in between.
+            let ends = look_up(client, partitions, LATEST, true)?;
+            let mut timed = look_up(client, &ends.found.keys().cloned().collect(), time.max(0), true)?;
+            for (partition, offset) in timed.found.iter_mut().filter(|(_, offset)| **offset < 0) {
+                *offset = ends.found[partition];
+            }
+            Ok(Offsets { found: timed.found, failure: ends.failure.or(timed.failure) })
+        }
+    }
+}
+
+fn look_up(client: &Client, partitions: &BTreeSet<PartitionId>, query: i64, stable: bool) -> Result<Offsets, Error> {
+    if partitions.is_empty() {
+        return Ok(Offsets::default());
+    }
+    let list = List::of(partitions, query)?;
+    let mut entries = admin::list_offsets(client, &list, stable)?;
+    // The cache of leaders may predate an election, or a new partition.
+    let stale: BTreeSet<_> =
+        entries.iter().filter(|entry| entry.error.is_some()).map(|entry| entry.partition.topic.clone()).collect();
+    if !stale.is_empty() {
+        stale.iter().try_for_each(|topic| admin::topic_names(client, Some(topic)).map(drop))?;
+        entries = admin::list_offsets(client, &list, stable)?;
+    }
+    let mut offsets = Offsets::default();
+    for entry in entries {
+        let doing = || format!("list the offsets of {}", entry.partition);
+        match entry.error {
+            Some(code) => offsets.failure = Some(Error::answer(&doing(), code, &code.to_string())),
+            None if entry.offset < 0 && query < 0 => {
+                offsets.failure = Some(Error::outage(format!("cannot {}: its leader gave none", doing())));
+            }
+            None => drop(offsets.found.insert(entry.partition, entry.offset)),
+        }
+    }
+    Ok(offsets)
+}
+
+fn group_offsets(
+    client: &Client,
+    group: &str,
+    partitions: &BTreeSet<PartitionId>,
+) -> Result<BTreeMap<PartitionId, GroupOffset>, Error> {
+    if partitions.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let entries = admin::group_offsets(client, group, &List::of(partitions, LATEST)?)?;
+    let committed = entries.into_iter().filter(|entry| entry.offset >= 0);
+    Ok(committed
+        .map(|entry| (entry.partition, GroupOffset { offset: entry.offset, metadata: entry.metadata }))
+        .collect())
+}
+
+fn locate(
+    client: &Client,
+    group: &str,
+    start: &Start,
+    mut partitions: BTreeSet<PartitionId>,
+) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
+    let names: BTreeSet<_> = partitions.iter().map(|id| id.topic.clone()).collect();
+    let topics = admin::describe_topics(client, &Vec::from_iter(names))?;
+    partitions.retain(|id| topics.get(&id.topic).is_some_and(|topic| id.partition < topic.partitions));
+
+    let mut committed = group_offsets(client, group, &partitions)?;
+    let starts = offsets(client, &partitions, At::Earliest)?.found;
+    let firsts = match start {
+        Start::Earliest => starts.clone(),
+        Start::Latest => offsets(client, &partitions, At::LastStable)?.found,
+        Start::Time(time) => offsets(client, &partitions, At::Time(*time))?.found,
+        Start::Group(other) => {
+            let theirs = group_offsets(client, other, &partitions)?;
+            starts.iter().map(|(id, &start)| (id.clone(), theirs.get(id).map_or(start, |at| at.offset))).collect()
+        }
+    };
+    // Last, so that no other offset lies beyond it.
+    let ends = offsets(client, &partitions, At::HighWatermark)?.found;
+
+    let facts = partitions.into_iter().filter_map(|id| {
+        let facts = LogFacts {
+            topic_id: topics[&id.topic].id.clone(),
+            log_start: *starts.get(&id)?,
+            log_end: *ends.get(&id)?,
+            first_offset: *firsts.get(&id)?,
+            committed: committed.remove(&id),
+        };
+        Some((id, facts))
+    });
+    Ok(facts.collect())
+}

@@ -1,0 +1,225 @@
+//! librdkafka's properties: those that the protocol rests on, our defaults, and the user's.
+
+use rdkafka::ClientConfig;
+use rdkafka::client::{Client, ClientContext};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaType;
+
+use crate::config::{Kafka, Secret};
+
+/// A property, its only allowed value, and what another would do.
+const FIXED: [(&str, &str, &str); 7] = [
+    ("isolation.level", "read_committed", "records of aborted transactions would be loaded"),
+    ("auto.offset.reset", "error", "records would be skipped or doubled in silence; use the pipeline's `start`"),
+    ("enable.auto.commit", "false", "offsets would be committed before their rows are in ClickHouse"),
+    ("enable.auto.offset.store", "false", "offsets would be committed before their rows are in ClickHouse"),
+    ("enable.partition.eof", "true", "the end of a partition would go unnoticed"),
+    ("check.crcs", "true", "corrupt records would be loaded"),
+    ("allow.auto.create.topics", "false", "a misspelt or deleted topic would be created"),
+];
+
+/// A property that is not the user's to set, and what to do instead.
+const RESERVED: [(&str, &str); 7] = [
+    ("bootstrap.servers", "use `kafka.brokers`"),
+    ("metadata.broker.list", "use `kafka.brokers`"),
+    ("group.id", "use the pipeline's `group`"),
+    ("auto.commit.enable", "Penstock commits offsets itself"),
+    ("sasl.oauthbearer.method", "use `kafka.oauth`"),
+    ("sasl.oauthbearer.token.endpoint.url", "use `kafka.oauth`"),
+    ("enable.sasl.oauthbearer.unsecure.jwt", "use `kafka.oauth`"),
+];
+
+const ASSIGNOR: (&str, &str) = ("partition.assignment.strategy", "cooperative-sticky");
+/// Read by [`super::oauth`], as this build of librdkafka has no OAuth client.
+pub const OAUTH_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
+pub const REFRESH_INTERVAL: &str = "topic.metadata.refresh.interval.ms";
+pub const DEFAULT_REFRESH_MS: u64 = 10_000;
+
+const MIB: u64 = 1 << 20;
+/// What librdkafka allocates for each queued record, beside its bytes.
+const RECORD_OVERHEAD: u64 = 400;
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    /// Asks questions.
+    Admin,
+    /// Belongs to this group, and fetches nothing.
+    Member(&'a str),
+    /// Fetches outside any group, with queues sized for a budget of this many bytes.
+    Fetcher(u64),
+}
+
+/// Refuses options that break the protocol, or that librdkafka refuses.
+pub fn check_options(kafka: &Kafka) -> Result<(), String> {
+    for (key, value) in &kafka.options {
+        // librdkafka takes a topic's properties with or without this prefix.
+        let name = key.strip_prefix("topic.").unwrap_or(key);
+        if let Some((_, instead)) = RESERVED.iter().find(|(reserved, _)| *reserved == name) {
+            return Err(format!("the Kafka option `{key}` cannot be set: {instead}"));
+        }
+        let assignor = (ASSIGNOR.0, ASSIGNOR.1, "each rebalance would stop all partitions");
+        if let Some((_, only, harm)) = FIXED.iter().chain([&assignor]).find(|(fixed, ..)| *fixed == name)
+            && !value.expose().eq_ignore_ascii_case(only)
+        {
+            return Err(format!("the Kafka option `{key}` must be `{only}`, or {harm}"));
+        }
+    }
+    check_sasl(kafka)?;
+    if kafka.options.is_empty() {
+        return Ok(());
+    }
+    // Some options are judged only together, when a client is made. With no brokers, this one connects to nothing.
+    let mut config = client_config(kafka, Role::Member("penstock"));
+    config.remove("bootstrap.servers");
+    let client = config
+        .create_native_config()
+        .and_then(|native| Client::new(&config, native, RDKafkaType::RD_KAFKA_CONSUMER, Silent));
+    client.map(drop).map_err(|error| refused(kafka, &error))
+}
+
+struct Silent;
+
+impl ClientContext for Silent {}
+
+fn check_sasl(kafka: &Kafka) -> Result<(), String> {
+    let mechanism = mechanism(kafka);
+    let bearer = mechanism.is_some_and(|name| name.eq_ignore_ascii_case("OAUTHBEARER"));
+    let sasl = option(kafka, "security.protocol").map(|protocol| protocol.to_lowercase().starts_with("sasl_"));
+    let problem = match (&kafka.oauth, mechanism, sasl) {
+        (None, ..) if bearer => "the SASL mechanism OAUTHBEARER needs `kafka.oauth`",
+        (Some(_), Some(_), _) if !bearer => "`kafka.oauth` needs `sasl.mechanism` to be OAUTHBEARER, or absent",
+        (Some(_), _, Some(false)) | (None, Some(_), None | Some(false)) => {
+            "SASL needs the Kafka option `security.protocol` to be `sasl_ssl` or `sasl_plaintext`"
+        }
+        (None, None, Some(true)) => {
+            "SASL needs the Kafka option `sasl.mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
+        }
+        _ => return super::oauth::extensions(kafka).map(drop),
+    };
+    Err(problem.to_owned())
+}
+
+fn mechanism(kafka: &Kafka) -> Option<&str> {
+    option(kafka, "sasl.mechanism").or(option(kafka, "sasl.mechanisms"))
+}
+
+pub fn option<'a>(kafka: &'a Kafka, key: &str) -> Option<&'a str> {
+    kafka.options.get(key).map(Secret::expose)
+}
+
+/// Why librdkafka would not make a client. The library's own message would show the option's value.
+pub fn refused(kafka: &Kafka, error: &KafkaError) -> String {
+    let text = match error {
+        KafkaError::ClientConfig(_, cause, key, _) => format!("the Kafka option `{key}` is refused: {cause}"),
+        KafkaError::ClientCreation(cause) => format!("the Kafka options are refused: {cause}"),
+        _ => "a Kafka option holds a NUL character".to_owned(),
+    };
+    redact(&secrets(kafka), &text)
+}
+
+pub fn secrets(kafka: &Kafka) -> Vec<Secret> {
+    let is_secret = |key: &str| ["password", "secret", "key.pem", ".config"].iter().any(|part| key.contains(part));
+    let options = kafka.options.iter().filter(|(key, _)| is_secret(key)).map(|(_, value)| value);
+    let oauth = kafka.oauth.iter().map(|oauth| &oauth.client_secret);
+    options.chain(oauth).filter(|secret| !secret.expose().is_empty()).cloned().collect()
+}
+
+pub fn redact(secrets: &[Secret], text: &str) -> String {
+    secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose(), "<secret>"))
+}
+
+pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    config
+        .set("client.id", "penstock")
+        .set("socket.keepalive.enable", "true")
+        .set("reconnect.backoff.max.ms", "2000")
+        .set("enable.metrics.push", "false")
+        .set(REFRESH_INTERVAL, DEFAULT_REFRESH_MS.to_string());
+    if kafka.oauth.is_some() {
+        config.set("security.protocol", "sasl_ssl");
+        if mechanism(kafka).is_none() {
+            config.set("sasl.mechanism", "OAUTHBEARER");
+        }
+    }
+    let classic = option(kafka, "group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"));
+    match role {
+        Role::Admin => {}
+        Role::Member(group) => {
+            config.set("group.id", group);
+            // Under the newer protocol the broker decides these.
+            if classic {
+                config
+                    .set(ASSIGNOR.0, ASSIGNOR.1)
+                    .set("session.timeout.ms", "8000")
+                    .set("heartbeat.interval.ms", "1000");
+            }
+        }
+        Role::Fetcher(budget) => size_queues(&mut config, kafka, budget),
+    }
+    for (key, value) in kafka.options.iter().filter(|(key, _)| *key != OAUTH_EXTENSIONS) {
+        if matches!(role, Role::Member(_)) || !key.starts_with("group.") {
+            config.set(key, value.expose());
+        }
+    }
+    for (key, value, _) in FIXED {
+        config.set(key, value);
+    }
+    config.set("bootstrap.servers", &kafka.brokers);
+    config
+}
+
+/// The queue is checked only before a fetch, so each broker can overfill it by one response. That is sized
+/// compressed, and grows severalfold in memory, hence its small share.
+fn size_queues(config: &mut ClientConfig, kafka: &Kafka, budget: u64) {
+    let queue = (budget / 32).clamp(MIB, 16 * MIB);
+    let largest_message = option(kafka, "message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+    let response = (budget / 128).clamp(MIB, 4 * MIB).max(largest_message);
+    config
+        .set("queued.max.messages.kbytes", (queue / 1024).to_string())
+        .set("queued.min.messages", (queue / RECORD_OVERHEAD).to_string())
+        .set("fetch.max.bytes", response.to_string())
+        .set("max.partition.fetch.bytes", response.to_string())
+        .set("fetch.queue.backoff.ms", "5")
+        .set("fetch.error.backoff.ms", "100")
+        // A partition that starts must wait for the fetch that is under way.
+        .set("fetch.wait.max.ms", "100");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(options: &[(&str, &str)]) -> Result<(), String> {
+        let options = options.iter().map(|&(key, value)| (key.to_owned(), value.into())).collect();
+        check_options(&Kafka { brokers: "unused:9092".into(), options, oauth: None })
+    }
+
+    #[test]
+    fn harmless_options_pass() {
+        assert_eq!(check(&[("isolation.level", "read_committed"), ("fetch.max.bytes", "2000000")]), Ok(()));
+        assert_eq!(check(&[("group.protocol", "consumer")]), Ok(()));
+    }
+
+    #[test]
+    fn harmful_options_are_named() {
+        for (options, expected) in [
+            (&[("topic.auto.offset.reset", "latest")][..], "must be `error`"),
+            (&[("group.id", "x")], "the pipeline's `group`"),
+            (&[("fetch.max.byte", "1")], "No such configuration property"),
+            (&[("group.protocol", "consumer"), ("session.timeout.ms", "9000")], "session.timeout.ms"),
+            (&[("sasl.mechanism", "PLAIN")], "`security.protocol`"),
+            (&[("sasl.mechanism", "OAUTHBEARER")], "`kafka.oauth`"),
+        ] {
+            let message = check(options).unwrap_err();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_value_of_a_misspelt_option_is_not_shown() {
+        assert!(!check(&[("sasl.pasword", "hunter2")]).unwrap_err().contains("hunter2"));
+    }
+}

@@ -1,0 +1,120 @@
+//! Reads given ranges again, outside any group.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use super::client::{Client, spawn};
+use super::consumer::{Feed, Read};
+use super::cutter::{Chunk, ChunkRule};
+use super::error::Error;
+use super::fetcher::Fetcher;
+use super::options::Role;
+use crate::budget::Budget;
+use crate::commit::{PartitionId, Range};
+use crate::config::Kafka;
+
+const STALL_LIMIT: Duration = Duration::from_secs(20);
+const IDLE_WAIT: Duration = Duration::from_millis(50);
+const CHUNKS_AHEAD: usize = 2;
+
+/// `None` marks the end, so that a thread which died is not taken for one that finished.
+type Item = Result<Option<Chunk>, Error>;
+
+pub struct RangeReader {
+    chunks: mpsc::Receiver<Item>,
+    finished: bool,
+}
+
+impl RangeReader {
+    pub(super) fn new(kafka: &Kafka, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
+        let client = Arc::new(Client::new(kafka, Role::Fetcher(budget.limit()))?);
+        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
+        spawn("kafka-ranges", move || {
+            let mut fetcher = Fetcher::new(client.clone(), budget);
+            let outcome = read(&client, &mut fetcher, ranges, rule, &sender);
+            drop(sender.blocking_send(outcome.map(|()| None)));
+        })?;
+        Ok(Self { chunks, finished: false })
+    }
+
+    /// `None` once all ranges are covered.
+    pub async fn next(&mut self) -> Result<Option<Chunk>, Error> {
+        if self.finished {
+            return Ok(None);
+        }
+        let chunk = self.chunks.recv().await.ok_or_else(|| Error::outage("reading from Kafka has stopped"))??;
+        self.finished = chunk.is_none();
+        Ok(chunk)
+    }
+}
+
+fn read(
+    client: &Client,
+    fetcher: &mut Fetcher,
+    ranges: Vec<Range>,
+    rule: ChunkRule,
+    sender: &mpsc::Sender<Item>,
+) -> Result<(), Error> {
+    // The first of each partition's ranges is the one that is being read.
+    let mut unread = BTreeMap::<PartitionId, VecDeque<Range>>::new();
+    for range in ranges.into_iter().filter(|range| range.start < range.end) {
+        unread.entry(range.partition.clone()).or_default().push_back(range);
+    }
+    let read_of = |Range { partition, start, end }: Range| Read {
+        partition,
+        reading: 0,
+        from: start,
+        leader_epoch: None,
+        until: Some(end),
+        rule,
+    };
+    unread.values().for_each(|ranges| fetcher.start(read_of(ranges[0].clone())));
+
+    let (mut progress, mut moved_at) = (fetcher.progress(), Instant::now());
+    while let Some(stuck) = unread.values().next().map(|ranges| ranges[0].clone()) {
+        if sender.is_closed() {
+            break;
+        }
+        client.serve();
+        let busy = fetcher.pump();
+        if !busy {
+            fetcher.catch_up();
+        }
+        for feed in fetcher.take_feed() {
+            let chunk = match feed {
+                Feed::Chunk(_, chunk) => chunk,
+                Feed::OutOfRange(partition, _) | Feed::Truncated(partition, ..) => {
+                    return Err(Error::outage(format!("Kafka no longer has all of {}", unread[&partition][0])));
+                }
+                _ => continue,
+            };
+            if let Some(ranges) = unread.get_mut(&chunk.range.partition)
+                && ranges.pop_front_if(|range| range.end == chunk.range.end).is_some()
+            {
+                match ranges.front() {
+                    Some(next) => fetcher.start(read_of(next.clone())),
+                    None => drop(unread.remove(&chunk.range.partition)),
+                }
+            }
+            drop(sender.blocking_send(Ok(Some(chunk))));
+            moved_at = Instant::now();
+        }
+        if busy || unread.is_empty() {
+            continue;
+        }
+        if fetcher.progress() != progress {
+            (progress, moved_at) = (fetcher.progress(), Instant::now());
+        }
+        let trouble = fetcher.trouble().cloned();
+        if moved_at.elapsed() > STALL_LIMIT || trouble.as_ref().is_some_and(|error| !error.is_outage()) {
+            let stalled = || Error::outage(format!("cannot read {stuck}: nothing came for {STALL_LIMIT:?}"));
+            return Err(trouble.or_else(|| client.diagnosis().take()).unwrap_or_else(stalled));
+        }
+        thread::park_timeout(IDLE_WAIT);
+    }
+    Ok(())
+}
