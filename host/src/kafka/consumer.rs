@@ -47,7 +47,7 @@ pub enum Feed {
     Revoked(Vec<PartitionId>),
     /// One reading's chunks are contiguous from `from`. On reaching `until`, the open chunk is flushed.
     Chunk(Reading, Chunk),
-    /// Follows the short chunks of a flush: one that was asked for, or one because the budget is spent.
+    /// Follows the short chunks of a flush.
     Flushed,
     /// Reading has stopped.
     OutOfRange(PartitionId, Reading),
@@ -228,10 +228,6 @@ impl Driver<'_> {
             if !busy || began.elapsed() >= TURN {
                 return busy;
             }
-        }
-        // Open chunks hold budget that only their blocks can free.
-        if self.fetcher.has_unflushed() {
-            self.flush();
         }
         self.budget.unpark_when_freed();
         !self.budget.is_spent()

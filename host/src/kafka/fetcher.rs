@@ -26,7 +26,6 @@ pub struct Fetcher {
     cursors: BTreeMap<PartitionId, Cursor>,
     /// When some cursor next needs to be started.
     next_start: Option<Instant>,
-    unflushed: bool,
     feed: Vec<Feed>,
     budget: Budget,
 }
@@ -53,14 +52,7 @@ enum State {
 impl Fetcher {
     /// The calling thread is unparked when records arrive.
     pub fn new(client: Arc<Client>, budget: Budget) -> Self {
-        Self {
-            stream: Stream::new(client),
-            cursors: BTreeMap::new(),
-            next_start: None,
-            unflushed: false,
-            feed: Vec::new(),
-            budget,
-        }
+        Self { stream: Stream::new(client), cursors: BTreeMap::new(), next_start: None, feed: Vec::new(), budget }
     }
 
     /// Drops what an earlier reading of the partition has gathered.
@@ -114,7 +106,6 @@ impl Fetcher {
         }
         let taken = !batch.is_empty();
         drop(batch);
-        self.unflushed |= taken;
         halted.iter().for_each(|partition| self.halt(partition));
         if !ends.is_empty() {
             self.advance(ends);
@@ -131,12 +122,6 @@ impl Fetcher {
     pub fn flush(&mut self) {
         self.catch_up();
         self.cursors.values_mut().for_each(|cursor| cursor.flush(&mut self.feed));
-        self.unflushed = false;
-    }
-
-    /// Whether anything was taken since the last flush.
-    pub fn has_unflushed(&self) -> bool {
-        self.unflushed
     }
 
     /// Chunks, and news of partitions that cannot be read on.
