@@ -1,0 +1,233 @@
+//! `penstock audit`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use super::Report;
+use super::choice::{Partitions, Place};
+use super::desk::Desk;
+use super::text::progress;
+use crate::clickhouse::Offsets;
+use crate::commit::{PartitionId, Range};
+use crate::config::Start;
+use crate::pipeline::{Expected, Version};
+
+/// So many offsets are compared at a time, which bounds the memory.
+const WINDOW: i64 = 1_000_000;
+/// So many runs of offsets are named. All are counted.
+const MAX_FINDINGS: usize = 1000;
+
+#[derive(Default, Serialize)]
+pub struct Audit {
+    pipeline: String,
+    records: u64,
+    tables: Vec<String>,
+    missing: u64,
+    doubled: u64,
+    findings: Vec<Finding>,
+    not_judged: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    fault: Fault,
+    table: String,
+    #[serde(flatten)]
+    id: PartitionId,
+    first: i64,
+    last: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Fault {
+    Missing,
+    Doubled,
+}
+
+/// A table whose rows can be counted by offset, with its place among the pipeline's.
+struct Judged {
+    index: usize,
+    name: String,
+    offsets: Offsets,
+}
+
+pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to: Option<Place>) -> Result<Audit> {
+    let (version, server) = (Version::load(&desk.services, &desk.pipeline).await?, &desk.services.server);
+    let mut audit = Audit { pipeline: desk.pipeline.name.clone(), ..Audit::default() };
+    let mut judged = Vec::new();
+    for (index, table) in version.recipe.tables.iter().enumerate() {
+        let name = table.name.to_string();
+        match (Offsets::of_table(table, &desk.pipeline), server.why_rows_go(&table.name).await?) {
+            (Err(why), _) | (_, Some(why)) => _ = audit.not_judged.insert(format!("{name}: {why}")),
+            (Ok(offsets), None) => judged.push(Judged { index, name, offsets }),
+        }
+    }
+    audit.tables = judged.iter().map(|table| table.name.clone()).collect();
+    audit.not_judged.insert("the values in the rows, and the tables of views".into());
+    if judged.is_empty() {
+        return Ok(audit);
+    }
+    let ranges = ranges(desk, partitions, from, to, &judged, &mut audit.not_judged).await?;
+    let shown = progress("auditing", Some(ranges.iter().map(|range| (range.end - range.start) as u64).sum()));
+    for range in ranges {
+        for start in (range.start..range.end).step_by(WINDOW as usize) {
+            let window = Range { start, end: range.end.min(start + WINDOW), ..range.clone() };
+            let expected = expect(desk, &version, &window, &shown).await?;
+            let letters = server.rows_by_offset(&server.letter_offsets(&desk.pipeline), &window).await?;
+            let mut found = Vec::new();
+            for table in &judged {
+                found.push(server.rows_by_offset(&table.offsets, &window).await?);
+            }
+            audit.compare(&window.partition, &expected, &judged, found, &letters, &server.dead_letters().to_string());
+        }
+    }
+    Ok(audit)
+}
+
+/// What is both settled and still in Kafka.
+async fn ranges(
+    desk: &Desk,
+    choice: &Partitions,
+    from: Option<Place>,
+    to: Option<Place>,
+    judged: &[Judged],
+    not_judged: &mut BTreeSet<String>,
+) -> Result<Vec<Range>> {
+    let (topics, view) = (desk.topics().await?, desk.read().await?);
+    let partitions = choice.choose(&topics)?;
+    let log_starts = Place::Earliest.offsets(desk, &partitions).await?;
+    let log_ends = Place::Latest.offsets(desk, &partitions).await?;
+    let committed = Place::Group.offsets(desk, &partitions).await?;
+    let ends = to.unwrap_or(Place::Latest).offsets(desk, &partitions).await?;
+    let starts = match (from, &desk.pipeline.start) {
+        (Some(place), _) => place.offsets(desk, &partitions).await?,
+        (None, Start::Earliest) => log_starts.clone(),
+        (None, Start::Time(time)) => Place::Time(*time).offsets(desk, &partitions).await?,
+        (None, Start::Latest | Start::Group(_)) => {
+            not_judged.insert("offsets before the first in the tables, since `start` skips some; give --from".into());
+            desk.services.server.first_offsets(&judged[0].offsets, &partitions).await?
+        }
+    };
+    let mut ranges = Vec::new();
+    for id in partitions {
+        let row = view.row(&id).filter(|row| row.topic_id == topics[&id.topic].id);
+        let next = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
+        let (Some(next), Some(&start), Some(&end)) = (next, starts.get(&id), ends.get(&id)) else {
+            not_judged.insert(format!("{id}: nothing of it is loaded"));
+            continue;
+        };
+        if log_starts[&id] > 0 && start <= log_starts[&id] {
+            not_judged.insert("offsets that Kafka has deleted".into());
+        }
+        if next < end.min(log_ends[&id]) {
+            not_judged.insert("offsets that are not settled yet".into());
+        }
+        let (start, end) = (start.max(log_starts[&id]), end.min(next).min(log_ends[&id]));
+        ranges.extend((start < end).then_some(Range { partition: id, start, end }));
+    }
+    Ok(ranges)
+}
+
+async fn expect(desk: &Desk, version: &Arc<Version>, window: &Range, shown: &ProgressBar) -> Result<Vec<Expected>> {
+    let services = &desk.services;
+    let mut reader = services.cluster.read(vec![window.clone()], version.recipe.chunk, services.budget.clone())?;
+    let (mut running, mut expected) = (FuturesOrdered::new(), Vec::new());
+    while let Some(chunk) = reader.next().await? {
+        shown.inc((chunk.range.end - chunk.range.start) as u64);
+        let version = version.clone();
+        running.push_back(services.work(move || version.expect(&chunk)));
+        if running.len() > 2 * services.config.threads {
+            expected.extend(running.next().await.transpose()?);
+        }
+    }
+    while let Some(chunk) = running.next().await {
+        expected.push(chunk?);
+    }
+    Ok(expected)
+}
+
+impl Audit {
+    fn compare(
+        &mut self,
+        id: &PartitionId,
+        expected: &[Expected],
+        judged: &[Judged],
+        mut found: Vec<BTreeMap<i64, u64>>,
+        letters: &BTreeMap<i64, u64>,
+        dead_letters: &str,
+    ) {
+        for chunk in expected {
+            self.records += chunk.offsets.len() as u64;
+            for (record, &offset) in chunk.offsets.iter().enumerate() {
+                let in_letters = letters.get(&offset).copied().unwrap_or(0);
+                let mut has_rows = false;
+                for (table, found) in judged.iter().zip(&mut found) {
+                    let rows = found.remove(&offset).unwrap_or(0);
+                    let wanted = if in_letters > 0 { 0 } else { u64::from(chunk.rows[table.index][record]) };
+                    has_rows |= rows > 0;
+                    if rows < wanted {
+                        self.note(Fault::Missing, &table.name, id, offset);
+                    } else if rows > wanted && (wanted > 0 || in_letters > 0) {
+                        self.note(Fault::Doubled, &table.name, id, offset);
+                    } else if rows > wanted {
+                        self.not_judged.insert("rows of records that today's plugin skips or rejects".into());
+                    }
+                }
+                if in_letters > 1 {
+                    self.note(Fault::Doubled, dead_letters, id, offset);
+                } else if in_letters == 0 && !has_rows && chunk.rejected[record] {
+                    self.note(Fault::Missing, dead_letters, id, offset);
+                }
+            }
+        }
+        if found.iter().any(|rest| !rest.is_empty()) {
+            self.not_judged.insert(format!("{id}: rows whose offsets have no record, as after compaction"));
+        }
+    }
+
+    fn note(&mut self, fault: Fault, table: &str, id: &PartitionId, offset: i64) {
+        *(if fault == Fault::Missing { &mut self.missing } else { &mut self.doubled }) += 1;
+        let run = self.findings.iter_mut().rev().find(|run| run.fault == fault && run.table == table);
+        if let Some(run) = run.filter(|run| run.id == *id && run.last + 1 == offset) {
+            run.last = offset;
+        } else if self.findings.len() < MAX_FINDINGS {
+            self.findings.push(Finding { fault, table: table.to_owned(), id: id.clone(), first: offset, last: offset });
+        }
+    }
+}
+
+impl Report for Audit {
+    fn is_well(&self) -> bool {
+        self.findings.is_empty() && !self.tables.is_empty()
+    }
+}
+
+impl fmt::Display for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pipeline, records, missing, doubled, .. } = self;
+        if self.tables.is_empty() {
+            writeln!(f, "{pipeline}: no table can be judged")?;
+        } else {
+            let tables = self.tables.join(", ");
+            writeln!(f, "{pipeline}: {records} records compared with {tables}: {missing} missing, {doubled} doubled")?;
+        }
+        for Finding { fault, table, id, first, last } in &self.findings {
+            let fault = if *fault == Fault::Missing { "missing from" } else { "doubled in" };
+            let offsets = if first == last { format!("offset {first}") } else { format!("offsets {first}-{last}") };
+            writeln!(f, "  {id} {offsets}: {fault} {table}")?;
+        }
+        if self.findings.len() == MAX_FINDINGS {
+            writeln!(f, "  Only the first {MAX_FINDINGS} are named.")?;
+        }
+        writeln!(f, "Not judged:")?;
+        self.not_judged.iter().try_for_each(|what| writeln!(f, "  {what}"))
+    }
+}

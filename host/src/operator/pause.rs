@@ -1,0 +1,112 @@
+//! `penstock pause` and `penstock resume`
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::Report;
+use super::desk::Desk;
+use super::text::progress;
+use crate::commit::{Epoch, MAX_ROWS_PER_WRITE, Snapshot};
+use crate::pipeline::finish_pending_blocks;
+
+/// Running hosts get this long to finish their own blocks, before the command does it for them.
+const HOSTS_TURN: Duration = Duration::from_secs(3);
+
+#[derive(Serialize)]
+pub struct Switched {
+    pipeline: String,
+    state: &'static str,
+    /// The halt that was ended.
+    ended_halt: Option<String>,
+}
+
+/// Returns once no block is pending, and none can be prepared.
+pub async fn pause(desk: &Desk) -> Result<Switched> {
+    desk.require_ledger("pause")?;
+    set_paused(desk).await?;
+    drain(desk).await?;
+    Ok(Switched { pipeline: desk.pipeline.name.clone(), state: "paused", ended_halt: None })
+}
+
+pub async fn resume(desk: &Desk) -> Result<Switched> {
+    desk.require_ledger("resume")?;
+    let mut ended_halt = None;
+    desk.change(|view, edit| {
+        if view.is_paused() || view.halt().is_some() {
+            ended_halt = view.halt().map(ToString::to_string);
+            edit.resume();
+        }
+        Ok(())
+    })
+    .await?;
+    Ok(Switched { pipeline: desk.pipeline.name.clone(), state: "resumed", ended_halt })
+}
+
+pub(super) async fn set_paused(desk: &Desk) -> Result<()> {
+    desk.services.server.create_own_tables(&desk.pipeline).await?;
+    desk.change(|view, edit| {
+        if view.pipeline.is_none() {
+            edit.pipeline().ledger_id = format!("{:016x}", fastrand::u64(..));
+        }
+        if !view.is_paused() {
+            edit.pipeline().paused = true;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// For a pipeline that is marked as paused.
+pub(super) async fn drain(desk: &Desk) -> Result<()> {
+    let _shown = progress("draining", None);
+    // A host that has not seen the pause, even a frozen one, must claim again before it prepares, and then sees it.
+    let ids: Vec<_> = desk.read().await?.partitions.into_keys().collect();
+    for ids in ids.chunks(MAX_ROWS_PER_WRITE - 1) {
+        desk.change(|view, edit| {
+            if !view.is_paused() {
+                bail!("the pipeline was resumed by someone else");
+            }
+            edit.require_pipeline();
+            for id in ids {
+                let row = edit.partition(id);
+                row.epoch = Epoch { count: row.epoch.count + 1, nonce: fastrand::u64(1..) };
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    let began = Instant::now();
+    loop {
+        let view = desk.read().await?;
+        if !has_pending(&view) {
+            return Ok(());
+        } else if let Some(halt) = view.halt() {
+            let remedy = halt.remedy(&desk.services.config.path.display().to_string(), &desk.pipeline.name);
+            bail!("the pipeline is paused, but a block stays pending because of a halt: {halt}; {remedy}");
+        } else if !view.is_paused() {
+            bail!("the pipeline was resumed by someone else");
+        } else if began.elapsed() > HOSTS_TURN {
+            finish_pending_blocks(desk.context(), &desk.pipeline).await?;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+fn has_pending(view: &Snapshot) -> bool {
+    view.partitions.values().any(|stamped| stamped.row.pending.is_some())
+}
+
+impl Report for Switched {}
+
+impl fmt::Display for Switched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {}", self.pipeline, self.state)?;
+        match &self.ended_halt {
+            Some(_) => writeln!(f, "Its halt is ended. If the cause remains, it will halt again."),
+            None => Ok(()),
+        }
+    }
+}

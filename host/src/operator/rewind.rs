@@ -1,0 +1,225 @@
+//! `penstock rewind`
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::Report;
+use super::choice::{Mistake, Partitions, Place};
+use super::desk::Desk;
+use super::pause::{drain, set_paused};
+use super::text::{or_dash, progress, table};
+use crate::clickhouse::Offsets;
+use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Range, ledger_mark};
+
+/// Long enough for the group to drop a host that was killed.
+const GROUP_PATIENCE: Duration = Duration::from_secs(50);
+
+pub struct Rewind {
+    pub to: Place,
+    pub partitions: Partitions,
+    pub forward_only: bool,
+    pub yes: bool,
+}
+
+#[derive(Serialize)]
+pub struct Plan {
+    pipeline: String,
+    moves: Vec<Move>,
+    /// What is loaded already, and will be loaded again.
+    doubled: Vec<Doubled>,
+    applied: bool,
+    paused: bool,
+}
+
+#[derive(Serialize)]
+struct Move {
+    #[serde(flatten)]
+    id: PartitionId,
+    /// Absent for a partition that the pipeline has not read, such as one of a re-created topic.
+    from: Option<i64>,
+    to: i64,
+    #[serde(skip)]
+    topic_id: String,
+}
+
+#[derive(Serialize)]
+struct Doubled {
+    table: String,
+    /// Both absent for a table without offset columns.
+    rows: Option<u64>,
+    delete: Option<String>,
+}
+
+pub async fn rewind(desk: &Desk, wish: &Rewind) -> Result<Plan> {
+    let view = desk.read().await?;
+    if let Some(halt) = view.halt().filter(|halt| halt.token.is_some()) {
+        bail!("a pending block must be decided first, with `{}`: {halt}", desk.command("resolve"));
+    }
+    let mut plan = plan(desk, wish, view.is_paused()).await?;
+    if !wish.yes || plan.moves.is_empty() {
+        return Ok(plan);
+    }
+    if desk.has_ledger() {
+        plan = move_ledger(desk, wish, view.is_paused()).await?;
+    } else if desk.services.cluster.group_is_active(&desk.pipeline.group).await? {
+        bail!("stop the pipeline's hosts first: with `delivery: at-least-once`, the group's offsets are its position");
+    } else {
+        move_group(desk, &plan.moves, AT_LEAST_ONCE_MARK).await?;
+    }
+    Ok(Plan { applied: true, ..plan })
+}
+
+async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
+    let (topics, view) = (desk.topics().await?, desk.read().await?);
+    let partitions = wish.partitions.choose(&topics)?;
+    let starts = Place::Earliest.offsets(desk, &partitions).await?;
+    let ends = Place::Latest.offsets(desk, &partitions).await?;
+    let committed = Place::Group.offsets(desk, &partitions).await?;
+    let mut moves = Vec::new();
+    for (id, to) in wish.to.offsets(desk, &partitions).await? {
+        let (start, end, topic_id) = (starts[&id], ends[&id], topics[&id.topic].id.clone());
+        if !(start..=end).contains(&to) {
+            return Err(Mistake(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
+        }
+        let row = view.row(&id).filter(|row| row.topic_id == topic_id);
+        let from = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
+        if !wish.forward_only || from.is_some_and(|from| from < to) {
+            moves.push(Move { id, from, to, topic_id });
+        }
+    }
+    Ok(Plan { pipeline: desk.pipeline.name.clone(), doubled: doubled(desk, &moves).await?, moves, applied: false, paused })
+}
+
+async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
+    let again = moves.iter().filter_map(|step| {
+        let end = step.from.filter(|from| step.to < *from)?;
+        Some(Range { partition: step.id.clone(), start: step.to, end })
+    });
+    let ranges: Vec<_> = again.collect();
+    if ranges.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (server, mut doubled) = (&desk.services.server, Vec::new());
+    let tables = server.tables(&desk.pipeline.tables).await?;
+    let each = tables.iter().map(|table| (table.name.clone(), Offsets::of_table(table, &desk.pipeline).ok()));
+    for (table, offsets) in each.chain([(server.dead_letters(), Some(server.letter_offsets(&desk.pipeline)))]) {
+        let rows = match &offsets {
+            Some(offsets) => Some(server.count_rows(offsets, &ranges).await?),
+            None => None,
+        };
+        if rows != Some(0) {
+            doubled.push(Doubled { table: table.to_string(), rows, delete: offsets.map(|it| it.delete(&ranges)) });
+        }
+    }
+    Ok(doubled)
+}
+
+/// Pauses, moves and resumes. If it is cut off, the pipeline stays paused, and running it again finishes the move.
+async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Plan> {
+    set_paused(desk).await?;
+    // No block is finished during a halt, and this one comes back if the move does not end its cause.
+    desk.change(|view, edit| {
+        if view.halt().is_some_and(|halt| halt.token.is_none()) {
+            edit.resume();
+            edit.pipeline().paused = true;
+        }
+        Ok(())
+    })
+    .await?;
+    drain(desk).await?;
+    let plan = plan(desk, wish, was_paused).await?;
+    for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
+        desk.change(|view, edit| {
+            moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
+            Ok(())
+        })
+        .await?;
+        desk.change(|view, edit| {
+            for step in moves {
+                if !(view.is_paused() && edit.rewind(&step.id, step.to, &step.topic_id, None)) {
+                    bail!("the pipeline was resumed by someone else; run the command again");
+                }
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    if let Some(pipeline) = desk.read().await?.pipeline {
+        adopt_group(desk, &plan.moves, &ledger_mark(&pipeline.row.ledger_id)).await?;
+    }
+    if !was_paused {
+        desk.change(|view, edit| {
+            if view.is_paused() {
+                edit.pipeline().paused = false;
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(plan)
+}
+
+/// Hosts commit their own offsets, but would halt at another's mark.
+async fn adopt_group(desk: &Desk, moves: &[Move], mark: &str) -> Result<()> {
+    let ids: Vec<_> = moves.iter().map(|step| step.id.clone()).collect();
+    let committed: BTreeMap<_, _> = desk.services.cluster.group_offsets(&desk.pipeline.group, &ids).await?;
+    if committed.values().all(|committed| committed.mark().is_none_or(|other| other == mark)) {
+        return Ok(());
+    }
+    let (_shown, began) = (progress("waiting for hosts to leave the group", None), Instant::now());
+    while desk.services.cluster.group_is_active(&desk.pipeline.group).await? {
+        if began.elapsed() > GROUP_PATIENCE {
+            bail!("the group {} has other members; stop them, and run the command again", desk.pipeline.group);
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    move_group(desk, moves, mark).await
+}
+
+async fn move_group(desk: &Desk, moves: &[Move], mark: &str) -> Result<()> {
+    let offsets: Vec<_> = moves.iter().map(|step| (step.id.clone(), step.to)).collect();
+    Ok(desk.services.cluster.set_group_offsets(&desk.pipeline.group, &offsets, mark).await?)
+}
+
+impl Report for Plan {}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.moves.is_empty() {
+            return writeln!(f, "{}: no partition to move", self.pipeline);
+        }
+        writeln!(f, "{}: {}", self.pipeline, if self.applied { "moved" } else { "would move" })?;
+        let rows = self.moves.iter().map(|step| {
+            let effect = match step.from.map(|from| step.to - from) {
+                None => "starts there".to_owned(),
+                Some(0) => "stays".to_owned(),
+                Some(ahead @ 1..) => format!("skips {ahead} offsets"),
+                Some(back) => format!("loads {} offsets again", -back),
+            };
+            [step.id.to_string(), or_dash(step.from), step.to.to_string(), effect]
+        });
+        table(f, ["PARTITION", "FROM", "TO", "EFFECT"], rows)?;
+        let can_delete = !self.applied || self.paused;
+        for Doubled { table, rows, delete } in &self.doubled {
+            match rows.zip(delete.as_ref()) {
+                Some((rows, delete)) if can_delete => {
+                    writeln!(f, "\n{rows} rows of {table} would be loaded twice. This removes them:\n  {delete};")?;
+                }
+                Some((rows, _)) => writeln!(f, "\n{rows} rows of {table} are being loaded a second time.")?,
+                None => writeln!(f, "\n{table} gets those rows twice, and has no offset columns to find them by.")?,
+            }
+        }
+        if !self.doubled.is_empty() && can_delete {
+            writeln!(f, "\nA DELETE does not reach views' tables. Run it only while the pipeline is paused.")?;
+        }
+        match (self.applied, self.paused) {
+            (false, _) => writeln!(f, "\nNothing was changed. Add --yes to do this."),
+            (true, true) => writeln!(f, "\nThe pipeline stays paused until `penstock resume`."),
+            (true, false) => Ok(()),
+        }
+    }
+}

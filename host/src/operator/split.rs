@@ -1,0 +1,101 @@
+//! Finds the records that make the server refuse a block, by trying halves of it where nothing is stored.
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::desk::Desk;
+use super::text::progress;
+use crate::clickhouse::Offsets;
+use crate::commit::{Course, PartitionId, PendingBlock, Plan, Range, Records, Snapshot};
+use crate::pipeline::{Cargo, Split, fetch_json, rebuild, store_json};
+
+/// With more than this many, the table is at fault, not the records.
+const MAX_GUILTY: usize = 500;
+
+#[derive(Clone, Serialize)]
+pub struct Guilty {
+    #[serde(flatten)]
+    pub id: PartitionId,
+    pub offset: i64,
+    pub reason: String,
+}
+
+pub struct SplitPlan {
+    pub guilty: Vec<Guilty>,
+    pub delete: Vec<String>,
+    plan: Plan,
+    dead_letters: String,
+}
+
+pub async fn plan_split(desk: &Desk, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
+    let _shown = progress("looking for the guilty records", None);
+    let rows = block.ranges.iter().filter_map(|range| Some((range, view.row(&range.partition)?)));
+    let topic_ids = rows.map(|(range, row)| (range.partition.topic.clone(), row.topic_id.clone())).collect();
+    let (cargo, _) = rebuild(&desk.services, &desk.services.budget, block, &topic_ids).await?;
+    let (dead_letters, _) = cargo.encoder.tables().last().expect("the dead letters are a table of each block");
+    let mut guilty = Vec::new();
+    for target in block.plan.targets.iter().filter(|it| it.course != Course::Landed && it.body != dead_letters) {
+        bisect(desk, &cargo, &target.body, &mut guilty).await?;
+    }
+    guilty.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));
+    guilty.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
+    if guilty.is_empty() {
+        bail!("the server refuses no single record of this block; if its table is mended, use --replay");
+    }
+    let delete = strays(desk, &cargo, &guilty).await?;
+    Ok(SplitPlan { guilty, delete, plan: block.plan.clone(), dead_letters: dead_letters.to_owned() })
+}
+
+async fn bisect(desk: &Desk, cargo: &Cargo, body: &str, guilty: &mut Vec<Guilty>) -> Result<()> {
+    let by_partition = cargo.block.rows_per_record(body);
+    let all: Vec<_> = by_partition.iter().flat_map(|(id, rows)| rows.iter().map(move |row| (id, row.0))).collect();
+    let mut suspects = vec![all.as_slice()];
+    while let Some(group) = suspects.pop() {
+        let mut records = Records::new();
+        group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
+        let Some(rows) = cargo.block.only(body, &records) else { continue };
+        let Some(reason) = desk.services.server.rehearse(&rows).await? else { continue };
+        if guilty.len() >= MAX_GUILTY {
+            bail!("the server refuses over {MAX_GUILTY} records, so mend the table and use --replay: {reason}");
+        } else if let &[(id, offset)] = group {
+            guilty.push(Guilty { id: id.clone(), offset, reason });
+        } else {
+            let (first, second) = group.split_at(group.len() / 2);
+            suspects.extend([second, first]);
+        }
+    }
+    Ok(())
+}
+
+/// A table takes its rows before its views do, and before other tables refuse theirs.
+async fn strays(desk: &Desk, cargo: &Cargo, guilty: &[Guilty]) -> Result<Vec<String>> {
+    let range = |it: &Guilty| Range { partition: it.id.clone(), start: it.offset, end: it.offset + 1 };
+    let (ranges, mut statements): (Vec<_>, _) = (guilty.iter().map(range).collect(), Vec::new());
+    let tables = cargo.encoder.tables().filter_map(|(_, table)| Offsets::of_table(table, &desk.pipeline).ok());
+    for offsets in tables.collect::<Vec<_>>() {
+        if desk.services.server.count_rows(&offsets, &ranges).await? > 0 {
+            statements.push(offsets.delete(&ranges));
+        }
+    }
+    Ok(statements)
+}
+
+impl SplitPlan {
+    /// The tables keep their tokens: each part that landed holds all the innocent rows that a new one would.
+    /// The dead letters gain rows, so theirs must go, and a count decides what to send.
+    pub async fn store(self, desk: &Desk) -> Result<Plan> {
+        let (server, mut plan) = (&desk.services.server, self.plan);
+        let mut split = match &plan.split {
+            Some(earlier) => fetch_json(server, earlier, "split").await?,
+            None => Split::default(),
+        };
+        for target in plan.targets.iter_mut().filter(|target| target.body == self.dead_letters) {
+            target.rows += self.guilty.len() as u64;
+            target.course = Course::Count;
+            target.salt = Some(fastrand::u64(..));
+        }
+        split.records.extend(self.guilty.into_iter().map(|it| (it.id, it.offset, it.reason)));
+        plan.split = Some(store_json(server, &split).await?);
+        Ok(plan)
+    }
+}

@@ -1,0 +1,181 @@
+//! `penstock status`
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Report;
+use super::choice::Place;
+use super::desk::Desk;
+use super::text::{or_dash, printable, table};
+use crate::block::Recipe;
+use crate::commit::{HaltKind, PartitionId, Range, Snapshot};
+use crate::pipeline::partitions_of;
+
+#[derive(Serialize)]
+pub struct Status {
+    pipelines: Vec<PipelineStatus>,
+}
+
+#[derive(Serialize)]
+struct PipelineStatus {
+    name: String,
+    state: &'static str,
+    group: String,
+    halt: Option<ShownHalt>,
+    /// A `dead-letters replay` that is running, or was cut off.
+    replay_pending: bool,
+    /// Why the ends of the logs are not known.
+    kafka_error: Option<String>,
+    partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Serialize)]
+struct ShownHalt {
+    kind: HaltKind,
+    cause: String,
+    ranges: Vec<Range>,
+    remedy: String,
+}
+
+#[derive(Serialize)]
+struct PartitionStatus {
+    #[serde(flatten)]
+    id: PartitionId,
+    /// The last host to claim it.
+    owner: Option<String>,
+    next: Option<i64>,
+    end: Option<i64>,
+    lag: Option<i64>,
+    pending: Option<ShownPending>,
+    plugin: Option<ShownPlugin>,
+}
+
+#[derive(Serialize)]
+struct ShownPending {
+    token: String,
+    end: i64,
+}
+
+#[derive(Clone, Serialize)]
+struct ShownPlugin {
+    name: String,
+    digest: String,
+}
+
+#[derive(Default)]
+struct KafkaSide {
+    ends: BTreeMap<PartitionId, i64>,
+    committed: BTreeMap<PartitionId, i64>,
+    has_members: bool,
+}
+
+pub async fn status(desks: &[Desk]) -> Result<Status> {
+    let mut pipelines = Vec::new();
+    for desk in desks {
+        pipelines.push(pipeline_status(desk).await?);
+    }
+    Ok(Status { pipelines })
+}
+
+async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
+    let view = desk.read().await?;
+    let (kafka, kafka_error) = match ask_kafka(desk).await {
+        Ok(kafka) => (kafka, None),
+        Err(error) => (KafkaSide::default(), Some(format!("{error:#}"))),
+    };
+    let plugins = plugins(desk, &view).await?;
+    let ids: std::collections::BTreeSet<_> = view.partitions.keys().chain(kafka.ends.keys()).collect();
+    let partitions = ids.into_iter().map(|id| {
+        let row = view.row(id).filter(|row| row.is_placed());
+        let next = row.map(|row| row.next).or(kafka.committed.get(id).copied());
+        let end = kafka.ends.get(id).copied();
+        let pending = row.and_then(|row| row.pending.as_ref());
+        PartitionStatus {
+            id: id.clone(),
+            owner: row.map(|row| row.owner.clone()).filter(|owner| !owner.is_empty()),
+            next,
+            end,
+            lag: end.zip(next).map(|(end, next)| (end - next).max(0)),
+            pending: pending.map(|pending| ShownPending { token: pending.token.clone(), end: pending.end }),
+            plugin: row.and_then(|row| plugins.get(row.recipe.as_ref()?).cloned()),
+        }
+    });
+    let file = desk.services.config.path.display().to_string();
+    Ok(PipelineStatus {
+        name: desk.pipeline.name.clone(),
+        state: match () {
+            () if view.halt().is_some() => "halted",
+            () if view.is_paused() => "paused",
+            () if kafka_error.is_some() => "unknown",
+            () if kafka.has_members => "running",
+            () => "stopped",
+        },
+        group: desk.pipeline.group.clone(),
+        halt: view.halt().map(|halt| ShownHalt {
+            kind: halt.kind,
+            cause: halt.to_string(),
+            ranges: halt.ranges.clone(),
+            remedy: halt.remedy(&file, &desk.pipeline.name),
+        }),
+        replay_pending: desk.for_replays().read().await?.partitions.values().any(|row| row.row.pending.is_some()),
+        kafka_error,
+        partitions: partitions.collect(),
+    })
+}
+
+async fn ask_kafka(desk: &Desk) -> Result<KafkaSide> {
+    let partitions = partitions_of(&desk.topics().await?);
+    Ok(KafkaSide {
+        ends: Place::Latest.offsets(desk, &partitions).await?,
+        committed: if desk.has_ledger() { BTreeMap::new() } else { Place::Group.offsets(desk, &partitions).await? },
+        has_members: desk.services.cluster.group_is_active(&desk.pipeline.group).await?,
+    })
+}
+
+/// By the digest of their recipe.
+async fn plugins(desk: &Desk, view: &Snapshot) -> Result<BTreeMap<String, ShownPlugin>> {
+    let mut plugins = BTreeMap::new();
+    for digest in view.partitions.values().filter_map(|stamped| stamped.row.recipe.as_ref()) {
+        if !plugins.contains_key(digest)
+            && let Some(bytes) = desk.services.server.get_blob(digest).await?
+        {
+            let recipe = Recipe::from_bytes(&bytes)?;
+            plugins.insert(digest.clone(), ShownPlugin { name: recipe.plugin_name, digest: recipe.plugin });
+        }
+    }
+    Ok(plugins)
+}
+
+impl Report for Status {
+    fn is_well(&self) -> bool {
+        self.pipelines.iter().all(|pipeline| pipeline.halt.is_none() && pipeline.kafka_error.is_none())
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for pipeline in &self.pipelines {
+            writeln!(f, "{}: {} (group {})", pipeline.name, pipeline.state, pipeline.group)?;
+            if let Some(halt) = &pipeline.halt {
+                writeln!(f, "  Cause: {}\n  Remedy: {}", printable(&halt.cause), halt.remedy)?;
+            }
+            if let Some(error) = &pipeline.kafka_error {
+                writeln!(f, "  Kafka did not answer: {error}")?;
+            }
+            if pipeline.replay_pending {
+                writeln!(f, "  A replay of dead letters is not finished. If it was cut off, run it again.")?;
+            }
+            let rows = pipeline.partitions.iter().map(|row| {
+                let pending = row.pending.as_ref().map(|block| format!("{} up to {}", block.token, block.end));
+                let plugin = row.plugin.as_ref().map(|plugin| format!("{} {:.12}", plugin.name, plugin.digest));
+                let (id, owner) = (row.id.to_string(), or_dash(row.owner.as_ref()));
+                [id, owner, or_dash(row.next), or_dash(row.lag), or_dash(pending), or_dash(plugin)]
+            });
+            table(f, ["PARTITION", "OWNER", "NEXT", "LAG", "PENDING", "PLUGIN"], rows)?;
+        }
+        Ok(())
+    }
+}
