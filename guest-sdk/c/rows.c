@@ -1,0 +1,166 @@
+/* Writes rows as lines of JSON. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "internal.h"
+
+static table_rows *tables;
+static size_t table_count;
+static uint32_t record;
+/* The lines of the table whose last row is still open. */
+static buffer *open;
+
+static void put(const char *text) { penstock_append(open, text, strlen(text)); }
+
+static void close_row(void) {
+    if (open) put("}\n");
+    open = NULL;
+}
+
+table_rows *penstock_start_rows(void) {
+    penstock_tables(&table_count);
+    tables = memset(penstock_resize(NULL, table_count * sizeof *tables), 0, table_count * sizeof *tables);
+    return tables;
+}
+
+void penstock_end_record(bool keep) {
+    close_row();
+    for (table_rows *table = tables; table < tables + table_count; table++) {
+        if (keep) {
+            table->kept_records = table->records.length;
+            table->kept_lines = table->lines.length;
+        } else {
+            table->records.length = table->kept_records;
+            table->lines.length = table->kept_lines;
+        }
+    }
+    record++;
+}
+
+static void reject_table(const char *name, const penstock_table *known, size_t count) {
+    static buffer names;
+    names.length = 0;
+    for (size_t index = 0; index < count; index++) {
+        if (index) penstock_append(&names, ", ", 2);
+        penstock_append(&names, known[index].name.data, known[index].name.length);
+    }
+    if (name) {
+        penstock_reject("there is no table `%s`; the pipeline has: %.*s", name, (int)names.length, names.data);
+    } else {
+        penstock_reject("name the row's table; the pipeline has: %.*s", (int)names.length, names.data);
+    }
+}
+
+void penstock_row(const char *name) {
+    close_row();
+    if (!tables) {
+        penstock_reject("rows belong in penstock_transform");
+        return;
+    }
+    size_t count;
+    const penstock_table *known = penstock_tables(&count);
+    for (size_t index = 0; index < count; index++) {
+        if (name ? penstock_equals(known[index].name, name) : count == 1) {
+            penstock_append(&tables[index].records, &record, sizeof record);
+            open = &tables[index].lines;
+            put("{");
+            return;
+        }
+    }
+    reject_table(name, known, count);
+}
+
+static void put_string(const char *column, penstock_bytes text) {
+    const char *run = text.data, *end = text.data + text.length;
+    put("\"");
+    for (const char *at = run; at < end;) {
+        unsigned char byte = (unsigned char)*at;
+        if (byte < ' ' || byte == '"' || byte == '\\') {
+            const char escape[] = {'\\', 'u', '0', '0', (char)('0' + (byte >> 4)), "0123456789abcdef"[byte & 15]};
+            penstock_append(open, run, (size_t)(at - run));
+            penstock_append(open, escape, sizeof escape);
+            run = ++at;
+            continue;
+        }
+        size_t step = byte < 0x80 ? 1 : penstock_utf8_length(at, end);
+        if (step == 0) {
+            penstock_reject("the text for `%s` is not UTF-8", column);
+            return;
+        }
+        at += step;
+    }
+    penstock_append(open, run, (size_t)(end - run));
+    put("\"");
+}
+
+static bool start_column(const char *column) {
+    if (!open) {
+        penstock_reject("call penstock_row before setting `%s`", column);
+        return false;
+    }
+    if (open->data[open->length - 1] != '{') put(",");
+    put_string(column, penstock_text(column));
+    put(":");
+    return true;
+}
+
+static void put_digits(uint64_t value) {
+    char digits[20], *end = digits + sizeof digits, *start = end;
+    do *--start = (char)('0' + value % 10);
+    while (value /= 10);
+    penstock_append(open, start, (size_t)(end - start));
+}
+
+void penstock_set_null(const char *column) {
+    if (start_column(column)) put("null");
+}
+
+void penstock_set_bool(const char *column, bool value) {
+    if (start_column(column)) put(value ? "true" : "false");
+}
+
+void penstock_set_int(const char *column, int64_t value) {
+    if (!start_column(column)) return;
+    if (value < 0) put("-");
+    put_digits(value < 0 ? -(uint64_t)value : (uint64_t)value);
+}
+
+void penstock_set_uint(const char *column, uint64_t value) {
+    if (start_column(column)) put_digits(value);
+}
+
+void penstock_set_float(const char *column, double value) {
+    if (!isfinite(value)) {
+        penstock_reject("`%s` is %f", column, value);
+        return;
+    }
+    /* The fewest digits that read back the same, so that 0.1 fits a Decimal. */
+    char text[32];
+    double read = NAN;
+    for (int digits = 15; digits <= 17 && read != value; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        penstock_json_float(penstock_text(text), &read);
+    }
+    if (start_column(column)) put(text);
+}
+
+void penstock_set_text(const char *column, penstock_bytes value) {
+    if (!value.data) {
+        penstock_set_null(column);
+    } else if (start_column(column)) {
+        put_string(column, value);
+    }
+}
+
+void penstock_set_json(const char *column, penstock_bytes json) {
+    if (!json.data) return;
+    json = penstock_json_check(json);
+    if (!json.data) {
+        penstock_reject("the text for `%s` is not JSON", column);
+    } else if (start_column(column)) {
+        penstock_append(open, json.data, json.length);
+        char *end = open->data + open->length;
+        for (char *at = end - json.length; (at = memchr(at, '\n', (size_t)(end - at)));) *at = ' ';
+    }
+}

@@ -1,0 +1,195 @@
+// The world of `wit/plugin.wit`, on top of the author's module.
+
+import { instance, Reject } from "./instance.js";
+import { parse, stringify, utf8 } from "./json.js";
+
+/** @import { KafkaRecord, Output } from "./penstock.js" */
+/** @typedef {{ setup?(config: any): unknown, transform(record: KafkaRecord, out: Output): unknown }} Plugin */
+
+const lenientUtf8 = new TextDecoder();
+
+/** @param {Plugin} plugin */
+export function world(plugin) {
+  if (typeof plugin.transform !== "function") throw new Error("the plugin must export `transform(record, out)`");
+  return {
+    /** @param {wit.Setup} setup */
+    describe(setup) {
+      const refusal = start(plugin, setup);
+      if (refusal !== undefined) throw refusal;
+      return { keys: true, headers: true };
+    },
+    /**
+     * @param {wit.Setup} setup
+     * @param {wit.Chunk} chunk
+     */
+    transform(setup, chunk) {
+      const reason = start(plugin, setup);
+      if (reason === undefined) return transformChunk(plugin, chunk);
+      return { rows: [], rejections: Array.from(chunk.offsets, (_, record) => ({ record, reason })), counters: [] };
+    },
+  };
+}
+
+/**
+ * Returns the reason if the plugin refuses.
+ * @param {Plugin} plugin
+ * @param {wit.Setup} setup
+ */
+function start(plugin, setup) {
+  Object.assign(instance, { started: true, config: parse(setup.config), tables: setup.tables });
+  try {
+    if (plugin.setup?.(instance.config) instanceof Promise) throw new TypeError("`setup` cannot be async");
+    return undefined;
+  } catch (error) {
+    return reasonFor(error);
+  }
+}
+
+/**
+ * @param {Plugin} plugin
+ * @param {wit.Chunk} chunk
+ */
+function transformChunk(plugin, chunk) {
+  const out = new Rows();
+  const rejections = [];
+  for (let index = 0; index < chunk.offsets.length; index++) {
+    out.record = index;
+    try {
+      // A promise or a returned row would otherwise skip every record in silence.
+      if (plugin.transform(new ChunkRecord(chunk, index), out) !== undefined) {
+        throw new TypeError("`transform` must return nothing, and cannot be async: give rows to `out.emit`");
+      }
+    } catch (error) {
+      out.takeBack();
+      rejections.push({ record: index, reason: reasonFor(error) });
+    }
+  }
+  const counters = Array.from(instance.counters, ([name, count]) => ({ name, count: BigInt(count) }));
+  return { rows: out.finish(), rejections, counters };
+}
+
+/** @param {unknown} error */
+function reasonFor(error) {
+  return error instanceof Reject ? error.message : String(error);
+}
+
+/** @implements {Output} */
+class Rows {
+  record = 0;
+  #tables = instance.tables.map(({ name }) => ({
+    name,
+    records: /** @type {number[]} */ ([]),
+    lines: /** @type {string[]} */ ([]),
+  }));
+  #byName = new Map(this.#tables.map((table) => [table.name, table]));
+
+  /** @type {Output["emit"]} */
+  emit = (row, name) => {
+    const table = name === undefined && this.#tables.length === 1 ? this.#tables[0] : this.#byName.get(name ?? "");
+    if (table === undefined) {
+      const problem = name === undefined ? "name the row's table" : `there is no table \`${name}\``;
+      throw new Reject(`${problem}; the pipeline has: ${[...this.#byName.keys()].join(", ")}`);
+    }
+    const line = stringify(row);
+    if (line?.[0] !== "{") throw new TypeError("a row is an object of columns");
+    table.lines.push(line);
+    table.records.push(this.record);
+  };
+
+  takeBack() {
+    for (const { records, lines } of this.#tables) {
+      while (records.at(-1) === this.record) {
+        records.pop();
+        lines.pop();
+      }
+    }
+  }
+
+  finish() {
+    const encoder = new TextEncoder();
+    const rows = this.#tables.map(({ records, lines }, table) => ({
+      table,
+      records: Uint32Array.from(records),
+      data: { tag: "json", val: encoder.encode(`${lines.join("\n")}\n`) },
+    }));
+    return rows.filter(({ records }) => records.length > 0);
+  }
+}
+
+/** @implements {KafkaRecord} */
+class ChunkRecord {
+  #chunk;
+  #index;
+
+  /**
+   * @param {wit.Chunk} chunk
+   * @param {number} index
+   */
+  constructor(chunk, index) {
+    this.#chunk = chunk;
+    this.#index = index;
+  }
+
+  get topic() {
+    return this.#chunk.topic;
+  }
+
+  get partition() {
+    return this.#chunk.partition;
+  }
+
+  get offset() {
+    return this.#chunk.offsets[this.#index];
+  }
+
+  get timestamp() {
+    const timestamp = Number(this.#chunk.timestamps[this.#index]);
+    return timestamp === -1 ? null : timestamp;
+  }
+
+  get key() {
+    return item(this.#chunk.keys, this.#index);
+  }
+
+  get value() {
+    return item(this.#chunk.values, this.#index);
+  }
+
+  get headers() {
+    const { headerOffsets, headerNames, headerValues } = this.#chunk;
+    /** @type {[string, Uint8Array | null][]} */
+    const headers = [];
+    for (let at = headerOffsets[this.#index]; at < headerOffsets[this.#index + 1]; at++) {
+      headers.push([lenientUtf8.decode(item(headerNames, at) ?? undefined), item(headerValues, at)]);
+    }
+    return headers;
+  }
+
+  text() {
+    const value = this.value;
+    if (value === null) throw new Reject("the record is a tombstone");
+    return utf8.decode(value);
+  }
+
+  json() {
+    try {
+      return parse(this.text());
+    } catch (error) {
+      throw error instanceof Reject ? error : new Reject(`the value is not JSON: ${error}`);
+    }
+  }
+
+  /** @param {string} name */
+  header(name) {
+    return this.headers.findLast(([found]) => found === name)?.[1] ?? null;
+  }
+}
+
+/**
+ * @param {wit.Slices} slices
+ * @param {number} index
+ */
+function item({ validity, offsets, data }, index) {
+  const isNull = validity.length > 0 && ((validity[index >> 3] >> (index & 7)) & 1) === 0;
+  return isNull ? null : data.subarray(offsets[index], offsets[index + 1]);
+}

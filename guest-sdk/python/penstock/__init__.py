@@ -1,0 +1,171 @@
+"""The Penstock SDK for Python.
+
+A plugin is a file `plugin.py` that defines `transform(record: Record, out: Output) -> None`. It may also define
+`setup(config) -> None`, which runs before each chunk's first record; an exception there refuses the config.
+"""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import ipaddress
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+__all__ = ["Column", "Output", "Record", "Reject", "Table", "config", "count", "log", "lookup", "tables"]
+
+
+class Reject(Exception):
+    """Makes the record a dead letter with exactly this reason. Any other exception rejects it too."""
+
+
+@dataclasses.dataclass(slots=True)
+class Record:
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int | None
+    """Milliseconds since 1970."""
+    key: bytes | None
+    value: bytes | None
+    """None is a tombstone."""
+    headers: Sequence[tuple[str, bytes | None]]
+
+    def text(self) -> str:
+        """The value as UTF-8."""
+        if self.value is None:
+            raise Reject("the record is a tombstone")
+        return self.value.decode("utf-8").removeprefix("\ufeff")
+
+    def json(self, **options: Any) -> Any:
+        """The value as JSON. The options are those of `json.loads`, such as `parse_float=decimal.Decimal`."""
+        try:
+            return json.loads(self.text(), **options)
+        except ValueError as error:
+            raise Reject(f"the value is not JSON: {error}") from None
+
+    def header(self, name: str) -> bytes | None:
+        """The value of the last header of that name."""
+        return next((value for found, value in reversed(self.headers) if found == name), None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    type_name: str
+    has_default: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Sequence[Column]
+
+
+class Output:
+    """Takes one record's rows."""
+
+    def __init__(self) -> None:
+        self._indexes = {table.name: index for index, table in enumerate(_instance.tables)}
+        self._rows: list[tuple[int, bytes]] = []
+
+    def emit(self, row: Mapping[str, Any], table: str | None = None) -> None:
+        """Adds a row, by column name. `table` may be left out when the pipeline has only one."""
+        if table is None and len(self._indexes) == 1:
+            index = 0
+        elif table in self._indexes:
+            index = self._indexes[table]
+        else:
+            problem = "name the row's table" if table is None else f"there is no table `{table}`"
+            raise Reject(f"{problem}; the pipeline has: {', '.join(self._indexes)}")
+        line = _encode(row)
+        if line[0] != "{":
+            raise TypeError(f"a row is a dict of columns, not a {type(row).__name__}")
+        self._rows.append((index, line.encode()))
+
+
+def config() -> Any:
+    """The pipeline's `config`."""
+    return _running().config
+
+
+def tables() -> Sequence[Table]:
+    """The pipeline's tables, each with the columns that a plugin may fill."""
+    return _running().tables
+
+
+def lookup(name: str) -> bytes:
+    """Bytes by name: `file:NAME`, `registry:PATH` or `zone:NAME`. Raises LookupError if there is no such thing."""
+    from componentize_py_types import Err
+    from wit_world.imports import host
+
+    answers = _running().answers
+    if name not in answers:
+        try:
+            answers[name] = host.lookup(name)
+        except Err as error:
+            raise LookupError(error.value) from None
+    return answers[name]
+
+
+def log(message: object, level: Literal["debug", "info", "warn", "error"] = "info") -> None:
+    """Writes to the host's log, which is rate-limited."""
+    from wit_world.imports import host
+
+    _running()
+    host.log(host.Level[level.upper()], _printable(message))
+
+
+def count(name: str, amount: int = 1) -> None:
+    """Adds to a counter in the pipeline's metrics."""
+    total = _running().counters.get(name, 0) + amount
+    if not isinstance(amount, int) or amount < 0 or total >= 2**64:
+        raise ValueError("a counter grows by whole numbers")
+    _instance.counters[_printable(name)] = total
+
+
+@dataclasses.dataclass
+class _Instance:
+    started: bool = False
+    config: Any = None
+    tables: Sequence[Table] = ()
+    answers: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    counters: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+_instance = _Instance()
+
+
+def _running() -> _Instance:
+    if not _instance.started:
+        raise RuntimeError("the top level of a module runs at build time: call this from `setup` or `transform`")
+    return _instance
+
+
+def _printable(message: object) -> str:
+    """A lone surrogate cannot cross to the host."""
+    return str(message).encode(errors="backslashreplace").decode()
+
+
+def _to_json(value: object) -> object:
+    match value:
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case decimal.Decimal():
+            return format(value, "f")
+        case uuid.UUID() | ipaddress.IPv4Address() | ipaddress.IPv6Address():
+            return str(value)
+        case bytes() | bytearray():
+            return value.decode()
+        case enum.Enum():
+            return value.value
+        case Mapping():
+            return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"a row cannot hold a value of type {type(value).__name__}")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_to_json).encode
