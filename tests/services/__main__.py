@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import json
 import os
 import shlex
 import signal
@@ -10,12 +11,13 @@ import sys
 import time
 from pathlib import Path
 
+from services.given import LAST_UP, VARIABLES, given_addresses
 from services.install import CACHE, SetupError
 from services.stack import servers
 
 # The supervisor holds a lock on its pid file, so a stale file never leads to a signal for some other process.
 _PID_FILE = CACHE / "up.pid"
-_EXPORTS = CACHE / "up.env"
+_READY = CACHE / "up.ready"
 _LOG = CACHE / "up.log"
 _STOP_SECONDS = 60
 
@@ -35,31 +37,47 @@ def supervise() -> None:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.truncate(0)
         print(os.getpid(), file=file, flush=True)
-        try:
-            with servers() as addresses:
-                draft = _EXPORTS.with_suffix(".new")
-                draft.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in addresses.items()))
-                draft.replace(_EXPORTS)
-                signal.pause()
-        finally:
-            _EXPORTS.unlink(missing_ok=True)
+        given = given_addresses()
+        with servers() as addresses:
+            draft = LAST_UP.with_suffix(".new")
+            draft.write_text(json.dumps({name: value for name, value in addresses.items() if name not in given}))
+            draft.replace(LAST_UP)
+            _READY.touch()
+            signal.pause()
+
+
+def _start_supervisor() -> None:
+    print("starting the servers; `./dev down` stops them", file=sys.stderr)
+    _READY.unlink(missing_ok=True)
+    with _LOG.open("w") as log:
+        command = [sys.executable, "-m", "services", "supervise"]
+        folder = Path(__file__).parent.parent
+        supervisor = subprocess.Popen(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        while not _READY.exists():
+            if supervisor.poll() is not None:
+                raise SetupError(f"the servers did not start:\n{_LOG.read_text()}")
+            time.sleep(0.2)
+    except KeyboardInterrupt:
+        supervisor.terminate()
+        raise
 
 
 def up() -> None:
-    if not _supervisor_runs():
-        _EXPORTS.unlink(missing_ok=True)
-        print("starting Kafka, ZooKeeper and ClickHouse; `./dev down` stops them", file=sys.stderr)
-        with _LOG.open("w") as log:
-            command = [sys.executable, "-m", "services", "supervise"]
-            folder = Path(__file__).parent.parent
-            supervisor = subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        while not _EXPORTS.exists() and supervisor.poll() is None:
-            time.sleep(0.2)
-    if not _EXPORTS.exists():
-        raise SetupError(f"the servers are not up:\n{_LOG.read_text()}")
-    print(_EXPORTS.read_text(), end="")
+    addresses = given_addresses()
+    if len(addresses) < len(VARIABLES):
+        with (CACHE / ".up.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _supervisor_runs():
+                _start_supervisor()
+        addresses = (json.loads(LAST_UP.read_text()) if _READY.exists() else {}) | addresses
+    for name in VARIABLES:
+        if name not in addresses:
+            raise SetupError(f"the servers that are up have none for {name}; set it, or run `./dev down` first")
+    for name in VARIABLES:
+        print(f"export {name}={shlex.quote(addresses[name])}")
 
 
 def down() -> None:
@@ -72,7 +90,7 @@ def down() -> None:
         if time.monotonic() > deadline:
             raise SetupError(f"the servers did not stop in {_STOP_SECONDS} s; see {_LOG}")
         time.sleep(0.1)
-    print("unset KAFKA_BROKERS CLICKHOUSE_URL")
+    print("the servers are stopped", file=sys.stderr)
 
 
 if __name__ == "__main__":
@@ -84,3 +102,5 @@ if __name__ == "__main__":
         commands[parser.parse_args().command]()
     except SetupError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

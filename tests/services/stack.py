@@ -9,20 +9,34 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from services.clickhouse import ClickHouseServer
+from services.given import given_addresses
 from services.install import CACHE
 from services.kafka import KafkaServer
 from services.server import Server
 from services.zookeeper import ZooKeeperServer
 
 _S = TypeVar("_S", bound=Server)
+_RUN = CACHE / "run"
+
+
+def _delete_abandoned_data() -> None:
+    """That of stacks whose owner was killed."""
+    for home in _RUN.glob("pid-*"):
+        try:
+            os.kill(int(home.name.split("-")[1]), 0)
+        except ProcessLookupError:
+            shutil.rmtree(home, ignore_errors=True)
+        except PermissionError:
+            pass
 
 
 class Stack:
     """Add servers, then `start` them. Leaving the `with` block ends them and deletes their data."""
 
     def __init__(self) -> None:
-        (CACHE / "run").mkdir(parents=True, exist_ok=True)
-        self.home = Path(tempfile.mkdtemp(prefix="stack-", dir=CACHE / "run"))
+        _RUN.mkdir(parents=True, exist_ok=True)
+        _delete_abandoned_data()
+        self.home = Path(tempfile.mkdtemp(prefix=f"pid-{os.getpid()}-", dir=_RUN))
         self.servers: list[Server] = []
 
     def add_kafka(self, **options: Any) -> KafkaServer:
@@ -71,8 +85,9 @@ class Stack:
 @contextlib.contextmanager
 def servers() -> Iterator[dict[str, str]]:
     """Gives KAFKA_BROKERS and CLICKHOUSE_URL, and runs a server for each that the environment does not set."""
+    given = given_addresses()
     with Stack() as stack:
-        url = os.environ.get("CLICKHOUSE_URL") or stack.add_clickhouse(stack.add_zookeeper()).url
-        brokers = os.environ.get("KAFKA_BROKERS") or stack.add_kafka().brokers
+        url = given.get("CLICKHOUSE_URL") or stack.add_clickhouse(stack.add_zookeeper()).url
+        brokers = given.get("KAFKA_BROKERS") or stack.add_kafka().brokers
         stack.start()
         yield {"KAFKA_BROKERS": brokers, "CLICKHOUSE_URL": url}
