@@ -118,6 +118,15 @@ impl Wide {
         Some(self)
     }
 
+    /// Without its last `digits` digits, with halves rounded away from zero.
+    pub fn rounded(mut self, digits: u32) -> Self {
+        let mut last = 0;
+        for _ in 0..digits.min(POWERS_OF_TEN.len() as u32 + 1) {
+            last = self.divide(10);
+        }
+        self.multiply_add(1, u64::from(last >= 5)).unwrap_or(self)
+    }
+
     /// Returns the remainder.
     fn divide(&mut self, divisor: u64) -> u64 {
         let mut remainder = 0;

@@ -1,0 +1,34 @@
+//! A bitmap that costs nothing while it is all ones.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bitmap(Vec<u8>);
+
+impl Bitmap {
+    pub fn clear(&mut self, bits: Range<usize>) {
+        while self.0.len() * 8 < bits.end {
+            self.0.push(0xFF);
+        }
+        for bit in bits {
+            self.0[bit / 8] &= !(1 << (bit % 8));
+        }
+    }
+
+    /// Sets every bit from `length` on.
+    pub fn truncate(&mut self, length: usize) {
+        self.0.truncate(length / 8 + 1);
+        if let Some(byte) = self.0.get_mut(length / 8) {
+            *byte |= 0xFF << (length % 8);
+        }
+    }
+
+    /// Empty if it is all ones.
+    pub fn finish(mut self, length: usize) -> Vec<u8> {
+        if self.0.iter().all(|byte| *byte == 0xFF) {
+            return Vec::new();
+        }
+        self.0.resize(length.div_ceil(8), 0xFF);
+        self.0
+    }
+}

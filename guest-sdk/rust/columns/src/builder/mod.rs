@@ -1,0 +1,242 @@
+//! One column, or one level of a nested one, as it grows.
+
+mod convert;
+mod kind;
+mod nested;
+mod quick;
+mod temporal;
+
+use std::mem;
+
+pub(crate) use kind::Kind;
+pub(crate) use quick::{POWERS_OF_TEN, append};
+
+use crate::bitmap::Bitmap;
+use crate::time::Zone;
+use crate::{Array, DateOrder, Error, Layout, NULL_VARIANT, Type, Unit, Value, ZoneSource, json};
+
+/// How to read values that do not say it themselves.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Of a bare number in a date or time column.
+    pub unit: Option<Unit>,
+    /// Of a time without an offset, instead of the column's.
+    pub zone: Option<String>,
+    pub date_order: Option<DateOrder>,
+    /// Whether a decimal column rounds the digits that it has no room for.
+    pub round: bool,
+}
+
+/// What a decoder should do with a nested value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// Nothing nested fits.
+    Scalar,
+    /// Push to [`Builder::items`], then call [`Builder::end_list`].
+    List,
+    /// Push to both of [`Builder::entries`], then call [`Builder::end_list`].
+    Map,
+    /// Push to some of [`Builder::field`], then call [`Builder::end_tuple`].
+    Tuple,
+    /// `String`, `FixedString`, `JSON`, `Dynamic` or `Variant`: write it as JSON, and push a [`Value::Json`].
+    Any,
+}
+
+/// Takes values for one type. After an error it may hold part of one, until the row is taken back.
+#[derive(Clone, Debug)]
+pub struct Builder {
+    pub(crate) kind: Kind,
+    pub(crate) len: usize,
+    pub(crate) data: Vec<u8>,
+    pub(crate) offsets: Vec<u32>,
+    pub(crate) children: Vec<Builder>,
+    /// Bytes for each value in `data`, or 0 if they vary.
+    width: usize,
+    /// The stored numbers that it may hold, as far as 64 bits reach.
+    least: i64,
+    most: i64,
+    is_nullable: bool,
+    nulls: Bitmap,
+    /// Plain, and without `Nullable`.
+    ty: Type,
+    zone: Zone,
+    unit: Option<Unit>,
+    date_order: Option<DateOrder>,
+    round: bool,
+}
+
+impl Builder {
+    pub fn new(ty: &Type, zones: ZoneSource) -> Self {
+        let (ty, is_nullable) = match ty.plain() {
+            Type::Nullable(inner) => (*inner, true),
+            plain => (plain, false),
+        };
+        let child = |ty: &Type| Self::new(ty, zones);
+        let children = match &ty {
+            Type::Array(item) => vec![child(item)],
+            Type::Map(key, value) => vec![child(key), child(value)],
+            Type::Tuple(fields) => fields.iter().map(|field| child(&field.ty)).collect(),
+            Type::Variant(alternatives) => alternatives.iter().map(child).collect(),
+            _ => Vec::new(),
+        };
+        let (width, offsets) = match ty.layout() {
+            Layout::Fixed(width) => (width, Vec::new()),
+            Layout::Variant(_) => (1, Vec::new()),
+            Layout::Tuple(_) => (0, Vec::new()),
+            _ => (0, vec![0]),
+        };
+        let zone = match &ty {
+            Type::DateTime { zone } | Type::DateTime64 { zone, .. } => zone.as_deref(),
+            _ => None,
+        };
+        let (least, most) = kind::bounds(&ty);
+        Self {
+            kind: Kind::of(&ty),
+            len: 0,
+            data: Vec::new(),
+            offsets,
+            children,
+            width,
+            least,
+            most,
+            is_nullable,
+            nulls: Bitmap::default(),
+            zone: Zone::new(zone, zones),
+            ty,
+            unit: None,
+            date_order: None,
+            round: false,
+        }
+    }
+
+    /// Applies at every depth. Fails if the zone is unknown.
+    pub fn configure(&mut self, options: &Options) -> Result<(), Error> {
+        (self.unit, self.date_order, self.round) = (options.unit, options.date_order, options.round);
+        if let (Some(name), Kind::Date | Kind::DateTime { .. }) = (&options.zone, self.kind) {
+            self.zone = self.zone.renamed(name);
+            self.zone.check().map_err(Error::new)?;
+        }
+        self.children.iter_mut().try_for_each(|child| child.configure(options))
+    }
+
+    /// Without `Nullable`, `LowCardinality` and other wrappers.
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    pub fn shape(&self) -> Shape {
+        match self.kind {
+            Kind::List => Shape::List,
+            Kind::Map => Shape::Map,
+            Kind::Tuple => Shape::Tuple,
+            Kind::String | Kind::FixedString | Kind::Json | Kind::Dynamic | Kind::Variant => Shape::Any,
+            _ => Shape::Scalar,
+        }
+    }
+
+    /// Whether NULL is one of its values.
+    #[inline]
+    pub fn holds_null(&self) -> bool {
+        self.is_nullable || matches!(self.kind, Kind::Dynamic | Kind::Variant)
+    }
+
+    /// Adds a value, converted exactly. NULL gives an empty array, map or JSON object.
+    #[inline(always)]
+    pub fn push<'a>(&mut self, value: impl Into<Value<'a>>) -> Result<(), Error> {
+        let value = value.into();
+        if self.try_push(value) { Ok(()) } else { self.push_converted(value) }
+    }
+
+    #[inline(never)]
+    fn push_converted(&mut self, value: Value<'_>) -> Result<(), Error> {
+        match (value, self.kind) {
+            (Value::Json(text), _) => json::read_whole(self, text),
+            (Value::Null, kind) if self.holds_null() || matches!(kind, Kind::List | Kind::Map | Kind::Json) => {
+                self.push_default();
+                Ok(())
+            }
+            (Value::Null, _) => Err(self.misfit(value, "it is not Nullable")),
+            (_, Kind::Variant) => self.push_variant(value),
+            (Value::Text(_) | Value::Bytes(_), Kind::List | Kind::Map | Kind::Tuple | Kind::Json) => {
+                self.push_embedded(value)
+            }
+            _ => self.convert(value).map_err(|why| self.misfit(value, &why)),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn misfit(&self, value: Value<'_>, why: &str) -> Error {
+        Error::new(format!("{} does not fit {}: {why}", value.quoted(), crate::error::excerpt(&self.ty.to_string())))
+    }
+
+    /// Adds what ClickHouse gives a value of this type that is left out.
+    pub fn push_default(&mut self) {
+        if self.is_nullable {
+            self.nulls.clear(self.len..self.len + 1);
+        }
+        match (self.kind, &self.ty) {
+            (_, Type::Enum8(entries) | Type::Enum16(entries)) => {
+                self.put_int(entries.first().map_or(0, |(_, number)| (*number).into()));
+            }
+            (Kind::Date, _) => self.put_int(self.least),
+            (Kind::String, _) => self.put_bytes(b""),
+            (Kind::Json, _) => self.put_bytes(b"{}"),
+            (Kind::Dynamic, _) => self.put_bytes(b"null"),
+            (Kind::Variant, _) => self.put_int(NULL_VARIANT.into()),
+            (Kind::List | Kind::Map, _) => self.end_list(),
+            (Kind::Tuple, _) => self.end_tuple(),
+            _ if self.width <= 8 => self.put_int(0),
+            _ => self.put_padded(b""),
+        }
+    }
+
+    /// Keeps the first `len` values, and no part of any other.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        let len = len.min(self.len);
+        match self.kind {
+            Kind::Tuple => self.children.iter_mut().for_each(|field| field.truncate(len)),
+            Kind::Variant => {
+                for &discriminator in &self.data[len..] {
+                    if let Some(alternative) = self.children.get_mut(usize::from(discriminator)) {
+                        alternative.truncate(alternative.len - 1);
+                    }
+                }
+            }
+            _ => {}
+        }
+        self.offsets.truncate(len + 1);
+        match self.offsets.last() {
+            Some(&end) => {
+                self.data.truncate(end as usize);
+                self.children.iter_mut().for_each(|child| child.truncate(end as usize));
+            }
+            None => self.data.truncate(len * self.width),
+        }
+        self.nulls.truncate(len);
+        self.len = len;
+    }
+
+    /// Makes room for `factor` times what it holds.
+    pub(crate) fn reserve(&mut self, factor: usize) {
+        self.data.reserve_exact(self.data.len() * factor);
+        self.offsets.reserve_exact(self.offsets.len() * factor);
+        self.children.iter_mut().for_each(|child| child.reserve(factor));
+    }
+
+    /// The size of its default value.
+    pub(crate) fn least_bytes(&self) -> usize {
+        match self.kind {
+            Kind::Tuple => self.children.iter().map(Self::least_bytes).sum(),
+            _ if self.width == 0 => size_of::<u64>(),
+            _ => self.width,
+        }
+    }
+
+    /// Appends its arrays, depth first.
+    pub fn finish(mut self, arrays: &mut Vec<Array>) {
+        let children = mem::take(&mut self.children);
+        let validity = self.nulls.finish(self.len);
+        arrays.push(Array { length: self.len as u32, validity, offsets: self.offsets, data: self.data });
+        children.into_iter().for_each(|child| child.finish(arrays));
+    }
+}

@@ -1,0 +1,95 @@
+//! Conversions into dates and times. What is finer than the column is cut off.
+
+use super::Builder;
+use super::convert::{OUT_OF_RANGE, Why};
+use crate::number::Exact;
+use crate::time::{DAY, Moment, NANOS, parse_clock, parse_moment};
+use crate::{Unit, Value};
+
+const UNKNOWN_UNIT: &str = "in no unit is it a year from 1973 to 2286; set the option `time_unit` to s, ms, us or ns";
+
+/// Nanoseconds since 1970.
+enum Reading {
+    Instant(i128),
+    /// On a wall clock, with its distance from UTC in seconds if that is known.
+    Local(i128, Option<i32>),
+}
+
+impl From<Moment> for Reading {
+    fn from(moment: Moment) -> Self {
+        Self::Local(i128::from(moment.seconds) * NANOS + i128::from(moment.nanos), moment.offset)
+    }
+}
+
+impl Builder {
+    pub(super) fn date_time(&mut self, value: Value<'_>, precision: u8) -> Result<(), Why> {
+        let nanos = match self.reading(value)? {
+            Reading::Instant(nanos) => nanos,
+            Reading::Local(nanos, Some(offset)) => nanos - i128::from(offset) * NANOS,
+            Reading::Local(nanos, None) => {
+                i128::from(self.zone.instant(seconds(nanos)?)?) * NANOS + nanos.rem_euclid(NANOS)
+            }
+        };
+        self.store(nanos.div_euclid(tick(precision)))
+    }
+
+    pub(super) fn date(&mut self, value: Value<'_>) -> Result<(), Why> {
+        let number = as_number(value).and_then(|exact| exact.scaled(0)?.to_i64()).filter(|_| self.unit.is_none());
+        let reading = match number {
+            Some(days) if self.try_stored(days) => return Ok(()),
+            Some(compact @ 19_000_101..=22_991_231) => parse_moment(&compact.to_string(), None)?.into(),
+            Some(number) if Unit::infer(number).is_none() => return Err(OUT_OF_RANGE),
+            _ => self.reading(value)?,
+        };
+        let local = match reading {
+            Reading::Instant(nanos) => self.zone.local(seconds(nanos)?)?,
+            Reading::Local(nanos, _) => seconds(nanos)?,
+        };
+        self.store(local.div_euclid(DAY).into())
+    }
+
+    pub(super) fn time(&mut self, value: Value<'_>, precision: u8) -> Result<(), Why> {
+        let nanos = match (value, as_number(value)) {
+            (Value::Time(ticks, unit), _) => unit.to_nanos(ticks),
+            (_, Some(exact)) => exact.floor(9 - self.unit.unwrap_or(Unit::Seconds).digits()).ok_or(OUT_OF_RANGE)?,
+            (Value::Text(text), _) => parse_clock(text).ok_or("it is not a time such as 22:13:20")?,
+            _ => return Err("it is not a time".into()),
+        };
+        self.store(nanos / tick(precision))
+    }
+
+    fn reading(&self, value: Value<'_>) -> Result<Reading, Why> {
+        match (value, as_number(value)) {
+            (Value::Timestamp(ticks, unit), _) => Ok(Reading::Instant(unit.to_nanos(ticks))),
+            (Value::LocalTimestamp(ticks, unit), _) => Ok(Reading::Local(unit.to_nanos(ticks), None)),
+            (Value::Date(days), _) => Ok(Reading::Local(i128::from(days) * i128::from(DAY) * NANOS, None)),
+            (_, Some(exact)) => {
+                let whole = exact.floor(0).and_then(|whole| i64::try_from(whole).ok());
+                match (self.unit.or(whole.and_then(Unit::infer)), value) {
+                    (Some(unit), _) => Ok(Reading::Instant(exact.floor(9 - unit.digits()).ok_or(OUT_OF_RANGE)?)),
+                    // `20231114` and `20231114221320` are no number of time in any unit.
+                    (None, Value::Text(text)) => Ok(parse_moment(text, None).or(Err(UNKNOWN_UNIT))?.into()),
+                    (None, _) => Err(UNKNOWN_UNIT.into()),
+                }
+            }
+            (Value::Text(text), _) => Ok(parse_moment(text, self.date_order)?.into()),
+            _ => Err("it is not a date or time".into()),
+        }
+    }
+
+    fn store(&mut self, number: i128) -> Result<(), Why> {
+        if i64::try_from(number).is_ok_and(|number| self.try_stored(number)) { Ok(()) } else { Err(OUT_OF_RANGE) }
+    }
+}
+
+fn as_number(value: Value<'_>) -> Option<Exact> {
+    if matches!(value, Value::Bool(_)) { None } else { Exact::of(value) }
+}
+
+fn seconds(nanos: i128) -> Result<i64, Why> {
+    nanos.div_euclid(NANOS).try_into().or(Err(OUT_OF_RANGE))
+}
+
+fn tick(precision: u8) -> i128 {
+    10_i128.pow((9 - precision).into())
+}

@@ -1,0 +1,135 @@
+//! Recognises an object's keys without decoding them.
+//!
+//! Each key remembers the one that followed it last time, so that a tidy object costs one comparison a key.
+//! Any other key is found by a hash of its bytes.
+
+use super::scan;
+use super::simd::{self, Lanes};
+use crate::Error;
+
+/// How many keys it learns beyond those that it was made for.
+const MAX_LEARNT: usize = 1024;
+const MAX_LEARNT_LENGTH: usize = 256;
+/// The place before an object's first key.
+pub(super) const START: usize = 0;
+
+#[derive(Clone, Debug)]
+struct Spelling<T> {
+    /// The first bytes of `quoted`, and a bit for each of them.
+    head: Lanes,
+    head_bits: u32,
+    quoted: Box<[u8]>,
+    follower: usize,
+    meaning: T,
+}
+
+impl<T> Spelling<T> {
+    #[inline(always)]
+    fn is_at(&self, lanes: Lanes, input: &[u8], at: usize) -> bool {
+        lanes.equal(self.head) & self.head_bits == self.head_bits
+            && (self.quoted.len() <= 16 || self.tail_is_at(input, at))
+    }
+
+    #[inline(never)]
+    fn tail_is_at(&self, input: &[u8], at: usize) -> bool {
+        let same = |from: usize| Lanes::load(input, at + from).equal(Lanes::load(&self.quoted, from)) == 0xFFFF;
+        let last = self.quoted.len() - 16;
+        same(last) && (16..last).step_by(16).all(same)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Keys<T> {
+    spellings: Vec<Spelling<T>>,
+    /// Indexes into `spellings`, by hash, at most a quarter full. `START` marks a free slot.
+    slots: Vec<u32>,
+    limit: usize,
+}
+
+pub(super) enum Found {
+    Known(usize),
+    New,
+}
+
+impl<T: Copy + Default> Keys<T> {
+    pub fn new() -> Self {
+        // No input has a 17th bit, so this one matches nothing.
+        let head = Lanes::new(&[0; 16]);
+        let start = Spelling { head, head_bits: 1 << 16, quoted: Box::new([]), follower: START, meaning: T::default() };
+        Self { spellings: vec![start], slots: vec![0; 128], limit: MAX_LEARNT }
+    }
+
+    #[inline(always)]
+    pub fn meaning(&self, key: usize) -> T {
+        self.spellings[key].meaning
+    }
+
+    /// The key at `at`, and its end.
+    #[inline(always)]
+    pub fn find(&mut self, previous: usize, input: &[u8], at: usize) -> Result<(Found, usize), Error> {
+        let (lanes, guess) = (Lanes::load(input, at), self.spellings[previous].follower);
+        let guessed = &self.spellings[guess];
+        if guessed.is_at(lanes, input, at) {
+            return Ok((Found::Known(guess), at + guessed.quoted.len()));
+        }
+        let end = scan::skip_string(input, scan::key(input, at)?)?;
+        let mut slot = hash(input, at, end);
+        loop {
+            slot &= self.slots.len() - 1;
+            match self.slots[slot] as usize {
+                START => return Ok((Found::New, end)),
+                key if self.spellings[key].is_at(lanes, input, at) => {
+                    self.spellings[previous].follower = key;
+                    return Ok((Found::Known(key), end));
+                }
+                _ => slot += 1,
+            }
+        }
+    }
+
+    /// Adds a key that is expected to follow the one added before it.
+    pub fn expect(&mut self, quoted: &[u8], meaning: T) {
+        self.limit += 1;
+        self.add(self.spellings.len() - 1, quoted, meaning);
+    }
+
+    /// Adds a key that was met, if there is room.
+    pub fn learn(&mut self, previous: usize, quoted: &[u8], meaning: T) -> usize {
+        if self.spellings.len() > self.limit || quoted.len() > MAX_LEARNT_LENGTH {
+            return START;
+        }
+        self.add(previous, quoted, meaning)
+    }
+
+    fn add(&mut self, previous: usize, quoted: &[u8], meaning: T) -> usize {
+        let (key, head_bits) = (self.spellings.len(), (1 << quoted.len().min(16)) - 1);
+        let head = Lanes::load(quoted, 0);
+        self.spellings.push(Spelling { head, head_bits, quoted: quoted.into(), follower: START, meaning });
+        self.spellings[previous].follower = key;
+        if key * 4 > self.slots.len() {
+            self.slots = vec![0; self.slots.len() * 4];
+            (1..key).for_each(|earlier| self.place(earlier));
+        }
+        self.place(key);
+        key
+    }
+
+    fn place(&mut self, key: usize) {
+        let (quoted, mask) = (&self.spellings[key].quoted, self.slots.len() - 1);
+        let mut slot = hash(quoted, 0, quoted.len()) & mask;
+        while self.slots[slot] as usize != START {
+            slot = (slot + 1) & mask;
+        }
+        self.slots[slot] = key as u32;
+    }
+}
+
+/// Of the first and the last eight bytes, and the length.
+#[inline(always)]
+fn hash(input: &[u8], start: usize, end: usize) -> usize {
+    let length = end - start;
+    let beyond = 64 - 8 * length.min(8) as u32;
+    let (head, tail) = (simd::word(input, start) << beyond, simd::word(input, end - length.min(8)) << beyond);
+    let mixed = (head ^ head >> 29).wrapping_add(tail.rotate_left(21)) ^ length as u64;
+    (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize
+}

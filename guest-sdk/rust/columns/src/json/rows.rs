@@ -1,0 +1,354 @@
+//! JSON objects into the rows of a table.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::keys::{Found, Keys, START};
+use super::scan::{self, Step, byte};
+use super::{Json, Path, quick, read, write_string};
+use crate::{Error, Shape, TableBuilder, Value};
+
+/// Calls `row` with the start of each row in a message: one value, an array of them, or several in a row.
+/// `row` returns the value's end.
+#[inline(always)]
+pub fn each_row(message: &[u8], mut row: impl FnMut(usize) -> Result<usize, Error>) -> Result<(), Error> {
+    let mut at = scan::space(message, 0);
+    loop {
+        at = if byte(message, at) == b'[' { scan::sequence(message, at, b']', 0, &mut row)? } else { row(at)? };
+        if at < message.len() {
+            at = scan::space(message, at);
+        }
+        if at >= message.len() {
+            return Ok(());
+        }
+    }
+}
+
+/// Fills the open row of a table from an object. A key fills the columns whose path it is, in any letter case
+/// unless the exact key is there too. Other keys are counted, and can be kept.
+#[derive(Clone, Debug)]
+pub struct RowReader {
+    root: Target,
+    unknown: Unknown,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Unknown {
+    count: u64,
+    /// `{`, and then each member with a comma after it.
+    kept: Option<Vec<u8>>,
+}
+
+/// What becomes of the value at one path.
+#[derive(Clone, Debug, Default)]
+struct Target {
+    path: Path,
+    columns: Vec<usize>,
+    inside: Option<Box<Object>>,
+}
+
+#[derive(Clone, Debug)]
+struct Object {
+    keys: Keys<Meaning>,
+    targets: Vec<Target>,
+    by_lower_case: BTreeMap<String, Vec<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Meaning {
+    /// The value goes to this column, and nowhere else.
+    Column(usize),
+    Target(usize),
+    OtherCase(usize),
+    #[default]
+    Unknown,
+}
+
+impl RowReader {
+    /// Each column is filled by the key of its name.
+    pub fn new(table: &TableBuilder) -> Self {
+        let columns = table.columns().iter().enumerate();
+        Self::with_paths(
+            columns.flat_map(|(index, column)| Path::of_column(&column.name).zip(std::iter::repeat(Some(index)))),
+        )
+    }
+
+    /// Each path fills a column or, with `None`, is passed over without counting as unknown.
+    pub fn with_paths(paths: impl IntoIterator<Item = (Path, Option<usize>)>) -> Self {
+        let mut root = Target::default();
+        for (path, column) in paths {
+            let target = (1..=path.0.len()).fold(&mut root, |target, steps| target.child(&path.0[..steps]));
+            target.columns.extend(column);
+        }
+        if root.columns.is_empty() {
+            root.inside.get_or_insert_with(Object::new);
+        }
+        root.expect_keys();
+        Self { root, unknown: Unknown::default() }
+    }
+
+    /// Reads `text`, which is one object.
+    pub fn read(&mut self, table: &mut TableBuilder, text: &[u8]) -> Result<(), Error> {
+        scan::end(text, self.read_at(table, text, scan::space(text, 0))?)
+    }
+
+    /// Reads the object that starts at `at`, and returns its end.
+    #[inline]
+    pub fn read_at(&mut self, table: &mut TableBuilder, text: &[u8], at: usize) -> Result<usize, Error> {
+        let mut reading = Reading { table, input: text, unknown: &mut self.unknown };
+        match (&mut self.root.inside, byte(text, at)) {
+            (Some(object), b'{') if self.root.columns.is_empty() => {
+                reading.object(object, &self.root.path, at, 0, false)
+            }
+            (Some(object), first) if self.root.columns.is_empty() && !(first == b'[' && object.has_indexes()) => {
+                let found = Value::from(Json::parse_at(text, at)?.0).quoted();
+                Err(Error::new(format!("a row must be a JSON object, and this is {found}")))
+            }
+            _ => reading.target(&mut self.root, at, 0, false, false),
+        }
+    }
+
+    /// How many keys have had no column.
+    pub fn unknown_count(&self) -> u64 {
+        self.unknown.count
+    }
+
+    /// From now on, keeps unknown members instead of counting them. Forgets those that it has kept.
+    pub fn keep_unknown(&mut self) {
+        let kept = self.unknown.kept.get_or_insert_default();
+        kept.clear();
+        kept.push(b'{');
+    }
+
+    /// Moves the members that `other` has kept to this one's.
+    pub fn adopt_unknown(&mut self, other: &mut Self) {
+        if let (Some(kept), Some(more)) = (&mut self.unknown.kept, &mut other.unknown.kept) {
+            kept.extend(more.drain(1..));
+        }
+    }
+
+    /// Puts the members that it has kept into a column, as an object. A nested key is joined to its parents by dots.
+    pub fn put_unknown(&mut self, table: &mut TableBuilder, column: usize) -> Result<(), Error> {
+        let Some(kept) = &mut self.unknown.kept else { return Ok(()) };
+        kept.pop_if(|last| *last == b',');
+        kept.push(b'}');
+        let outcome = table.set(column, Value::Json(kept));
+        kept.truncate(1);
+        outcome
+    }
+}
+
+impl Target {
+    fn child(&mut self, path: &[String]) -> &mut Self {
+        let (object, name) = (self.inside.get_or_insert_with(Object::new), &path[path.len() - 1]);
+        let alike = object.by_lower_case.entry(name.to_lowercase()).or_default();
+        let index = alike.iter().copied().find(|index| object.targets[*index].name() == name).unwrap_or_else(|| {
+            alike.push(object.targets.len());
+            object.targets.push(Self { path: Path(path.to_vec()), ..Self::default() });
+            object.targets.len() - 1
+        });
+        &mut object.targets[index]
+    }
+
+    fn name(&self) -> &str {
+        self.path.0.last().map_or("", String::as_str)
+    }
+
+    fn meaning(&self, index: usize) -> Meaning {
+        match (self.columns.as_slice(), &self.inside) {
+            (&[column], None) => Meaning::Column(column),
+            _ => Meaning::Target(index),
+        }
+    }
+
+    fn expect_keys(&mut self) {
+        let Some(object) = &mut self.inside else { return };
+        let mut quoted = Vec::new();
+        for (index, target) in object.targets.iter_mut().enumerate() {
+            quoted.clear();
+            write_string(target.name(), &mut quoted);
+            object.keys.expect(&quoted, target.meaning(index));
+            target.expect_keys();
+        }
+    }
+}
+
+impl Object {
+    fn new() -> Box<Self> {
+        Box::new(Self { keys: Keys::new(), targets: Vec::new(), by_lower_case: BTreeMap::new() })
+    }
+
+    fn has_indexes(&self) -> bool {
+        self.targets.iter().any(|target| target.name().parse::<usize>().is_ok())
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, previous: usize, quoted: &[u8]) -> Result<(usize, Meaning), Error> {
+        let (name, _) = scan::string(quoted, 1)?;
+        let alike = self.by_lower_case.get(&name.to_lowercase()).map_or(&[][..], Vec::as_slice);
+        let meaning = match (alike.iter().find(|index| self.targets[**index].name() == name), alike) {
+            (Some(&index), _) => self.targets[index].meaning(index),
+            (None, &[index]) => Meaning::OtherCase(index),
+            (None, _) => Meaning::Unknown,
+        };
+        Ok((self.keys.learn(previous, quoted, meaning), meaning))
+    }
+}
+
+struct Reading<'a> {
+    table: &'a mut TableBuilder,
+    input: &'a [u8],
+    unknown: &'a mut Unknown,
+}
+
+impl Reading<'_> {
+    /// If it `yields`, it leaves alone the columns that are set.
+    #[inline(never)]
+    fn object(
+        &mut self,
+        object: &mut Object,
+        path: &Path,
+        start: usize,
+        depth: usize,
+        yields: bool,
+    ) -> Result<usize, Error> {
+        let (input, mut previous) = (self.input, START);
+        let mut step = scan::first(input, start, b'}', depth)?;
+        loop {
+            let key_start = match step {
+                Step::Next(at) => at,
+                Step::End(end) => return Ok(end),
+            };
+            let (found, key_end) = object.keys.find(previous, input, key_start)?;
+            let meaning;
+            (previous, meaning) = match found {
+                Found::Known(key) => (key, object.keys.meaning(key)),
+                Found::New => object.learn(previous, &input[key_start..key_end])?,
+            };
+            let at = scan::colon(input, key_end)?;
+            let end = match meaning {
+                Meaning::Column(column) if !yields => self.column(column, at, depth + 1)?,
+                Meaning::Column(column) => self.other_column(column, at, depth + 1, true)?,
+                Meaning::Target(index) => self.target(&mut object.targets[index], at, depth + 1, yields, true)?,
+                Meaning::OtherCase(index) => self.other_case(&mut object.targets[index], start, at, depth + 1)?,
+                Meaning::Unknown => self.unknown(path, &input[key_start + 1..key_end - 1], at, depth + 1)?,
+            };
+            step = scan::next(input, end, b'}')?;
+        }
+    }
+
+    #[inline(always)]
+    fn column(&mut self, column: usize, at: usize, depth: usize) -> Result<usize, Error> {
+        let builder = self.table.slot(column);
+        match quick::scalar(builder, self.input, at) {
+            Some(end) => Ok(end),
+            None => read::optional(builder, self.input, at, depth).map_err(|error| self.table.blame(column, error)),
+        }
+    }
+
+    #[inline(never)]
+    fn other_column(&mut self, column: usize, at: usize, depth: usize, yields: bool) -> Result<usize, Error> {
+        if yields && self.table.is_set(column) {
+            return scan::skip::<false>(self.input, at, depth);
+        }
+        self.column(column, at, depth)
+    }
+
+    #[inline(never)]
+    fn other_case(&mut self, target: &mut Target, object: usize, at: usize, depth: usize) -> Result<usize, Error> {
+        self.target(target, at, depth, true, true).or_else(|error| {
+            if error.is_syntax() || Json::parse_at(self.input, object)?.0.get(target.name()).is_none() {
+                return Err(error);
+            }
+            // The exact key is there too, so this one's value need not fit.
+            self.table.drop_partial_values();
+            scan::skip::<false>(self.input, at, depth)
+        })
+    }
+
+    fn target(
+        &mut self,
+        target: &mut Target,
+        at: usize,
+        depth: usize,
+        yields: bool,
+        has_key: bool,
+    ) -> Result<usize, Error> {
+        let mut end = None;
+        for &column in &target.columns {
+            end = Some(self.other_column(column, at, depth, yields)?);
+        }
+        let Some(object) = &mut target.inside else {
+            return end.map_or_else(|| scan::skip::<false>(self.input, at, depth), Ok);
+        };
+        // Nothing inside a value is unknown if a column has all of it.
+        let aside = end.map(|_| mem::take(self.unknown));
+        let outcome = match byte(self.input, at) {
+            b'{' => self.object(object, &target.path, at, depth, yields),
+            b'[' => self.array(object, at, depth, yields),
+            first if first == b'n' || !has_key => scan::skip::<false>(self.input, at, depth),
+            _ => self.unknown(&target.path, b"", at, depth),
+        };
+        if let Some(unknown) = aside {
+            *self.unknown = unknown;
+        }
+        outcome
+    }
+
+    /// An index picks one item. Any other path runs through every item, into an array column.
+    fn array(&mut self, object: &mut Object, start: usize, depth: usize, yields: bool) -> Result<usize, Error> {
+        let (input, mut index) = (self.input, 0);
+        let end = scan::sequence(input, start, b']', depth, |at| {
+            index += 1;
+            match object.targets.iter_mut().find(|target| target.name().parse() == Ok(index - 1)) {
+                Some(target) => self.target(target, at, depth + 1, yields, false),
+                None => scan::skip::<false>(input, at, depth + 1),
+            }
+        })?;
+        for target in object.targets.iter().filter(|target| target.name().parse::<usize>().is_err()) {
+            self.gather(target, target.path.0.len() - 1, Json::parse_at(input, start)?.0)?;
+        }
+        Ok(end)
+    }
+
+    /// The first `steps` of the target's path lead to the array.
+    fn gather(&mut self, target: &Target, steps: usize, array: Json<'_>) -> Result<(), Error> {
+        let path = Path(target.path.0[steps..].to_vec());
+        for &column in &target.columns {
+            self.table.fill(column, |list| {
+                if list.shape() != Shape::List {
+                    let why = format!("`{}` runs through an array, so it has many values", target.path);
+                    return if array.items().next().is_some() { Err(list.misfit(array.into(), &why)) } else { Ok(()) };
+                }
+                for item in array.items() {
+                    match item.at(&path).filter(|value| !value.is_null()) {
+                        Some(value) => list.items().push(value)?,
+                        None => list.items().push_default(),
+                    }
+                }
+                list.end_list();
+                Ok(())
+            })?;
+        }
+        target.inside.iter().flat_map(|object| &object.targets).try_for_each(|inner| self.gather(inner, steps, array))
+    }
+
+    /// `key` is as it was written, without its quotes.
+    #[inline(never)]
+    fn unknown(&mut self, parents: &Path, key: &[u8], at: usize, depth: usize) -> Result<usize, Error> {
+        let end = scan::skip::<false>(self.input, at, depth)?;
+        let Some(kept) = &mut self.unknown.kept else {
+            self.unknown.count += 1;
+            return Ok(end);
+        };
+        write_string(&parents.0.join("."), kept);
+        kept.pop();
+        if !parents.0.is_empty() && !key.is_empty() {
+            kept.push(b'.');
+        }
+        for part in [key, b"\":", &self.input[at..end], b","] {
+            kept.extend_from_slice(part);
+        }
+        Ok(end)
+    }
+}

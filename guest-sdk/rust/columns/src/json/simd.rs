@@ -1,0 +1,150 @@
+//! Sixteen or eight bytes at a time. Past the end of the input there are zeros.
+
+pub(super) use lanes::Lanes;
+
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+mod lanes {
+    use std::arch::wasm32::*;
+
+    #[derive(Clone, Copy, Debug)]
+    pub struct Lanes(v128);
+
+    impl Lanes {
+        #[inline(always)]
+        pub fn new(bytes: &[u8; 16]) -> Self {
+            // SAFETY: the reference covers the 16 bytes that are read, and the load needs no alignment.
+            Self(unsafe { v128_load(bytes.as_ptr().cast()) })
+        }
+
+        #[inline(always)]
+        pub fn bytes(self) -> [u8; 16] {
+            // SAFETY: both types are 16 bytes, of which any are valid.
+            unsafe { std::mem::transmute(self.0) }
+        }
+
+        /// Without the first `count`, which is at most 16.
+        #[inline(always)]
+        pub fn shifted(self, count: u8) -> Self {
+            let places = u8x16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            Self(u8x16_swizzle(self.0, u8x16_add(places, u8x16_splat(count))))
+        }
+
+        /// A bit for each byte that is the same in both.
+        #[inline(always)]
+        pub fn equal(self, other: Self) -> u32 {
+            u8x16_bitmask(u8x16_eq(self.0, other.0)).into()
+        }
+
+        /// A bit for each quote, backslash, control character and byte beyond ASCII.
+        #[inline(always)]
+        pub fn special(self) -> u32 {
+            let marks = v128_or(u8x16_eq(self.0, u8x16_splat(b'"')), u8x16_eq(self.0, u8x16_splat(b'\\')));
+            u8x16_bitmask(v128_or(marks, i8x16_lt(self.0, i8x16_splat(0x20)))).into()
+        }
+    }
+}
+
+#[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
+mod lanes {
+    #[derive(Clone, Copy, Debug)]
+    pub struct Lanes([u8; 16]);
+
+    impl Lanes {
+        #[inline]
+        pub fn new(bytes: &[u8; 16]) -> Self {
+            Self(*bytes)
+        }
+
+        #[inline]
+        pub fn bytes(self) -> [u8; 16] {
+            self.0
+        }
+
+        pub fn shifted(self, count: u8) -> Self {
+            Self(u128::from_le_bytes(self.0).unbounded_shr(u32::from(count) * 8).to_le_bytes())
+        }
+
+        #[inline]
+        pub fn equal(self, other: Self) -> u32 {
+            (0..16).fold(0, |bits, lane| bits | u32::from(self.0[lane] == other.0[lane]) << lane)
+        }
+
+        #[inline]
+        pub fn special(self) -> u32 {
+            (0..16)
+                .fold(0, |bits, lane| bits | u32::from(matches!(self.0[lane], b'"' | b'\\' | ..0x20 | 0x80..)) << lane)
+        }
+    }
+}
+
+impl Lanes {
+    #[inline(always)]
+    pub fn load(input: &[u8], at: usize) -> Self {
+        match (input.get(at..).and_then(<[u8]>::first_chunk), input.last_chunk()) {
+            (Some(bytes), _) => Self::new(bytes),
+            (None, Some(last)) => Self::new(last).shifted((at + 16 - input.len()).min(16) as u8),
+            (None, None) => Self::short(input, at),
+        }
+    }
+
+    #[cold]
+    fn short(input: &[u8], at: usize) -> Self {
+        Self::new(&std::array::from_fn(|lane| input.get(at + lane).copied().unwrap_or(0)))
+    }
+}
+
+const ONES: u64 = u64::MAX / 0xFF;
+const TOPS: u64 = ONES * 0x80;
+
+/// Eight bytes, the first lowest.
+#[inline(always)]
+pub(super) fn word(input: &[u8], at: usize) -> u64 {
+    match input.get(at..).and_then(<[u8]>::first_chunk) {
+        Some(bytes) => u64::from_le_bytes(*bytes),
+        None => last_word(input, at),
+    }
+}
+
+#[inline(never)]
+fn last_word(input: &[u8], at: usize) -> u64 {
+    match input.last_chunk() {
+        Some(last) => u64::from_le_bytes(*last).unbounded_shr((at + 8 - input.len()) as u32 * 8),
+        None => input.iter().skip(at).rev().fold(0, |word, byte| word << 8 | u64::from(*byte)),
+    }
+}
+
+/// The value of the digits that a word starts with, and how many they are.
+#[inline(always)]
+pub(super) fn leading_digits(word: u64) -> (u64, usize) {
+    let digits = word ^ (ONES * u64::from(b'0'));
+    let count = ((digits.wrapping_add(ONES * 0x76) | digits) & TOPS).trailing_zeros() / 8;
+    // Each multiplication joins neighbours: into pairs, then fours, then all eight.
+    let aligned = digits.unbounded_shl(64 - 8 * count);
+    let pairs = (aligned.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    (fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize)
+}
+
+/// Eight hexadecimal digits, the first highest. Sets bits in `faults` if they are anything else.
+#[inline(always)]
+fn hex(word: u64, faults: &mut u64) -> u64 {
+    let within = |word: u64, first: u8, last: u8| {
+        word.wrapping_add(ONES * u64::from(0x80 - first)) & !word.wrapping_add(ONES * u64::from(0x7F - last))
+    };
+    let letters = within(word | (ONES * 0x20), b'a', b'f') & TOPS;
+    *faults |= (word | !(within(word, b'0', b'9') | letters)) & TOPS;
+    let nibbles = (word & (ONES * 0x0F)) + (letters >> 7) * 9;
+    let bytes = (nibbles | nibbles >> 4) & 0x00FF_00FF_00FF_00FF;
+    let halves = (bytes | bytes >> 8) & 0x0000_FFFF_0000_FFFF;
+    (halves | halves >> 16) & 0xFFFF_FFFF
+}
+
+/// A UUID with its four hyphens.
+#[inline(always)]
+pub(crate) fn uuid(text: &[u8; 36]) -> Option<u128> {
+    let four = |at: usize| u64::from(u32::from_be_bytes([text[at], text[at + 1], text[at + 2], text[at + 3]]));
+    let mut faults = u64::from((text[8] ^ b'-') | (text[13] ^ b'-') | (text[18] ^ b'-') | (text[23] ^ b'-'));
+    let high = hex(four(0) << 32 | four(4), &mut faults) << 32 | hex(four(9) << 32 | four(14), &mut faults);
+    let low = hex(four(19) << 32 | four(24), &mut faults) << 32 | hex(four(28) << 32 | four(32), &mut faults);
+    (faults == 0).then_some(u128::from(high) << 64 | u128::from(low))
+}
