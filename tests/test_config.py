@@ -61,6 +61,7 @@ BAD = [
     (added("config:\n  salt: ${PENSTOCK_UNSET:?ask security}"), 11, "config.salt: the environment variable"),
     (added("block:\n  max_wait: 5"), 11, "block.max_wait: expected a duration with its unit"),
     (added("block:\n  max_rows: 0"), 11, "above 0"),
+    (added("block: { max_bytes: 2GiB }"), 10, "at most 1GiB"),
     (GOOD + "memory_limit: 512\n", 10, "give a unit"),
     (GOOD + "http: everywhere\n", 10, "such as 127.0.0.1:9464"),
     (added("dead_letters: { max_share: 5 }"), 10, "such as 0.05 or 5%"),

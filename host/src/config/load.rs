@@ -21,6 +21,8 @@ const MIN_MEMORY_LIMIT: u64 = 16 << 20;
 const MAX_THREADS: u64 = 1024;
 /// A WebAssembly memory has 32-bit addresses.
 const MAX_PLUGIN_MEMORY: u64 = 4 << 30;
+/// Arrow's offsets have 32 bits, and a block may overshoot its limit.
+const MAX_BLOCK_BYTES: u64 = 1 << 30;
 /// Ports of ClickHouse's native protocol, each with that of the matching HTTP interface.
 const NATIVE_PORTS: [(u16, u16); 2] = [(9000, 8123), (9440, 8443)];
 
@@ -256,6 +258,9 @@ fn contradiction(pipeline: &Pipeline) -> Option<(&'static str, String)> {
     }
     if let Some(table) = repeated(pipeline.tables.iter().map(|(_, table)| table)) {
         return Some(("tables", format!("`{table}` is listed twice")));
+    }
+    if pipeline.block.max_bytes > MAX_BLOCK_BYTES {
+        return Some(("block", "`max_bytes` must be at most 1GiB".into()));
     }
     if pipeline.limits.memory > MAX_PLUGIN_MEMORY {
         return Some(("limits", "a plugin cannot address more than 4GiB of `memory`".into()));

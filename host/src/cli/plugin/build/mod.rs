@@ -1,0 +1,49 @@
+//! `penstock plugin build`
+
+mod toolchains;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use indicatif::HumanBytes;
+
+use super::language::{Language, SDK_FOLDER};
+use crate::cli::{Exit, Usage};
+
+const PLUGIN_FILE: &str = "plugin.wasm";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The project
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// The language, where the project's files do not settle it
+    #[arg(long, ignore_case = true)]
+    lang: Option<Language>,
+}
+
+pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
+    let project = std::path::absolute(&args.folder)?;
+    let language = args.lang.map_or_else(|| Language::of(&project), Ok)?;
+    let Some(source) = language.marker(&project) else {
+        return Err(Usage(format!("{} has no {}", project.display(), language.markers().join(" or "))).into());
+    };
+    language.write_sdk(&project)?;
+
+    // A running host may be watching the plugin's file, so that changes in one step, and only on success.
+    let draft = project.join(SDK_FOLDER).join(PLUGIN_FILE);
+    match language {
+        Language::Rust => toolchains::rust(&project, &draft),
+        Language::Python => toolchains::python(&project, &draft),
+        Language::Js => toolchains::javascript(&project, source, &draft),
+        Language::Go => toolchains::go(&project, &draft),
+        Language::C => toolchains::c(&project, &draft),
+    }?;
+    let size = fs::metadata(&draft).context("the toolchain wrote no plugin")?.len();
+    let plugin = args.folder.join(PLUGIN_FILE);
+    fs::rename(&draft, &plugin).with_context(|| format!("cannot write {}", plugin.display()))?;
+    writeln!(io::stdout(), "Built {} ({}). Try it with `penstock plugin test`.", plugin.display(), HumanBytes(size))?;
+    Ok(Exit::Done)
+}
