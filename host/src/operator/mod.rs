@@ -15,7 +15,7 @@ mod text;
 
 pub use audit::audit;
 pub use choice::{Mistake, Partitions, Place};
-pub use dead_letters::{list_dead_letters, replay_dead_letters};
+pub use dead_letters::{Letters, list_dead_letters, replay_dead_letters};
 pub use desk::Desk;
 pub use pause::{pause, resume};
 pub use resolve::{Choice, resolve};

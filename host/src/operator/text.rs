@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::telemetry::logs::BARS;
+
 /// Left-aligned columns under a header.
 pub fn table<const N: usize>(
     f: &mut fmt::Formatter<'_>,
@@ -37,6 +39,7 @@ pub fn progress(what: &'static str, total: Option<u64>) -> ProgressBar {
         Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {human_pos}/{human_len}, {eta} left"),
         None => (ProgressBar::new_spinner(), "{spinner} {msg}, {elapsed}"),
     };
+    let bar = BARS.add(bar);
     bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
     bar.enable_steady_tick(Duration::from_millis(200));
     bar.with_message(what).with_finish(indicatif::ProgressFinish::AndClear)

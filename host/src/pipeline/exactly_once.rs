@@ -14,6 +14,7 @@ use super::checks::halt_on_foreign_offsets;
 use super::delivery::{Courier, Order, Standing};
 use super::fault::{Fault, Party};
 use super::inquiry::{prove, survey};
+use super::letters;
 use super::rebuild::rebuild;
 use super::seal::{Cargo, Sealed};
 use super::services::Context;
@@ -31,7 +32,15 @@ const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// A failed write that is still wanted is tried again within this time.
 const WRITE_RETRY: Duration = Duration::from_secs(5);
 
+/// Where the blocks' records come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Topics,
+    DeadLetters,
+}
+
 pub struct ExactlyOnce {
+    origin: Origin,
     context: Context,
     pipeline: Arc<Pipeline>,
     ledger: Ledger,
@@ -58,7 +67,7 @@ enum Answer {
 }
 
 impl ExactlyOnce {
-    pub fn new(context: Context, pipeline: &Pipeline) -> Self {
+    pub fn new(context: Context, pipeline: &Pipeline, origin: Origin) -> Self {
         // The standard library keys its hashers with the system's randomness.
         let seed = RandomState::new().hash_one(std::process::id());
         Self {
@@ -70,7 +79,8 @@ impl ExactlyOnce {
             wrote_at: Duration::ZERO,
             tasks: JoinSet::new(),
             held: BTreeMap::new(),
-            check_group_at: Some(Instant::now() + GROUP_CHECK_INTERVAL / 2),
+            check_group_at: (origin == Origin::Topics).then(|| Instant::now() + GROUP_CHECK_INTERVAL / 2),
+            origin,
             context,
         }
     }
@@ -92,7 +102,18 @@ impl ExactlyOnce {
             Action::Peek => self.spawn(async move { Event::Peeked(troubles.note(Work::Ledger, ledger.peek().await)) }),
             Action::Write { write, step } => {
                 self.wrote_at = self.born.elapsed();
-                self.spawn(write_ledger(context, ledger, write, step));
+                let (notes, pipeline) = (self.letters_settled_by(step), self.pipeline.clone());
+                self.spawn(async move {
+                    if let Some(notes) = notes
+                        && troubles.note(Work::Write, letters::mark(&services, &pipeline.name, &notes).await).is_none()
+                    {
+                        return Event::Written { applied: false };
+                    }
+                    write_ledger(context, ledger, write, step).await
+                });
+            }
+            Action::Locate { request, .. } if self.origin == Origin::DeadLetters => {
+                self.spawn(async move { Event::Located { request, facts: letters::log_facts() } });
             }
             Action::Locate { request, partitions } => {
                 let pipeline = self.pipeline.clone();
@@ -128,7 +149,10 @@ impl ExactlyOnce {
                     Event::Surveyed(block, baselines.map_err(|fault| troubles.failed(Work::Block, fault)).ok())
                 });
             }
-            Action::Prove(order) => {
+            Action::Prove(mut order) => {
+                if self.origin == Origin::DeadLetters {
+                    order.counts_are_void = Some("the block replays dead letters, which are no range of offsets".into());
+                }
                 let (cargo, ticketed_at) = (self.held[&order.block].cargo.clone(), self.born + order.ticketed_at);
                 self.spawn(async move {
                     let proof = prove(&services.server, &cargo, &order, ticketed_at).await;
@@ -147,6 +171,13 @@ impl ExactlyOnce {
             }
             Action::Report(incident) => report(&context, incident),
         }
+    }
+
+    /// The notes that name the dead letters whose block this step settles.
+    fn letters_settled_by(&self, step: Step) -> Option<String> {
+        let settles = self.origin == Origin::DeadLetters && matches!(step, Step::Settle | Step::SettleAndPrepare);
+        let row = self.machine.view().partitions.values().next().filter(|_| settles)?;
+        row.row.pending.as_ref()?.plan.as_ref()?.notes.clone()
     }
 
     /// Two ledgers that start at once on one group would each load half of the partitions.

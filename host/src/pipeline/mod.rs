@@ -3,12 +3,14 @@
 mod at_least_once;
 mod checks;
 mod delivery;
+mod errand;
 mod exactly_once;
 mod fault;
 mod goal;
 mod host;
 mod inquiry;
 mod intake;
+mod letters;
 mod notes;
 mod pace;
 mod rebuild;
@@ -19,4 +21,12 @@ mod troubles;
 mod version;
 mod watch;
 
+pub use checks::partitions_of;
+pub use errand::finish_pending_blocks;
 pub use host::{Ending, Host, RunOptions};
+pub use letters::{Replayed, replay_ledger, replay_letters};
+pub use notes::{Split, fetch_blob, fetch_json, store_json};
+pub use rebuild::rebuild;
+pub use seal::Cargo;
+pub use services::{Context, Services};
+pub use version::{Expected, Version};

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, Party};
-use crate::clickhouse::Server;
+use crate::clickhouse::{LetterKey, Server};
 use crate::commit::{PartitionId, Range};
 use crate::sandbox::Answer;
 
@@ -26,6 +26,9 @@ pub struct Notes<Found = Bytes> {
     lookups: BTreeMap<String, Result<Found, String>>,
     /// Only those chunks of which there is more to say.
     chunks: Vec<ChunkNotes<Found>>,
+    /// The block's records, if it replays dead letters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub letters: Vec<LetterKey>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,7 +49,7 @@ pub struct Split {
 
 impl<Found> Default for Notes<Found> {
     fn default() -> Self {
-        Self { lookups: BTreeMap::new(), chunks: Vec::new() }
+        Self { lookups: BTreeMap::new(), chunks: Vec::new(), letters: Vec::new() }
     }
 }
 
@@ -67,11 +70,15 @@ impl<Found> Notes<Found> {
             host_rejected: chunk.host_rejected.clone(),
             cuts: chunk.cuts.clone(),
         });
-        Notes { lookups: lookups(&self.lookups), chunks: chunks.collect() }
+        Notes { lookups: lookups(&self.lookups), chunks: chunks.collect(), letters: self.letters.clone() }
     }
 }
 
 impl Notes {
+    pub fn of_letters(letters: Vec<LetterKey>) -> Self {
+        Self { letters, ..Self::default() }
+    }
+
     pub fn add(&mut self, range: &Range, Remarks { mut lookups, host_rejected, cuts }: Remarks) {
         lookups.retain(|name, answer| self.lookups.entry(name.clone()).or_insert_with(|| answer.clone()) != answer);
         if !(lookups.is_empty() && host_rejected.is_empty() && cuts.is_empty()) {
@@ -95,7 +102,7 @@ impl Notes {
 
     /// Returns the digest, unless there is nothing to store.
     pub async fn store(&self, server: &Server) -> Result<Option<String>, Fault> {
-        if self.lookups.is_empty() && self.chunks.is_empty() {
+        if self.lookups.is_empty() && self.chunks.is_empty() && self.letters.is_empty() {
             return Ok(None);
         }
         let mut digests = BTreeMap::new();

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 
 use super::fault::{Fault, Party};
+use super::letters::chunks_of;
 use super::notes::{Notes, Remarks, Split, fetch_blob, fetch_json};
 use super::seal::Cargo;
 use super::services::{Services, off_the_workers};
@@ -48,11 +50,18 @@ pub async fn rebuild(
     topic_ids: &BTreeMap<String, String>,
 ) -> Result<(Cargo, Built), Fault> {
     let kit = Arc::new(Kit::fetch(services, budget, &pending.plan).await?);
-    let (ranges, gone) = remaining(services, &pending.ranges, topic_ids).await?;
-    let mut replayed = replay(services, &kit, ranges.clone()).await?;
-    if remaining(services, &ranges, topic_ids).await?.0 != ranges {
-        return Err(Fault::Outage(Party::Kafka, "the log lost records while a block was read from it".into()));
-    }
+    let (mut replayed, gone) = if kit.notes.letters.is_empty() {
+        let (ranges, gone) = remaining(services, &pending.ranges, topic_ids).await?;
+        let replayed = replay(services, &kit, ranges.clone()).await?;
+        if remaining(services, &ranges, topic_ids).await?.0 != ranges {
+            return Err(Fault::Outage(Party::Kafka, "the log lost records while a block was read from it".into()));
+        }
+        (replayed, gone)
+    } else {
+        let chunks = chunks_of(services, &kit.recipe, &kit.notes.letters, budget).await?;
+        let jobs = chunks.into_iter().map(|chunk| (kit.clone(), chunk));
+        (try_join_all(jobs.map(|(kit, chunk)| services.work(move || kit.replay(&chunk)))).await?, None)
+    };
     replayed.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
     let diverged = replayed.iter().find_map(|chunk| chunk.diverged.clone());
     let tally = Tally {

@@ -13,11 +13,12 @@ use tracing::{Instrument, debug, error, info, warn};
 use super::at_least_once::AtLeastOnce;
 use super::checks::Ready;
 use super::delivery::{Courier, Order, Standing};
-use super::exactly_once::ExactlyOnce;
+use super::exactly_once::{ExactlyOnce, Origin};
 use super::fault::{Fault, Party};
 use super::goal::Goal;
 use super::host::Ending;
 use super::intake::Intake;
+use super::notes::Notes;
 use super::pace::{Load, Pace};
 use super::seal::{Sealing, seal};
 use super::services::Context;
@@ -77,7 +78,7 @@ struct Drain {
 impl Runner {
     pub fn new(context: Context, Ready { version, goal }: Ready, ends_at_halt: bool) -> Self {
         let courier: Box<dyn Courier> = match version.pipeline.delivery {
-            Delivery::ExactlyOnce => Box::new(ExactlyOnce::new(context.clone(), &version.pipeline)),
+            Delivery::ExactlyOnce => Box::new(ExactlyOnce::new(context.clone(), &version.pipeline, Origin::Topics)),
             Delivery::AtLeastOnce => Box::new(AtLeastOnce::new(context.clone(), &version.pipeline)),
         };
         let now = Instant::now();
@@ -295,7 +296,7 @@ impl Runner {
             && self.courier.can_take()
             && let Some(parts) = self.intake.take_block()
         {
-            self.sealing.spawn(seal(self.context.clone(), parts).in_current_span());
+            self.sealing.spawn(seal(self.context.clone(), parts, Notes::default()).in_current_span());
         }
         let Some(member) = self.member.as_ref().filter(|_| self.drain.is_none()) else { return };
         let load = Load {

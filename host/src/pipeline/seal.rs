@@ -67,9 +67,9 @@ impl Cargo {
 }
 
 /// Waits out outages.
-pub async fn seal(context: Context, parts: Parts) -> Sealing {
+pub async fn seal(context: Context, parts: Parts, mut notes: Notes) -> Sealing {
     let version = parts.values().flatten().next().expect("a block has a part").version.clone();
-    let (mut shares, mut pieces, mut notes) = (Vec::new(), Vec::new(), Notes::default());
+    let (mut shares, mut pieces) = (Vec::new(), Vec::new());
     let (mut tally, mut first_reason, mut newest_timestamps) = (Tally::default(), None, BTreeMap::new());
     for (partition, parts) in parts {
         let range = Range { partition, start: parts[0].range.start, end: parts[0].range.start };

@@ -36,6 +36,12 @@ pub struct Context {
     pub troubles: Troubles,
 }
 
+impl Context {
+    pub fn for_command(services: Arc<Services>) -> Self {
+        Self { budget: services.budget.clone(), stats: PipelineStats::default(), troubles: Troubles::default(), services }
+    }
+}
+
 impl Services {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let workers = rayon::ThreadPoolBuilder::new()

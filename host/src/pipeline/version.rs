@@ -48,6 +48,14 @@ pub struct Part {
     pub remarks: Remarks,
 }
 
+/// How many rows each record of a chunk gives.
+pub struct Expected {
+    pub offsets: Vec<i64>,
+    /// For each table, for each record.
+    pub rows: Vec<Vec<u32>>,
+    pub rejected: Vec<bool>,
+}
+
 impl Version {
     /// Reads the plugin, its files and the tables' columns as they are now.
     pub async fn load(services: &Services, pipeline: &Pipeline) -> Result<Arc<Self>, Fault> {
@@ -127,6 +135,18 @@ impl Version {
             context.services.work(move || version.run(&shared, reading, &chunk))
         };
         context.troubles.persist(Work::Transform, attempt).await
+    }
+
+    pub fn expect(&self, chunk: &Chunk) -> Result<Expected, Fault> {
+        let (output, count) = (self.plugin.transform(chunk, Mode::First)?, chunk.records.len());
+        let mut rejected = vec![false; count];
+        output.rejections.iter().for_each(|&(record, _)| rejected[record as usize] = true);
+        let rows = output.tables.iter().map(|table| {
+            let mut rows = vec![0; count];
+            table.records.iter().for_each(|&record| rows[record as usize] += 1);
+            rows
+        });
+        Ok(Expected { offsets: chunk.records.offsets.clone(), rows: rows.collect(), rejected })
     }
 
     fn run(self: Arc<Self>, context: &Context, reading: Reading, chunk: &Chunk) -> Result<Part, Fault> {

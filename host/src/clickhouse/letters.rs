@@ -1,0 +1,196 @@
+//! Reads dead letters, and marks those that were replayed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use super::client::Request;
+use super::describe::on_every_replica;
+use super::sql::{comma_separated, quote_table};
+use super::{Error, Server, own_tables, settings};
+use crate::block::quote_text;
+use crate::commit::PartitionId;
+use crate::config::Pipeline;
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const KEY: &str = "topic, partition, offset, toUnixTimestamp64Milli(timestamp)";
+
+/// Names a dead letter. The timestamp tells apart the records of a topic that was re-created.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LetterKey {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970.
+    pub timestamp: i64,
+}
+
+impl LetterKey {
+    pub fn id(&self) -> PartitionId {
+        PartitionId { topic: self.topic.clone(), partition: self.partition }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LetterFilter {
+    pub partitions: Vec<PartitionId>,
+    pub offsets: Option<(i64, i64)>,
+    /// Text that the reason holds.
+    pub reason: Option<String>,
+    /// Of the records' timestamps; the second is exclusive.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    pub with_replayed: bool,
+}
+
+pub struct LetterSummary {
+    pub key: LetterKey,
+    pub reason: String,
+    pub bytes: u64,
+    pub is_replayed: bool,
+    /// The start of its value, as text.
+    pub preview: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ReasonGroup {
+    /// With each number and quoted text replaced.
+    pub reason: String,
+    pub count: u64,
+    pub example: String,
+}
+
+pub struct Letter {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+type KeyRow = (String, i32, i64, i64);
+type Encoded = Option<String>;
+
+impl Server {
+    /// In order of their keys, from after `after`.
+    pub async fn letter_summaries(
+        &self,
+        pipeline: &Pipeline,
+        filter: &LetterFilter,
+        after: Option<&LetterKey>,
+        limit: usize,
+    ) -> Result<Vec<LetterSummary>, Error> {
+        let peers = self.peers(&self.config.state_database).await?;
+        let after = after.map_or("1".into(), |key| {
+            format!("({KEY}) > ({}, {}, {}, {})", quote_text(&key.topic), key.partition, key.offset, key.timestamp)
+        });
+        let sql = format!(
+            "SELECT ({KEY}), reason, byteSize(key, value, headers), toBool({}), substring(value, 1, 200) {} AND {after} \
+             ORDER BY {KEY} LIMIT 1 BY {KEY} LIMIT {limit}",
+            self.is_replayed(pipeline, peers.as_deref()),
+            self.chosen_letters(pipeline, filter, peers.as_deref()),
+        );
+        let rows = self.client.arrays::<(KeyRow, String, u64, bool, Option<String>)>(request(sql)).await?;
+        let summary = |(key, reason, bytes, is_replayed, preview)| LetterSummary {
+            key: letter_key(key),
+            reason,
+            bytes,
+            is_replayed,
+            preview,
+        };
+        Ok(rows.into_iter().map(summary).collect())
+    }
+
+    /// The largest groups, and the count of all the chosen letters.
+    pub async fn letter_reasons(
+        &self,
+        pipeline: &Pipeline,
+        filter: &LetterFilter,
+        limit: usize,
+    ) -> Result<(Vec<ReasonGroup>, u64), Error> {
+        let sql = format!(
+            "SELECT replaceRegexpAll(reason, {}, '_') AS shape, count() AS letters, min(reason), sum(count()) OVER () {} \
+             GROUP BY shape ORDER BY letters DESC, shape LIMIT {limit}",
+            quote_text(r#""(?:[^"\\]|\\.)*"|-?\b\d+(?:\.\d+)?\b"#),
+            self.chosen_letters(pipeline, filter, None),
+        );
+        let rows = self.client.arrays::<(String, u64, String, u64)>(request(sql)).await?;
+        let total = rows.first().map_or(0, |row| row.3);
+        Ok((rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example }).collect(), total))
+    }
+
+    /// `keys` are sorted. Those that are no longer stored are left out.
+    pub async fn letters(&self, pipeline: &str, keys: &[LetterKey]) -> Result<BTreeMap<LetterKey, Letter>, Error> {
+        let mut letters = BTreeMap::new();
+        for keys in keys.chunk_by(|a, b| (&a.topic, a.partition) == (&b.topic, b.partition)) {
+            let sql = format!(
+                "SELECT ({KEY}), base64Encode(key), base64Encode(value), \
+                 arrayMap(header -> (base64Encode(header.1), base64Encode(header.2)), headers) \
+                 FROM {} WHERE pipeline = {} AND topic = {} AND partition = {} AND offset IN [{}] LIMIT 1 BY {KEY}",
+                quote_table(&self.dead_letters()),
+                quote_text(pipeline),
+                quote_text(&keys[0].topic),
+                keys[0].partition,
+                comma_separated(keys.iter().map(|key| key.offset)),
+            );
+            let rows = self.client.arrays::<(KeyRow, Encoded, Encoded, Vec<(Encoded, Encoded)>)>(request(sql)).await?;
+            for (found, key, value, headers) in rows {
+                let header = |(name, value)| Ok((decode(name)?.unwrap_or_default(), decode(value)?));
+                let headers = headers.into_iter().map(header).collect::<Result<_, Error>>()?;
+                letters.insert(letter_key(found), Letter { key: decode(key)?, value: decode(value)?, headers });
+            }
+        }
+        letters.retain(|key, _| keys.binary_search(key).is_ok());
+        Ok(letters)
+    }
+
+    /// Marking a letter twice does no harm.
+    pub async fn mark_replayed(&self, pipeline: &str, keys: &[LetterKey]) -> Result<(), Error> {
+        let table = quote_table(&self.own_table(own_tables::REPLAYED));
+        let sql = format!("INSERT INTO {table} (pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow");
+        let row = |key: &LetterKey| serde_json::json!([pipeline, key.topic, key.partition, key.offset, key.timestamp]);
+        let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
+        let request = self.with_user_settings(Request::new("mark", sql)).set_all(settings::KEEP_ALL);
+        self.client.upload(request, &rows.into()).await
+    }
+
+    /// A condition on a dead letter. With `peers`, a mark on any replica counts.
+    pub(super) fn is_replayed(&self, pipeline: &Pipeline, peers: Option<&str>) -> String {
+        let marks = format!(
+            "SELECT topic, partition, offset, timestamp_ms FROM {} WHERE pipeline = {}",
+            quote_table(&self.own_table(own_tables::REPLAYED)),
+            quote_text(&pipeline.name),
+        );
+        format!("(({KEY}) IN ({}))", peers.map_or(marks.clone(), |cluster| on_every_replica(cluster, &marks)))
+    }
+
+    fn chosen_letters(&self, pipeline: &Pipeline, filter: &LetterFilter, peers: Option<&str>) -> String {
+        let mut all = vec![format!("pipeline = {}", quote_text(&pipeline.name))];
+        if !filter.partitions.is_empty() {
+            let each = filter.partitions.iter().map(|id| format!("({}, {})", quote_text(&id.topic), id.partition));
+            all.push(format!("(topic, partition) IN [{}]", comma_separated(each)));
+        }
+        all.extend(filter.offsets.map(|(first, last)| format!("offset BETWEEN {first} AND {last}")));
+        all.extend(filter.reason.as_ref().map(|text| format!("position(reason, {}) > 0", quote_text(text))));
+        all.extend(filter.since.map(|time| format!("toUnixTimestamp64Milli(timestamp) >= {time}")));
+        all.extend(filter.until.map(|time| format!("toUnixTimestamp64Milli(timestamp) < {time}")));
+        if !filter.with_replayed {
+            all.push(format!("NOT {}", self.is_replayed(pipeline, peers)));
+        }
+        format!("FROM {} WHERE {}", quote_table(&self.dead_letters()), all.join(" AND "))
+    }
+}
+
+fn request(sql: String) -> Request {
+    Request::new("letters", sql).time_limit(TIME_LIMIT)
+}
+
+fn letter_key((topic, partition, offset, timestamp): KeyRow) -> LetterKey {
+    LetterKey { topic, partition, offset, timestamp }
+}
+
+fn decode(text: Encoded) -> Result<Option<Vec<u8>>, Error> {
+    let bytes = text.map(|text| BASE64_STANDARD.decode(text)).transpose();
+    bytes.map_err(|cause| Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}")))
+}

@@ -1,0 +1,111 @@
+//! Finds a pipeline's rows by their Kafka offsets, for audits and rewinds.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::client::Request;
+use super::flow::Role;
+use super::sql::{self, quote_table, show_table};
+use super::{Error, Server};
+use crate::block::quote_text;
+use crate::commit::{PartitionId, Range};
+use crate::config::Pipeline;
+use crate::schema::{Table, TableName};
+
+/// Without an index on the offsets, each query reads those columns whole.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// Where a table keeps each row's topic, partition and offset.
+pub struct Offsets {
+    table: TableName,
+    /// Picks the rows that are the pipeline's.
+    scope: Option<String>,
+    topic: Option<&'static str>,
+    partition: &'static str,
+    offset: &'static str,
+}
+
+impl Offsets {
+    /// The error says what the table lacks.
+    pub fn of_table(table: &Table, pipeline: &Pipeline) -> Result<Self, String> {
+        let has = |name: &str| table.columns.iter().any(|column| column.name == name);
+        let has_one_topic = matches!(pipeline.topics.as_slice(), [topic] if !topic.starts_with('^'));
+        if !has("_partition") || !has("_offset") {
+            return Err("it has no _partition and _offset columns".into());
+        } else if !has("_topic") && !has_one_topic {
+            return Err("several topics feed it, and it has no _topic column".into());
+        }
+        let topic = has("_topic").then_some("_topic");
+        Ok(Self { table: table.name.clone(), scope: None, topic, partition: "_partition", offset: "_offset" })
+    }
+
+    /// For a person to run.
+    pub fn delete(&self, ranges: &[Range]) -> String {
+        format!("DELETE FROM {} WHERE {}", show_table(&self.table), self.within(ranges))
+    }
+
+    fn within(&self, ranges: &[Range]) -> String {
+        let each = ranges.iter().map(|Range { partition: id, start, end }| {
+            let topic = self.topic.map(|column| format!("{column} = {} AND ", quote_text(&id.topic)));
+            let Self { partition, offset, .. } = self;
+            let number = id.partition;
+            format!("({}{partition} = {number} AND {offset} BETWEEN {start} AND {})", topic.unwrap_or_default(), end - 1)
+        });
+        let any = each.collect::<Vec<_>>().join(" OR ");
+        self.scope.as_ref().map_or(any.clone(), |scope| format!("{scope} AND ({any})"))
+    }
+
+    fn select(&self, what: &str, ranges: &[Range], rest: &str) -> Request {
+        let sql = format!("SELECT {what} FROM {} WHERE {} {rest}", quote_table(&self.table), self.within(ranges));
+        Request::new("audit", sql).time_limit(TIME_LIMIT)
+    }
+}
+
+impl Server {
+    /// The pipeline's dead letters that have not been replayed.
+    pub fn letter_offsets(&self, pipeline: &Pipeline) -> Offsets {
+        let scope = format!("pipeline = {} AND NOT {}", quote_text(&pipeline.name), self.is_replayed(pipeline, None));
+        let table = self.dead_letters();
+        Offsets { table, scope: Some(scope), topic: Some("topic"), partition: "partition", offset: "offset" }
+    }
+
+    pub async fn count_rows(&self, offsets: &Offsets, ranges: &[Range]) -> Result<u64, Error> {
+        let request = offsets.select("count()", ranges, "");
+        Ok(self.client.arrays::<(u64,)>(request).await?.pop().map_or(0, |(count,)| count))
+    }
+
+    pub async fn rows_by_offset(&self, offsets: &Offsets, range: &Range) -> Result<BTreeMap<i64, u64>, Error> {
+        let (what, rest) = (format!("toInt64({}), count()", offsets.offset), format!("GROUP BY {}", offsets.offset));
+        let request = offsets.select(&what, std::slice::from_ref(range), &rest);
+        Ok(self.client.arrays::<(i64, u64)>(request).await?.into_iter().collect())
+    }
+
+    /// Leaves out partitions that have no rows.
+    pub async fn first_offsets(
+        &self,
+        offsets: &Offsets,
+        partitions: &[PartitionId],
+    ) -> Result<BTreeMap<PartitionId, i64>, Error> {
+        let mut firsts = BTreeMap::new();
+        for id in partitions {
+            let all = [Range { partition: id.clone(), start: 0, end: i64::MAX }];
+            let request = offsets.select(&format!("toInt64(minOrNull({}))", offsets.offset), &all, "");
+            let first = self.client.arrays::<(Option<i64>,)>(request).await?.pop();
+            firsts.extend(first.and_then(|(first,)| Some((id.clone(), first?))));
+        }
+        Ok(firsts)
+    }
+
+    /// Why the table may not hold every row that was inserted, if there is a reason.
+    pub async fn why_rows_go(&self, table: &TableName) -> Result<Option<String>, Error> {
+        let flow = self.flow(table).await?;
+        let on_shards = flow.nodes.iter().find(|node| node.parent == Some(0) && !matches!(node.role, Role::View));
+        let kept = on_shards.unwrap_or(flow.root()).described();
+        let engine = kept.engine.trim_start_matches("Replicated").trim_start_matches("Shared");
+        Ok(if engine != "MergeTree" {
+            Some(format!("its engine, {}, does not keep every row", kept.engine))
+        } else {
+            sql::tokens(&kept.engine_full).iter().any(|token| token.is("TTL")).then(|| "its TTL removes rows".into())
+        })
+    }
+}

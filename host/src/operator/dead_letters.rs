@@ -1,0 +1,133 @@
+//! `penstock dead-letters list` and `replay`
+
+use std::fmt;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Report;
+use super::choice::Partitions;
+use super::desk::Desk;
+use super::text::{printable, progress, table};
+use crate::clickhouse::{LetterFilter, LetterKey, ReasonGroup};
+use crate::config::parse_time;
+use crate::pipeline::{Replayed, replay_letters};
+
+const MAX_GROUPS: usize = 50;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Letters {
+    #[command(flatten)]
+    partitions: Partitions,
+    /// Only this offset, or those from FIRST to LAST
+    #[arg(long, value_name = "FIRST[-LAST]", value_parser = parse_offsets)]
+    offset: Option<(i64, i64)>,
+    /// Only those whose reason holds this text
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Only records stamped at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<i64>,
+    /// Only records stamped before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<i64>,
+}
+
+fn parse_offsets(text: &str) -> Result<(i64, i64), String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let offsets = first.parse().ok().zip(last.parse().ok()).filter(|(first, last)| first <= last);
+    offsets.ok_or_else(|| "write one offset, or two in order, as in 100-149".into())
+}
+
+impl Letters {
+    async fn filter(&self, desk: &Desk, with_replayed: bool) -> Result<LetterFilter> {
+        // Without a choice of partitions, Kafka need not be up.
+        let partitions =
+            if self.partitions.is_all() { Vec::new() } else { self.partitions.choose(&desk.topics().await?)? };
+        let Self { offset: offsets, reason, since, until, .. } = self.clone();
+        Ok(LetterFilter { partitions, offsets, reason, since, until, with_replayed })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Listing {
+    pipeline: String,
+    total: u64,
+    reasons: Vec<ReasonGroup>,
+    letters: Vec<Listed>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    key: LetterKey,
+    reason: String,
+    replayed: bool,
+    /// The start of the value, if it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+}
+
+pub async fn list_dead_letters(desk: &Desk, letters: &Letters, all: bool, values: bool, limit: usize) -> Result<Listing> {
+    let (server, filter) = (&desk.services.server, letters.filter(desk, all).await?);
+    let (reasons, total) = server.letter_reasons(&desk.pipeline, &filter, MAX_GROUPS).await?;
+    let summaries = server.letter_summaries(&desk.pipeline, &filter, None, limit).await?;
+    let letters = summaries.into_iter().map(|letter| Listed {
+        key: letter.key,
+        reason: letter.reason,
+        replayed: letter.is_replayed,
+        value: letter.preview.filter(|_| values),
+    });
+    Ok(Listing { pipeline: desk.pipeline.name.clone(), total, reasons, letters: letters.collect() })
+}
+
+#[derive(Serialize)]
+pub struct Replay {
+    pipeline: String,
+    #[serde(flatten)]
+    outcome: Replayed,
+}
+
+pub async fn replay_dead_letters(desk: &Desk, letters: &Letters) -> Result<Replay> {
+    let filter = letters.filter(desk, false).await?;
+    let (_, total) = desk.services.server.letter_reasons(&desk.pipeline, &filter, 1).await?;
+    let shown = progress("replaying", Some(total));
+    let outcome = replay_letters(desk.context(), &desk.pipeline, &filter, |count| shown.inc(count)).await?;
+    Ok(Replay { pipeline: desk.pipeline.name.clone(), outcome })
+}
+
+impl Report for Listing {}
+
+impl fmt::Display for Listing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}: {} dead letters", self.pipeline, self.total)?;
+        if self.total == 0 {
+            return Ok(());
+        }
+        table(f, ["COUNT", "REASON, FOR EXAMPLE"], self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]))?;
+        writeln!(f, "\nThe first {}:", self.letters.len())?;
+        let rows = self.letters.iter().map(|Listed { key, reason, replayed, value }| {
+            let time = jiff::Timestamp::from_millisecond(key.timestamp).map(|time| time.to_string()).unwrap_or_default();
+            let state = if *replayed { "(replayed) " } else { "" };
+            let value = value.as_ref().map(|value| format!("  <- {value}")).unwrap_or_default();
+            [key.id().to_string(), key.offset.to_string(), time, format!("{state}{reason}{value}")]
+        });
+        table(f, ["PARTITION", "OFFSET", "TIME", "REASON"], rows)
+    }
+}
+
+impl Report for Replay {}
+
+impl fmt::Display for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Replayed { replayed, rows, still_rejected, first_reason, not_settled } = &self.outcome;
+        writeln!(f, "{}: {replayed} dead letters replayed, as {rows} rows", self.pipeline)?;
+        if let Some(reason) = first_reason {
+            writeln!(f, "{still_rejected} are still rejected, and stay. For example: {}", printable(reason))?;
+        }
+        if *not_settled > 0 {
+            writeln!(f, "{not_settled} were left, as the pipeline has not settled their offsets.")?;
+        }
+        Ok(())
+    }
+}
