@@ -6,7 +6,7 @@ mod budget;
 
 mod cli;
 
-// clickhouse
+mod clickhouse;
 
 mod commit;
 

@@ -1,0 +1,139 @@
+//! What a table's memory of tokens rests on, and whether a sending still runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::IgnoredAny;
+
+use super::client::Request;
+use super::describe::{Description, Replication, on_every_replica};
+use super::flow::{Flow, Node, Role};
+use super::sql::quote_texts;
+use super::{Error, Server, rules, stability};
+use crate::block::sha256_hex;
+use crate::commit::{Baseline, Store};
+use crate::schema::TableName;
+
+impl Server {
+    /// Fails if the table has come to be set up so that even a first sending could lose rows.
+    pub async fn baseline(&self, table: &TableName) -> Result<Baseline, Error> {
+        let flow = self.flow("baseline", table).await?;
+        match rules::lossy(&flow).into_iter().next() {
+            Some(finding) => Err(Error::Unusable(finding.problem)),
+            None => Ok(flow.baseline()),
+        }
+    }
+
+    /// Asks this server, its replicas, and the shards of each table that has been looked at. One that is away is
+    /// passed over: a replay cannot reach it either, and a proof asks again.
+    pub async fn is_running(&self, query_ids: &[String]) -> Result<bool, Error> {
+        let mut clusters = self.learned().clusters.clone();
+        clusters.extend(self.peers(&self.config.database).await?);
+        self.runs_on(&clusters, query_ids, true).await
+    }
+
+    pub(super) async fn runs_on(
+        &self,
+        clusters: &BTreeSet<String>,
+        query_ids: &[String],
+        skip_unavailable: bool,
+    ) -> Result<bool, Error> {
+        if query_ids.is_empty() {
+            return Ok(false);
+        }
+        // The insert on a shard has an id of its own, and can outlive the one that began it.
+        let ids = quote_texts(query_ids);
+        let here =
+            format!("SELECT query_id FROM system.processes WHERE query_id IN ({ids}) OR initial_query_id IN ({ids})");
+        let elsewhere = clusters.iter().map(|cluster| on_every_replica(cluster, &here));
+        for sql in std::iter::once(here.clone()).chain(elsewhere) {
+            let request = Request::new("running", sql).set("skip_unavailable_shards", u8::from(skip_unavailable));
+            if !self.client.rows::<IgnoredAny>(request).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Flow {
+    pub fn baseline(&self) -> Baseline {
+        // No window helps where a replay could go to other partitions or shards, or where there are no tokens.
+        let is_stable =
+            stability::unstable_keys(self, &BTreeSet::new()).is_empty() && rules::forgetful(self).is_empty();
+        let mut stores = BTreeMap::new();
+        for node in self.stores() {
+            for copies in node.shards() {
+                let mut store = store(node, copies);
+                store.window_parts =
+                    if is_stable { store.window_parts / self.arrivals(node).count() as u64 } else { 0 };
+                stores.insert(store.name.clone(), store);
+            }
+        }
+        for node in self.nodes.iter().filter(|node| matches!(node.role, Role::Unsupported)) {
+            stores.insert(node.table.to_string(), Store { name: node.table.to_string(), ..Store::default() });
+        }
+        let versions: BTreeSet<_> =
+            self.nodes.iter().flat_map(|node| &node.copies).map(|copy| copy.server_version.as_str()).collect();
+        let random = self.shardings().find(|sharding| sharding.is_random());
+        Baseline {
+            server_time: self.root().described().server_time,
+            definition: format!("{}@{}", self.layout_digest(), Vec::from_iter(versions).join("+")),
+            stores: stores.into_values().collect(),
+            random_shards: random.map(|sharding| sharding.weights()).unwrap_or_default(),
+        }
+    }
+
+    /// The same on each replica of a table. Leaves out columns and settings, which a [`Store`] has.
+    pub fn layout_digest(&self) -> String {
+        let mut facts = Vec::new();
+        for node in &self.nodes {
+            facts.push(serde_json::json!([node.table.database, node.table.name, node.parent]));
+            for copies in node.shards() {
+                let lines: BTreeSet<_> = copies.iter().map(|copy| layout(node, copy).to_string()).collect();
+                facts.push(serde_json::json!(lines));
+            }
+            facts.extend(node.sharding().map(|sharding| serde_json::json!(sharding.weights())));
+        }
+        short_digest(&serde_json::json!(facts))
+    }
+}
+
+/// Whether a baseline was taken of these same tables and views, if perhaps under another version of the server.
+pub(super) fn same_layout(then: &Baseline, now: &Baseline) -> bool {
+    then.definition.split('@').next() == now.definition.split('@').next()
+}
+
+fn layout(node: &Node, copy: &Description) -> serde_json::Value {
+    let identity = match (&node.role, copy.replication()) {
+        (Role::Store, Replication::None) => [&copy.uuid, copy.server_id.split(' ').next().unwrap_or_default()],
+        (Role::Store, Replication::Replicated) => [&copy.storage.keeper_path, ""],
+        (Role::Distributed(_), _) => [&copy.engine_full, ""],
+        (Role::Null, _) => ["", ""],
+        _ => [&copy.uuid, ""],
+    };
+    // A changed default can move a replay's rows to another partition or shard.
+    let defaults = stability::defaults_behind_key(node, copy);
+    serde_json::json!([identity, copy.engine, copy.partition_key, copy.as_select, defaults])
+}
+
+fn store(node: &Node, copies: &[Description]) -> Store {
+    let first = &copies[0];
+    let columns: Vec<_> =
+        first.column_list.iter().map(|column| [&column.name, &column.type_name, &column.default]).collect();
+    // Each replica has its own time of alteration, so only one's own can be compared.
+    let replica = first.is_replicated().then_some(&first.server_id);
+    Store {
+        name: node.store_name(first.shard),
+        parts_written: copies.iter().map(|copy| copy.storage.parts_written).max().unwrap_or(0),
+        window_parts: copies.iter().map(|copy| copy.setting(copy.window_setting())).min().unwrap_or(0),
+        window_seconds: copies.iter().filter_map(Description::window_seconds).min(),
+        server_run: (!first.is_replicated()).then(|| first.server_run.clone()),
+        altered_at: first.altered_at,
+        columns: short_digest(&serde_json::json!([columns, replica])),
+    }
+}
+
+/// Short, as each baseline is part of a ledger row.
+fn short_digest(facts: &serde_json::Value) -> String {
+    sha256_hex(facts.to_string().as_bytes())[..24].to_owned()
+}

@@ -1,0 +1,275 @@
+//! Requests, each bounded in time, to whichever URL answers.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::error::{Error, code};
+use super::settings::{self, Settings};
+use crate::{config, https};
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// How much longer than the server's own limit an answer is waited for.
+const GRACE: Duration = Duration::from_secs(5);
+/// Shorter than any server's keep-alive, so that an insert never meets a connection that is being closed.
+const POOL_IDLE: Duration = Duration::from_secs(2);
+const MAX_ANSWER_BYTES: usize = 512 << 20;
+/// A body is compressed in frames of this size as it is sent, so it is never held twice.
+const FRAME_BYTES: usize = 1 << 20;
+/// Half of the server's default `max_query_size`.
+const LONG_SQL_BYTES: usize = 128 << 10;
+
+/// One statement, and how to run it.
+pub(super) struct Request {
+    step: String,
+    sql: String,
+    settings: Settings,
+    query_id: Option<String>,
+    time_limit: Duration,
+}
+
+impl Request {
+    pub fn new(step: &str, sql: impl Into<String>) -> Self {
+        Self {
+            step: step.to_owned(),
+            sql: sql.into(),
+            settings: Settings::new(),
+            query_id: None,
+            time_limit: TIME_LIMIT,
+        }
+    }
+
+    /// A later value replaces an earlier one. A setting that the server does not list is left out.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.settings.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn set_all(mut self, settings: &[(&str, &str)]) -> Self {
+        self.settings.extend(settings::owned(settings));
+        self
+    }
+
+    pub fn query_id(self, id: String) -> Self {
+        Self { query_id: Some(id), ..self }
+    }
+
+    pub fn time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+}
+
+/// What one server understands.
+#[derive(Deserialize)]
+pub(super) struct Catalog {
+    pub version: String,
+    pub settings: BTreeSet<String>,
+}
+
+struct Endpoint {
+    url: String,
+    http: clickhouse::Client,
+    catalog: Mutex<Option<Arc<Catalog>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Client {
+    endpoints: Arc<[Arc<Endpoint>]>,
+    current: Arc<AtomicUsize>,
+    user: Arc<str>,
+}
+
+enum Exchange<'a> {
+    Fetch(&'a str),
+    Execute,
+    Upload(&'a Bytes),
+}
+
+impl Client {
+    pub fn new(config: &config::ClickHouse) -> Result<Self, Error> {
+        let connector =
+            https::connector(&config.tls).map_err(|cause| Error::Unusable(format!("clickhouse.tls: {cause}")))?;
+        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_idle_timeout(POOL_IDLE)
+            .pool_timer(TokioTimer::new())
+            .build(connector);
+        let http = clickhouse::Client::with_http_client(pool)
+            .with_user(&config.user)
+            .with_password(config.password.expose())
+            .with_product_info("penstock", env!("CARGO_PKG_VERSION"));
+        let endpoint = |url: &url::Url| {
+            let http = http.clone().with_url(url.as_str());
+            Arc::new(Endpoint { url: url.as_str().trim_end_matches('/').to_owned(), http, catalog: Mutex::default() })
+        };
+        let endpoints = config.urls.iter().map(endpoint).collect();
+        Ok(Self { endpoints, current: Arc::default(), user: config.user.as_str().into() })
+    }
+
+    /// A client for each URL alone.
+    pub fn each(&self) -> impl Iterator<Item = (&str, Client)> {
+        self.endpoints.iter().map(|endpoint| {
+            let alone = Self { endpoints: [endpoint.clone()].into(), current: Arc::default(), user: self.user.clone() };
+            (endpoint.url.as_str(), alone)
+        })
+    }
+
+    pub async fn rows<Row: DeserializeOwned>(&self, request: Request) -> Result<Vec<Row>, Error> {
+        parse_rows(&self.fetch(request, "JSONEachRow").await?)
+    }
+
+    /// For a query that always gives a row.
+    pub async fn row<Row: DeserializeOwned>(&self, request: Request) -> Result<Row, Error> {
+        self.rows(request).await?.pop().ok_or_else(empty_answer)
+    }
+
+    pub async fn fetch(&self, mut request: Request, format: &str) -> Result<Vec<u8>, Error> {
+        request.settings = settings::owned(settings::READ).chain(request.settings).collect();
+        self.send(&request, Exchange::Fetch(format)).await
+    }
+
+    pub async fn execute(&self, request: Request) -> Result<(), Error> {
+        self.send(&request, Exchange::Execute).await.map(drop)
+    }
+
+    /// Runs an `INSERT … FORMAT` with its data.
+    pub async fn upload(&self, request: Request, data: &Bytes) -> Result<(), Error> {
+        self.send(&request, Exchange::Upload(data)).await.map(drop)
+    }
+
+    /// That of the server that the next request goes to.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
+        let mut untried = self.endpoints.len();
+        loop {
+            let index = self.current.load(Ordering::Relaxed);
+            untried -= 1;
+            match self.catalog_of(&self.endpoints[index]).await {
+                Err(error) if self.moves_on(index, &error) && untried > 0 => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub fn forget_catalogs(&self) {
+        for endpoint in self.endpoints.iter() {
+            *endpoint.catalog.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        }
+    }
+
+    /// Goes on to another URL only with a statement that has certainly not begun.
+    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Vec<u8>, Error> {
+        let mut untried = self.endpoints.len();
+        loop {
+            let index = self.current.load(Ordering::Relaxed);
+            let endpoint = &self.endpoints[index];
+            untried -= 1;
+            let (error, is_unsent) = match self.catalog_of(endpoint).await {
+                Ok(catalog) => match self.exchange(endpoint, request, &exchange, &catalog.settings).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => {
+                        let is_unsent = error.is_unsent();
+                        (error, is_unsent)
+                    }
+                },
+                Err(error) => (error, true),
+            };
+            if error.code() == Some(code::UNKNOWN_SETTING) {
+                self.forget_catalogs();
+            }
+            if !(self.moves_on(index, &error) && is_unsent && untried > 0) {
+                return Err(error);
+            }
+        }
+    }
+
+    /// After an outage, the next request goes to the next URL.
+    fn moves_on(&self, index: usize, error: &Error) -> bool {
+        if error.is_outage() {
+            let next = (index + 1) % self.endpoints.len();
+            // It fails only if another request has already moved on.
+            let _ = self.current.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        error.is_outage()
+    }
+
+    async fn catalog_of(&self, endpoint: &Endpoint) -> Result<Arc<Catalog>, Error> {
+        let cached = || endpoint.catalog.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(catalog) = cached().clone() {
+            return Ok(catalog);
+        }
+        let sql = "SELECT version() AS version, groupArray(name) AS settings FROM system.settings";
+        let ancient = ["log_comment".to_owned()].into();
+        let request = Request::new("settings", sql);
+        let answer = self.exchange(endpoint, &request, &Exchange::Fetch("JSONEachRow"), &ancient).await?;
+        let catalog: Arc<Catalog> = Arc::new(parse_rows(&answer)?.pop().ok_or_else(empty_answer)?);
+        *cached() = Some(catalog.clone());
+        Ok(catalog)
+    }
+
+    async fn exchange(
+        &self,
+        endpoint: &Endpoint,
+        request: &Request,
+        exchange: &Exchange<'_>,
+        listed: &BTreeSet<String>,
+    ) -> Result<Vec<u8>, Error> {
+        let mut all: Settings = settings::owned(settings::ALWAYS).chain(request.settings.clone()).collect();
+        all.insert("log_comment".into(), format!("penstock:{}", request.step));
+        all.insert("max_execution_time".into(), request.time_limit.as_secs().to_string());
+        if request.sql.len() > LONG_SQL_BYTES {
+            all.insert("max_query_size".into(), (request.sql.len() + LONG_SQL_BYTES).to_string());
+        }
+        let mut http = endpoint.http.clone().with_setting("wait_end_of_query", "1");
+        for (name, value) in all.into_iter().filter(|(name, _)| listed.contains(name)) {
+            http.set_setting(name, value);
+        }
+        if let Some(id) = &request.query_id {
+            http.set_setting("query_id", id);
+        }
+        let limit = request.time_limit + GRACE;
+        match tokio::time::timeout(limit, transfer(http, &request.sql, exchange)).await {
+            Ok(outcome) => outcome.map_err(|error| Error::from_client(error, &endpoint.url, &self.user)),
+            Err(_) => Err(Error::timed_out(&endpoint.url, limit)),
+        }
+    }
+}
+
+async fn transfer(http: clickhouse::Client, sql: &str, exchange: &Exchange<'_>) -> clickhouse::error::Result<Vec<u8>> {
+    let mut answer = Vec::new();
+    match *exchange {
+        Exchange::Fetch(format) => {
+            let mut cursor = http.with_compression(clickhouse::Compression::None).query_raw(sql).fetch_bytes(format)?;
+            while let Some(piece) = cursor.next().await? {
+                if answer.len() + piece.len() > MAX_ANSWER_BYTES {
+                    return Err(clickhouse::error::Error::Custom("the answer is too large".into()));
+                }
+                answer.extend_from_slice(&piece);
+            }
+        }
+        Exchange::Execute => http.with_compression(clickhouse::Compression::None).query_raw(sql).execute().await?,
+        Exchange::Upload(data) => {
+            // The statement leads the body, as that of a wide table would not fit in a URL.
+            let mut upload = http.with_compression(clickhouse::Compression::Lz4).insert_formatted_with("");
+            upload.send(format!("{sql}\n").into()).await?;
+            for frame in data.chunks(FRAME_BYTES) {
+                upload.send(data.slice_ref(frame)).await?;
+            }
+            upload.end().await?;
+        }
+    }
+    Ok(answer)
+}
+
+fn parse_rows<Row: DeserializeOwned>(answer: &[u8]) -> Result<Vec<Row>, Error> {
+    let rows = serde_json::Deserializer::from_slice(answer).into_iter().collect::<Result<_, _>>();
+    rows.map_err(|cause| Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}")))
+}
+
+fn empty_answer() -> Error {
+    Error::Unavailable("ClickHouse's answer was empty".into())
+}

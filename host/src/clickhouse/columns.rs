@@ -1,0 +1,97 @@
+//! The columns of a pipeline's tables.
+
+use penstock_columns::Type;
+use serde::Deserialize;
+
+use super::client::Request;
+use super::sql::{is_table, quote_texts};
+use super::{Error, Server};
+use crate::schema::{Column, Table, TableName};
+
+#[derive(Deserialize)]
+struct Listed {
+    database: String,
+    table: String,
+    name: String,
+    r#type: String,
+    default_kind: String,
+    default_expression: String,
+    zone: String,
+}
+
+impl Server {
+    /// Takes each table with its label.
+    pub async fn tables(&self, tables: &[(String, TableName)]) -> Result<Vec<Table>, Error> {
+        if tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The first two conditions keep the server from opening other tables.
+        let sql = format!(
+            "SELECT database, table, name, type, default_kind, default_expression, serverTimezone() AS zone \
+             FROM system.columns WHERE database IN ({}) AND table IN ({}) AND ({}) ORDER BY position",
+            quote_texts(tables.iter().map(|(_, table)| &table.database)),
+            quote_texts(tables.iter().map(|(_, table)| &table.name)),
+            tables.iter().map(|(_, table)| is_table(table)).collect::<Vec<_>>().join(" OR "),
+        );
+        let listed: Vec<Listed> = self.client.rows(Request::new("tables", sql)).await?;
+        let table = |(label, name): &(String, TableName)| {
+            let mut table = Table { name: name.clone(), label: label.clone(), columns: vec![], computed: vec![] };
+            for column in listed.iter().filter(|column| column.database == name.database && column.table == name.name) {
+                let is_computed = matches!(column.default_kind.as_str(), "MATERIALIZED" | "ALIAS");
+                if is_computed { &mut table.computed } else { &mut table.columns }.push(Column {
+                    name: column.name.clone(),
+                    type_name: with_zone(&column.r#type, &column.zone),
+                    default: Some(column.default_expression.clone()).filter(|expression| !expression.is_empty()),
+                });
+            }
+            if table.columns.is_empty() { Err(Error::NoSuchTable(name.clone())) } else { Ok(table) }
+        };
+        tables.iter().map(table).collect()
+    }
+}
+
+/// A type that does not parse is left for the encoder to name.
+fn with_zone(type_name: &str, zone: &str) -> String {
+    let Ok(parsed) = type_name.parse::<Type>() else { return type_name.to_owned() };
+    let mut zoned = parsed.clone();
+    fill_zone(&mut zoned, zone);
+    if zoned == parsed { type_name.to_owned() } else { zoned.to_string() }
+}
+
+fn fill_zone(ty: &mut Type, server_zone: &str) {
+    match ty {
+        Type::DateTime { zone } | Type::DateTime64 { zone, .. } => {
+            zone.get_or_insert_with(|| server_zone.to_owned());
+        }
+        Type::Nullable(inner)
+        | Type::LowCardinality(inner)
+        | Type::Array(inner)
+        | Type::SimpleAggregateFunction { inner, .. } => fill_zone(inner, server_zone),
+        Type::Map(key, value) => [key, value].into_iter().for_each(|inner| fill_zone(inner, server_zone)),
+        Type::Tuple(fields) | Type::Nested(fields) => {
+            fields.iter_mut().for_each(|field| fill_zone(&mut field.ty, server_zone));
+        }
+        // A variant is known by its exact name, so a zone would make it another.
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_date_times_without_a_zone_get_the_servers() {
+        for (listed, expected) in [
+            (
+                "Map(String, Array(Nullable(DateTime64(3))))",
+                "Map(String, Array(Nullable(DateTime64(3, 'Asia/Tokyo'))))",
+            ),
+            ("DateTime('UTC')", "DateTime('UTC')"),
+            ("Enum8('DateTime' = 1)", "Enum8('DateTime' = 1)"),
+            ("AggregateFunction(max, DateTime)", "AggregateFunction(max, DateTime)"),
+        ] {
+            assert_eq!(with_zone(listed, "Asia/Tokyo"), expected);
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What went wrong, and whether waiting can help.
+
+use std::time::Duration;
+
+use crate::commit::LEDGER_FORMAT;
+use crate::schema::TableName;
+
+const MAX_MESSAGE_CHARS: usize = 1500;
+
+/// ClickHouse's error codes.
+pub(super) mod code {
+    pub const UNKNOWN_TABLE: u32 = 60;
+    pub const UNKNOWN_DATABASE: u32 = 81;
+    pub const UNKNOWN_SETTING: u32 = 115;
+    pub const TIMEOUT_EXCEEDED: u32 = 159;
+    pub const TOO_MANY_PARTS: u32 = 252;
+    pub const THROW_IF: u32 = 395;
+    pub const ACCESS_DENIED: u32 = 497;
+    pub const KEEPER_EXCEPTION: u32 = 999;
+
+    /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED, AUTHENTICATION_FAILED.
+    pub const LOGIN: [u32; 5] = [192, 193, 194, 195, 516];
+
+    /// The set-up is at fault: a name, a statement, a setting or a grant.
+    pub const SET_UP: [u32; 22] = [
+        8,   // THERE_IS_NO_COLUMN
+        10,  // NOT_FOUND_COLUMN_IN_BLOCK
+        16,  // NO_SUCH_COLUMN_IN_TABLE
+        36,  // BAD_ARGUMENTS
+        46,  // UNKNOWN_FUNCTION
+        47,  // UNKNOWN_IDENTIFIER
+        48,  // NOT_IMPLEMENTED
+        56,  // UNKNOWN_STORAGE
+        62,  // SYNTAX_ERROR
+        80,  // INCORRECT_QUERY
+        139, // NO_ELEMENTS_IN_CONFIG
+        164, // READONLY
+        225, // NO_ZOOKEEPER
+        344, // SUPPORT_IS_DISABLED
+        392, // QUERY_IS_PROHIBITED
+        452, // SETTING_CONSTRAINT_VIOLATION
+        472, // READONLY_SETTING
+        701, // CLUSTER_DOESNT_EXIST
+        UNKNOWN_TABLE,
+        UNKNOWN_DATABASE,
+        UNKNOWN_SETTING,
+        ACCESS_DENIED,
+    ];
+
+    /// The rows are at fault: a value makes a default, a key, a constraint or a view throw.
+    pub const ROWS: [u32; 28] = [
+        6,   // CANNOT_PARSE_TEXT
+        25,  // CANNOT_PARSE_ESCAPE_SEQUENCE
+        26,  // CANNOT_PARSE_QUOTED_STRING
+        27,  // CANNOT_PARSE_INPUT_ASSERTION_FAILED
+        36,  // BAD_ARGUMENTS
+        38,  // CANNOT_PARSE_DATE
+        41,  // CANNOT_PARSE_DATETIME
+        43,  // ILLEGAL_TYPE_OF_ARGUMENT
+        53,  // TYPE_MISMATCH
+        69,  // ARGUMENT_OUT_OF_BOUND
+        70,  // CANNOT_CONVERT_TYPE
+        72,  // CANNOT_PARSE_NUMBER
+        117, // INCORRECT_DATA
+        128, // TOO_LARGE_ARRAY_SIZE
+        131, // TOO_LARGE_STRING_SIZE
+        153, // ILLEGAL_DIVISION
+        190, // SIZES_OF_ARRAYS_DONT_MATCH
+        321, // VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE
+        349, // CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN
+        376, // CANNOT_PARSE_UUID
+        407, // DECIMAL_OVERFLOW
+        441, // CANNOT_PARSE_DOMAIN_VALUE_FROM_STRING
+        467, // CANNOT_PARSE_BOOL
+        469, // VIOLATED_CONSTRAINT
+        675, // CANNOT_PARSE_IPV4
+        676, // CANNOT_PARSE_IPV6
+        691, // UNKNOWN_ELEMENT_OF_ENUM
+        THROW_IF,
+    ];
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error("cannot reach ClickHouse at {url}: {cause}")]
+    Unreachable { url: String, cause: String },
+    /// Nothing was sent.
+    #[error("TLS with ClickHouse at {url} failed; check `clickhouse.url` and `clickhouse.tls`: {cause}")]
+    Handshake { url: String, cause: String },
+    #[error("ClickHouse at {url} refused the user `{user}` or its password (code {code})")]
+    Login { url: String, user: String, code: u32 },
+    #[error("no answer from ClickHouse at {url}: {cause}")]
+    NoAnswer { url: String, cause: String },
+    #[error("ClickHouse answered: {message} (code {code})")]
+    Exception { code: u32, message: String },
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the table {0} does not exist, or the user has no grant on it")]
+    NoSuchTable(TableName),
+    #[error(
+        "the ledger was written by a newer Penstock (format {0}; this one knows up to {LEDGER_FORMAT}): run that \
+         version"
+    )]
+    NewerLedger(u32),
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl Error {
+    /// False if waiting will not help.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::NoAnswer { .. } | Self::Unavailable(_) => true,
+            Self::Exception { code, .. } => {
+                ![&code::SET_UP[..], &code::ROWS, &code::LOGIN].iter().any(|codes| codes.contains(code))
+            }
+            Self::Handshake { .. }
+            | Self::Login { .. }
+            | Self::NoSuchTable(_)
+            | Self::NewerLedger(_)
+            | Self::Unusable(_) => false,
+        }
+    }
+
+    pub(super) fn code(&self) -> Option<u32> {
+        if let Self::Exception { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// Whether the server certainly did not begin the statement.
+    pub(super) fn is_unsent(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Handshake { .. } | Self::Login { .. })
+    }
+
+    /// Whether this is our own `throwIf`. Only the start counts, as the rest can quote SQL and rows.
+    pub(super) fn is_thrown(&self, text: &str) -> bool {
+        matches!(self, Self::Exception { code: code::THROW_IF, message } if message.starts_with(text))
+    }
+
+    pub(super) fn says(&self, wanted: u32, text: &str) -> bool {
+        matches!(self, Self::Exception { code, message } if *code == wanted && message.contains(text))
+    }
+
+    pub(super) fn timed_out(url: &str, limit: Duration) -> Self {
+        Self::NoAnswer { url: url.to_owned(), cause: format!("waited {} s", limit.as_secs()) }
+    }
+
+    pub(super) fn from_client(error: clickhouse::error::Error, url: &str, user: &str) -> Self {
+        let url = url.to_owned();
+        match error {
+            clickhouse::error::Error::BadResponse(text) => match parse_exception(&text) {
+                // A shard or a view's source can refuse a login too, when rows have already landed.
+                Some((code, message)) if code::LOGIN.contains(&code) && !is_relayed(&message) => {
+                    Self::Login { url, user: user.to_owned(), code }
+                }
+                Some((code, message)) => Self::Exception { code, message },
+                None => Self::NoAnswer { url, cause: format!("got `{}`", one_line(&text, 200)) },
+            },
+            clickhouse::error::Error::Network(cause) => {
+                let http = cause.downcast_ref::<hyper_util::client::legacy::Error>();
+                let chain = || std::iter::successors(cause.source(), |&cause| cause.source());
+                let text = chain().last().map_or_else(|| cause.to_string(), ToString::to_string);
+                let is_tls = chain().any(|cause| cause.is::<native_tls::Error>());
+                match http.is_some_and(hyper_util::client::legacy::Error::is_connect) {
+                    true if is_tls && is_lasting_tls_fault(&text) => Self::Handshake { url, cause: text },
+                    true => Self::Unreachable { url, cause: text },
+                    false => Self::NoAnswer { url, cause: text },
+                }
+            }
+            clickhouse::error::Error::InvalidParams(cause) => {
+                Self::Unusable(format!("cannot make a request to ClickHouse at {url}: {cause}"))
+            }
+            other => Self::NoAnswer { url, cause: one_line(&other.to_string(), 200) },
+        }
+    }
+}
+
+/// As opposed to a connection that was cut during the handshake.
+fn is_lasting_tls_fault(text: &str) -> bool {
+    ["certificate", "alert", "wrong version number", "packet length too long"].iter().any(|sign| text.contains(sign))
+}
+
+fn is_relayed(message: &str) -> bool {
+    ["Received from", "while pushing", "While executing", "Insertion status"].iter().any(|sign| message.contains(sign))
+}
+
+fn parse_exception(text: &str) -> Option<(u32, String)> {
+    let (_, rest) = text.split_once("Code: ")?;
+    let digits = rest.find(|character: char| !character.is_ascii_digit()).unwrap_or(rest.len());
+    let code = rest[..digits].parse().ok()?;
+    let message = rest.split_once("Exception: ").map_or("", |(_, message)| message);
+    let message = message.rsplit_once(" (version ").map_or(message, |(message, _)| message);
+    Some((code, one_line(message, MAX_MESSAGE_CHARS)))
+}
+
+/// Keeps both ends of a long text, since ClickHouse names the view and the error last.
+fn one_line(text: &str, limit: usize) -> String {
+    let characters: Vec<char> = text.split_whitespace().collect::<Vec<_>>().join(" ").chars().collect();
+    if characters.len() <= limit {
+        return characters.into_iter().collect();
+    }
+    let (head, tail) = (&characters[..limit / 2], &characters[characters.len() - limit / 2..]);
+    format!("{} … {}", String::from_iter(head), String::from_iter(tail))
+}
+
+#[cfg(test)]
+impl Error {
+    pub(super) fn answered(text: &str) -> Self {
+        Self::from_client(clickhouse::error::Error::BadResponse(text.to_owned()), "http://here", "me")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exception_keeps_its_code_and_message() {
+        let error = Error::answered("Code: 60. DB::Exception: No\ntable. (UNKNOWN_TABLE) (version 26.1 (official))");
+        assert_eq!(error.to_string(), "ClickHouse answered: No table. (UNKNOWN_TABLE) (code 60)");
+        assert!(!error.is_outage());
+    }
+
+    #[test]
+    fn a_proxys_page_and_an_unknown_code_are_outages() {
+        assert!(Error::answered("<h1>502 Bad Gateway</h1>").is_outage());
+        assert!(Error::answered("Code: 12345. DB::Exception: new").is_outage());
+    }
+
+    #[test]
+    fn a_long_message_keeps_both_ends() {
+        let text = format!("Code: 395. DB::Exception: first {} while pushing to view v", "é".repeat(5000));
+        let error = Error::answered(&text);
+        assert!(error.is_thrown("first") && error.says(395, "view v") && error.to_string().len() < 4000);
+    }
+}

@@ -1,0 +1,154 @@
+//! The guarded insert, and what its outcome means.
+
+use std::time::Duration;
+
+use super::client::Request;
+use super::error::{Error, code};
+use super::sql::{comma_separated, quote_table};
+use super::{Ledger, Server, settings};
+use crate::block::{Body, quote_name, quote_text};
+use crate::commit::{InsertOrder, Sent, query_id};
+use crate::schema::TableName;
+
+pub(super) const TIME_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const FENCED: &str = "penstock: the ticket is no longer valid";
+const LATE: &str = "penstock: the deadline of the insert has passed";
+const UPGRADED: &str = "penstock: the version of the server has changed";
+const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
+
+impl Server {
+    /// Sends a body once, and gives the text of any error. Without a guard there is no token either.
+    pub async fn insert(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<String>) {
+        let request = match self.insert_request(body, guard).await {
+            Ok(request) => request,
+            Err(error) => return (Sent::NotStarted, Some(error.to_string())),
+        };
+        let Err(error) = self.client.upload(request, &body.bytes).await else { return (Sent::Landed, None) };
+        if error.is_thrown(UPGRADED) {
+            self.client.forget_catalogs();
+        }
+        let is_rationed = guard.is_some_and(|(_, order)| order.max_parts.is_some());
+        let text = format!("the insert into {} failed: {error}", body.table.name);
+        (classify(&error, is_rationed, &text), Some(text))
+    }
+
+    async fn insert_request(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> Result<Request, Error> {
+        let version = self.client.catalog().await?.version.clone();
+        let mut selects = body.selects.clone();
+        if guard.is_some_and(|(_, order)| order.omit_gone_columns) {
+            let now = self.tables(&[(String::new(), body.table.name.clone())]).await?;
+            selects.retain(|(name, _)| now.iter().flat_map(|table| &table.columns).any(|column| column.name == *name));
+        }
+        if body.table.name == self.dead_letters() {
+            selects.push(("database".into(), quote_text(&self.config.database)));
+            selects.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
+        }
+        let Some((ledger, order)) = guard else {
+            let sql = statement(&body.table.name, body, &selects, None);
+            return Ok(self.insert_with("insert", sql, body).set_all(settings::KEEP_ALL));
+        };
+        let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
+        let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
+        let mut request = self
+            .insert_with("insert", statement(&body.table.name, body, &selects, Some(&condition)), body)
+            .set_all(settings::DEDUPLICATE)
+            .set("insert_deduplication_token", &order.insert_token)
+            .set("insert_shard_id", order.shard.unwrap_or(0))
+            .query_id(query_id(&order.token, &order.body));
+        if let Some(room) = order.max_parts {
+            let configured = self.config.settings.get(MAX_PARTITIONS).and_then(|limit| limit.parse::<u64>().ok());
+            let limit = configured.filter(|&limit| limit > 0).unwrap_or(u64::MAX);
+            request = request.set(MAX_PARTITIONS, room.clamp(1, limit));
+        }
+        Ok(request)
+    }
+
+    pub(super) fn insert_with(&self, step: &str, sql: String, body: &Body) -> Request {
+        let request = Request::new(step, sql).time_limit(TIME_LIMIT).set(MAX_PARTITIONS, 0);
+        self.with_user_settings(request).set_all(&body.settings).set_all(settings::INSERT)
+    }
+
+    pub(super) fn with_user_settings(&self, request: Request) -> Request {
+        let allowed = self.config.settings.iter().filter(|(name, _)| !settings::is_pinned(name));
+        allowed.fold(request, |request, (name, value)| request.set(name, value))
+    }
+}
+
+pub(super) fn statement(into: &TableName, body: &Body, selects: &[(String, String)], guard: Option<&str>) -> String {
+    format!(
+        "INSERT INTO {} ({}) {}SELECT {} FROM input({}){} FORMAT {}",
+        quote_table(into),
+        comma_separated(selects.iter().map(|(column, _)| quote_name(column))),
+        body.with,
+        comma_separated(selects.iter().map(|(_, expression)| expression)),
+        quote_text(&body.structure),
+        guard.map(|condition| format!(" WHERE {condition}")).unwrap_or_default(),
+        body.format,
+    )
+}
+
+/// A scalar subquery, which the server runs once the query id is taken and before it reads a row.
+///
+/// The version is part of it because the settings were chosen for that version, and another may need more.
+pub(super) fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, version: Option<&str>) -> String {
+    let [fenced, late, upgraded] = [FENCED, LATE, UPGRADED].map(quote_text);
+    let version = version.map_or_else(|| "version()".to_owned(), quote_text);
+    format!(
+        "(SELECT throwIf(({count_tickets}) != {wanted}, {fenced}) \
+         + throwIf(toUnixTimestamp(now()) > {deadline}, {late}) + throwIf(version() != {version}, {upgraded})) = 0"
+    )
+}
+
+/// A query id that is in use counts as unknown: a proxy that retries may have sent the one that runs.
+fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
+    if error.is_unsent() || [FENCED, LATE, UPGRADED].iter().any(|thrown| error.is_thrown(thrown)) {
+        Sent::NotStarted
+    } else if error.says(code::TOO_MANY_PARTS, "Too many partitions for single INSERT") {
+        if is_rationed { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }
+    } else if blames_the_block(error) {
+        Sent::Refused(text.to_owned())
+    } else {
+        Sent::Unknown
+    }
+}
+
+/// A missing table or grant is not the block's fault: it goes in once they are back.
+pub(super) fn blames_the_block(error: &Error) -> bool {
+    /// THERE_IS_NO_COLUMN, NOT_FOUND_COLUMN_IN_BLOCK, NO_SUCH_COLUMN_IN_TABLE, ILLEGAL_COLUMN, UNKNOWN_IDENTIFIER.
+    const COLUMNS: [u32; 5] = [8, 10, 16, 44, 47];
+    error.code().is_some_and(|code| code::ROWS.contains(&code) || COLUMNS.contains(&code))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(code: u32, message: &str, is_rationed: bool) -> Sent {
+        classify(&Error::answered(&format!("Code: {code}. DB::Exception: {message}")), is_rationed, "why")
+    }
+
+    #[test]
+    fn only_our_own_guard_and_login_mean_that_nothing_started() {
+        assert_eq!(outcome(395, &format!("{FENCED}: while executing"), false), Sent::NotStarted);
+        assert_eq!(outcome(516, "me: Authentication failed", false), Sent::NotStarted);
+        assert_eq!(outcome(395, &format!("bad row '{FENCED}'"), false), Sent::Refused("why".into()));
+        assert_eq!(
+            outcome(516, "Received from shard:9000. DB::Exception: me: Authentication failed", false),
+            Sent::Unknown
+        );
+    }
+
+    #[test]
+    fn what_may_pass_is_not_a_refusal() {
+        for code in [3, 33, 60, 159, 210, 216, 241, 242, 252, 319, 497, 999, 4242] {
+            assert_eq!(outcome(code, "Too many parts (3001)", true), Sent::Unknown, "{code}");
+        }
+    }
+
+    #[test]
+    fn too_many_partitions_is_a_refusal_unless_the_window_set_the_limit() {
+        let message = "Too many partitions for single INSERT block (more than 7)";
+        assert_eq!(outcome(252, message, true), Sent::TooManyParts);
+        assert_eq!(outcome(252, message, false), Sent::Refused("why".into()));
+    }
+}

@@ -1,0 +1,199 @@
+//! One pipeline's rows in the KeeperMap table.
+//!
+//! A row's key is `database/pipeline` or `database/pipeline/topic/partition`. Its state is JSON, which can grow.
+
+use std::collections::BTreeSet;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use url::form_urlencoded;
+
+use super::client::{Client, Request};
+use super::error::{Error, code};
+use super::settings;
+use super::sql::{comma_separated, quote_table, quote_texts};
+use crate::block::quote_text;
+use crate::commit::{
+    Change, LEDGER_FORMAT, Nonce, PartitionId, PartitionRow, PipelineRow, Snapshot, Stamped, Step, Write,
+};
+use crate::schema::TableName;
+
+const STALE: &str = "penstock: a ledger row has changed";
+/// A write that only requires a row still rewrites it, so two can collide although both would be right.
+const COLLISION_TRIES: usize = 4;
+
+#[derive(Clone)]
+pub struct Ledger {
+    client: Client,
+    table: String,
+    key: String,
+}
+
+#[derive(Deserialize)]
+struct StoredRow {
+    key: String,
+    format: u32,
+    stamp: Nonce,
+    state: String,
+}
+
+struct NewRow {
+    key: String,
+    expected: Option<Nonce>,
+    stamp: Nonce,
+    state: String,
+}
+
+/// A topic that some pipeline has loaded, by the recipe of its last block.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Feeder {
+    pub topic: String,
+    pub recipe: String,
+    /// Whether the pipeline is the one that has the block in question.
+    pub has_block: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(client: Client, table: &TableName, database: &str, pipeline: &str) -> Self {
+        Self { client, table: quote_table(table), key: format!("{}/{}", escape(database), escape(pipeline)) }
+    }
+
+    pub async fn read(&self) -> Result<Snapshot, Error> {
+        let condition = format!("startsWith(concat(key, '/'), {})", quote_text(&format!("{}/", self.key)));
+        let mut snapshot = Snapshot::default();
+        for stored in self.select("read", &condition).await? {
+            if stored.key == self.key {
+                snapshot.pipeline = Some(stored.parse()?);
+            } else {
+                let row = stored.parse()?;
+                snapshot.partitions.insert(stored.partition()?.1, row);
+            }
+        }
+        Ok(snapshot)
+    }
+
+    pub async fn peek(&self) -> Result<Option<Stamped<PipelineRow>>, Error> {
+        let rows = self.select("peek", &format!("key = {}", quote_text(&self.key))).await?;
+        rows.first().map(StoredRow::parse).transpose()
+    }
+
+    /// `Ok(false)` is a lost compare-and-set. After an error, the write may or may not be applied.
+    pub async fn write(&self, write: &Write, step: Step) -> Result<bool, Error> {
+        let pipeline = write.pipeline.iter().map(|change| NewRow::new(self.key.clone(), change));
+        let partitions = write.partitions.iter().map(|(id, change)| NewRow::new(self.partition_key(id), change));
+        let rows: Vec<_> = pipeline.chain(partitions).collect();
+        let sql = match rows.iter().filter(|row| row.expected.is_some()).count() {
+            _ if rows.is_empty() => return Ok(true),
+            0 => self.create(&rows),
+            updates if updates == rows.len() => self.update(&rows),
+            _ => return Err(Error::Unusable("one write to the ledger cannot both create and update rows".into())),
+        };
+        for _ in 0..COLLISION_TRIES {
+            match self.client.execute(Request::new(step.name(), &sql).set_all(settings::LEDGER_WRITE)).await {
+                Ok(()) => return Ok(true),
+                Err(error) if error.says(code::KEEPER_EXCEPTION, "Bad version") => {}
+                Err(error) if error.is_thrown(STALE) || error.says(code::KEEPER_EXCEPTION, "Node exists") => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+
+    /// A subquery that counts the rows which show this token and this ticket: one or none.
+    pub(super) fn count_tickets(&self, partition: &PartitionId, token: &str, ticket: Nonce) -> String {
+        format!(
+            "SELECT count() FROM {} WHERE key = {} AND format <= {LEDGER_FORMAT} \
+             AND JSONExtractString(state, 'pending', 'token') = {} \
+             AND JSONExtractUInt(state, 'pending', 'ticket') = {ticket}",
+            self.table,
+            quote_text(&self.partition_key(partition)),
+            quote_text(token),
+        )
+    }
+
+    /// Those of all pipelines that share the table, not only this one.
+    pub(super) async fn feeders(&self, token: &str) -> Result<BTreeSet<Feeder>, Error> {
+        let stored = self.select("prove", "countSubstrings(key, '/') = 3").await?;
+        let parse = |stored: &StoredRow| -> Result<_, Error> {
+            let row: PartitionRow = stored.parse()?.row;
+            let (pipeline, id) = stored.partition()?;
+            Ok((pipeline.to_owned(), id.topic, row))
+        };
+        let rows = stored.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let holds = |row: &PartitionRow| row.pending.as_ref().is_some_and(|pending| pending.token == token);
+        let holder = rows.iter().find(|(_, _, row)| holds(row)).map(|(pipeline, _, _)| pipeline.clone());
+        let feeders = rows.into_iter().filter_map(|(pipeline, topic, row)| {
+            Some(Feeder { topic, recipe: row.recipe?, has_block: Some(pipeline) == holder })
+        });
+        Ok(feeders.collect())
+    }
+
+    async fn select(&self, step: &str, condition: &str) -> Result<Vec<StoredRow>, Error> {
+        let sql = format!("SELECT key, format, stamp, state FROM {} WHERE {condition}", self.table);
+        self.client.rows(Request::new(step, sql)).await
+    }
+
+    fn partition_key(&self, id: &PartitionId) -> String {
+        format!("{}/{}/{}", self.key, escape(&id.topic), id.partition)
+    }
+
+    fn create(&self, rows: &[NewRow]) -> String {
+        let values = rows.iter().map(|row| {
+            format!("({}, {LEDGER_FORMAT}, {}, {})", quote_text(&row.key), row.stamp, quote_text(&row.state))
+        });
+        format!("INSERT INTO {} (key, format, stamp, state) VALUES {}", self.table, comma_separated(values))
+    }
+
+    /// An `UPDATE` passes over a missing row in silence, so the subquery counts them first. Rows are never deleted.
+    fn update(&self, rows: &[NewRow]) -> String {
+        let (table, count, stale) = (&self.table, rows.len(), quote_text(STALE));
+        let keys = quote_texts(rows.iter().map(|row| &row.key));
+        let by_key =
+            |stamps: String| format!("transform(key, [{keys}], CAST([{stamps}], 'Array(UInt64)'), toUInt64(0))");
+        let expected = by_key(comma_separated(rows.iter().filter_map(|row| row.expected)));
+        let stamps = by_key(comma_separated(rows.iter().map(|row| row.stamp)));
+        let states = quote_texts(rows.iter().map(|row| &row.state));
+        format!(
+            "ALTER TABLE {table} UPDATE \
+             format = {LEDGER_FORMAT} + throwIf(stamp != {expected} OR format > {LEDGER_FORMAT}, {stale}) \
+             + (SELECT throwIf(count() != {count}, {stale}) FROM {table} WHERE key IN ({keys})), \
+             stamp = {stamps}, state = transform(key, [{keys}], [{states}], '') WHERE key IN ({keys})"
+        )
+    }
+}
+
+impl NewRow {
+    fn new(key: String, change: &Change<impl Serialize>) -> Self {
+        let state = serde_json::to_string(&change.new.row).expect("a row's maps have only text for keys");
+        Self { key, expected: change.expected, stamp: change.new.stamp, state }
+    }
+}
+
+impl StoredRow {
+    fn parse<Row: DeserializeOwned>(&self) -> Result<Stamped<Row>, Error> {
+        if self.format > LEDGER_FORMAT {
+            return Err(Error::NewerLedger(self.format));
+        }
+        let row = serde_json::from_str(&self.state).map_err(|cause| self.unreadable(cause))?;
+        Ok(Stamped { stamp: self.stamp, row })
+    }
+
+    /// The key of the row's pipeline, and its partition.
+    fn partition(&self) -> Result<(&str, PartitionId), Error> {
+        let parse = || {
+            let (rest, partition) = self.key.rsplit_once('/')?;
+            let (pipeline, topic) = rest.rsplit_once('/')?;
+            let topic = form_urlencoded::parse(topic.as_bytes()).next()?.0.into_owned();
+            Some((pipeline, PartitionId { topic, partition: partition.parse().ok()? }))
+        };
+        parse().ok_or_else(|| self.unreadable("its key names no partition"))
+    }
+
+    fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::Unusable(format!("the ledger's row `{}` cannot be read: {cause}", self.key))
+    }
+}
+
+fn escape(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect()
+}

@@ -1,0 +1,72 @@
+//! The ledger, inserts, schemas, proofs and the preflight. `docs/tables.md` says what they ask of a table.
+
+mod baseline;
+mod blobs;
+mod client;
+mod columns;
+mod count;
+mod describe;
+mod error;
+mod finding;
+mod flow;
+mod insert;
+mod ledger;
+mod own_tables;
+mod preflight;
+mod proof;
+mod rehearse;
+mod rules;
+mod settings;
+mod sql;
+mod stability;
+mod view_query;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+pub use error::Error;
+pub use finding::Finding;
+pub use ledger::Ledger;
+
+use self::client::Client;
+use crate::config;
+use crate::schema::TableName;
+
+/// One ClickHouse, or the replicas of one.
+#[derive(Clone)]
+pub struct Server {
+    client: Client,
+    config: Arc<config::ClickHouse>,
+    learned: Arc<Mutex<Learned>>,
+}
+
+#[derive(Default)]
+struct Learned {
+    /// When each blob was last known to be stored.
+    blobs: BTreeMap<String, Instant>,
+    /// The clusters that inserts have been seen to reach.
+    clusters: BTreeSet<String>,
+}
+
+impl Server {
+    pub fn new(config: &config::ClickHouse) -> Result<Self, Error> {
+        Ok(Self { client: Client::new(config)?, config: Arc::new(config.clone()), learned: Arc::default() })
+    }
+
+    pub fn dead_letters(&self) -> TableName {
+        self.own_table(own_tables::DEAD_LETTERS)
+    }
+
+    pub fn ledger(&self, pipeline: &config::Pipeline) -> Ledger {
+        Ledger::new(self.client.clone(), &self.own_table(own_tables::LEDGER), &self.config.database, &pipeline.name)
+    }
+
+    fn own_table(&self, name: &str) -> TableName {
+        TableName { database: self.config.state_database.clone(), name: name.to_owned() }
+    }
+
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,332 @@
+//! Refuses a set-up that would break the promise, and says what mends it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::blobs::row_binary;
+use super::client::Request;
+use super::describe::{Place, SERVER_ID};
+use super::error::{Error, code};
+use super::flow::Flow;
+use super::insert::{FENCED, guard_condition, statement};
+use super::own_tables::{self, OwnTable};
+use super::sql::{quote_table, quote_texts, show_name, show_table};
+use super::{Finding, Server, rules, settings, stability};
+use crate::block::{Body, quote_text};
+use crate::commit::PartitionId;
+use crate::config::{Delivery, Pipeline};
+use crate::schema::{Table, TableName};
+
+const MIN_VERSION: [u32; 2] = [25, 8];
+const STEP: &str = "preflight";
+
+impl Server {
+    /// Makes Penstock's own tables too. An error is an outage, or a refused login: anything else is a finding.
+    pub async fn preflight(&self, pipeline: &Pipeline) -> Result<Vec<Finding>, Error> {
+        let mut findings = Vec::new();
+        if let Err(error) = self.examine(pipeline, &mut findings).await {
+            findings.push(self.explain(error)?);
+        }
+        let mut seen = BTreeSet::new();
+        findings.retain(|finding| seen.insert(finding.problem.clone()));
+        findings.sort_by_key(|finding| !finding.refusal);
+        Ok(findings)
+    }
+
+    async fn examine(&self, pipeline: &Pipeline, findings: &mut Vec<Finding>) -> Result<(), Error> {
+        let catalog = self.client.catalog().await?;
+        findings.extend(too_old(&catalog.version));
+        findings.extend(self.config.settings.keys().filter_map(|name| bad_setting(name, &catalog.settings)));
+        if let Some(cluster) = &self.config.cluster {
+            self.replicas(STEP, cluster).await?;
+        }
+        if !findings.is_empty() {
+            return Ok(());
+        }
+        for (_, table) in &pipeline.tables {
+            match self.examine_table(pipeline, table).await {
+                Ok(found) => findings.extend(found),
+                Err(error) => findings.push(self.explain(error)?),
+            }
+        }
+        self.create_own_tables(pipeline.delivery).await?;
+        if pipeline.delivery == Delivery::AtLeastOnce {
+            return Ok(());
+        }
+        self.ledger(pipeline).read().await?;
+        let dead_letters = self.flow(STEP, &self.dead_letters()).await?;
+        findings.extend(self.examine_tokens(&dead_letters).await?);
+        findings.extend(self.examine_servers(pipeline).await?);
+        findings.extend(self.probe(pipeline).await?);
+        self.is_running(&[STEP.to_owned()]).await?;
+        Ok(())
+    }
+
+    async fn examine_table(&self, pipeline: &Pipeline, table: &TableName) -> Result<Vec<Finding>, Error> {
+        self.tables(&[(String::new(), table.clone())]).await?;
+        let mut findings = Vec::from_iter(self.missing_insert_grant(table).await?);
+        if pipeline.delivery == Delivery::AtLeastOnce {
+            return Ok(findings);
+        }
+        let flow = self.flow(STEP, table).await?;
+        let has_many_topics = pipeline.topics.len() > 1 || pipeline.topics.iter().any(|topic| topic.starts_with('^'));
+        let quorum = self.effective_settings(&Place::Here, &["insert_quorum"]).await?;
+        let has_quorum = quorum.iter().any(|setting| !matches!(setting.value.as_str(), "0" | "1"));
+        findings.extend(self.examine_tokens(&flow).await?);
+        findings.extend(rules::forfeits(&flow, has_many_topics, has_quorum));
+        if let Some(node) =
+            flow.stores().find(|node| node.place == Place::Here && node.described().storage.replicas > 1)
+            && self.peers(&node.table.database).await?.is_none()
+        {
+            let problem =
+                format!("{} has replicas, but Penstock's own tables and its proofs would know of only one", node.table);
+            findings.push(
+                Finding::refusal(problem).remedy("set clickhouse.cluster to a cluster that lists all the replicas"),
+            );
+        }
+        Ok(findings)
+    }
+
+    async fn examine_tokens(&self, flow: &Flow) -> Result<Vec<Finding>, Error> {
+        let unstable = stability::unstable_keys(flow, &self.unstable_functions().await?);
+        let mut findings = [rules::lossy(flow), rules::forgetful(flow), rules::windows(flow), unstable].concat();
+        // A shard is sent only the settings that differ from this server's, so its own profile can win.
+        let pinned = BTreeMap::from_iter([settings::INSERT, settings::DEDUPLICATE, &[("async_insert", "0")]].concat());
+        for sharding in flow.shardings() {
+            let place = Place::Cluster(sharding.cluster.clone());
+            for found in self.effective_settings(&place, &Vec::from_iter(pinned.keys().copied())).await? {
+                let Setting { shard, name, value } = found;
+                if let Some(wanted) = pinned.get(name.as_str()).filter(|&&wanted| wanted != value) {
+                    let problem = format!(
+                        "shard {shard} of the cluster `{}` runs inserts with {name} = {value}",
+                        sharding.cluster
+                    );
+                    findings.push(
+                        Finding::refusal(problem)
+                            .remedy(format!("set {name} = {wanted} in the profile of the cluster's user there")),
+                    );
+                }
+            }
+        }
+        Ok(findings)
+    }
+
+    /// The values that an insert would have.
+    async fn effective_settings(&self, place: &Place, names: &[&str]) -> Result<Vec<Setting>, Error> {
+        let select = format!("SELECT name, value FROM system.settings WHERE name IN ({})", quote_texts(names));
+        let request = self.with_user_settings(Request::new(STEP, place.select(&select)));
+        self.client
+            .rows(request.set_all(settings::INSERT).set_all(settings::DEDUPLICATE).set("skip_unavailable_shards", 1))
+            .await
+    }
+
+    async fn missing_insert_grant(&self, table: &TableName) -> Result<Option<Finding>, Error> {
+        let check = Request::new(STEP, format!("CHECK GRANT INSERT ON {}", quote_table(table)));
+        let is_denied = self.client.fetch(check, "TSV").await?.trim_ascii() == b"0";
+        Ok(is_denied.then(|| {
+            let remedy = format!("GRANT INSERT ON {} TO {}", show_table(table), show_name(&self.config.user));
+            Finding::refusal(format!("the user `{}` may not insert into {table}", self.config.user)).remedy(remedy)
+        }))
+    }
+
+    /// The user's own functions that run a program, or that call an unstable function.
+    async fn unstable_functions(&self) -> Result<BTreeSet<String>, Error> {
+        #[derive(Deserialize)]
+        struct Function {
+            name: String,
+            create_query: String,
+        }
+
+        let sql = "SELECT name, create_query FROM system.functions WHERE origin != 'System'";
+        let functions: Vec<Function> = self.client.rows(Request::new(STEP, sql)).await?;
+        let mut unstable = BTreeSet::new();
+        while let Some(found) = functions.iter().find(|Function { name, create_query }| {
+            !unstable.contains(name) && (create_query.is_empty() || stability::is_unstable(create_query, &unstable))
+        }) {
+            unstable.insert(found.name.clone());
+        }
+        Ok(unstable)
+    }
+
+    /// Every server that a request may reach must have the same ledger and the same tokens.
+    async fn examine_servers(&self, pipeline: &Pipeline) -> Result<Vec<Finding>, Error> {
+        let (mut findings, mut sights) = (Vec::new(), Vec::new());
+        if let Some(cluster) = self.peers(&self.config.state_database).await?
+            && ledger_paths(&self.own_tables(Some(&cluster)).await?).len() > 1
+        {
+            let problem = format!("the servers of the cluster `{cluster}` have different ledgers");
+            findings.push(
+                Finding::refusal(problem)
+                    .remedy(format!("drop {} on the servers that never had it in use", own_tables::LEDGER)),
+            );
+        }
+        if self.config.urls.len() == 1 {
+            return Ok(findings);
+        }
+        for (url, client) in self.client.each() {
+            match (Self { client, ..self.clone() }).sight(pipeline).await {
+                Ok(sight) => sights.push((url, sight)),
+                Err(error) if error.is_outage() => {
+                    findings.push(Finding::warning(format!("one URL was not checked: {error}")))
+                }
+                Err(error) => findings.push(Finding::refusal(format!("at {url}: {error}")).remedy(ONLY_REPLICAS)),
+            }
+        }
+        for pair in sights.windows(2) {
+            let ((first_url, first), (url, other)) = (&pair[0], &pair[1]);
+            if let Some((what, _)) = first.iter().find(|&(what, seen)| other.get(what) != Some(seen)) {
+                let problem =
+                    format!("{first_url} and {url} do not share {what}, so a replay on the other would double rows");
+                findings.push(Finding::refusal(problem).remedy(ONLY_REPLICAS));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// What one server has, in terms that are equal on its replicas.
+    async fn sight(&self, pipeline: &Pipeline) -> Result<BTreeMap<String, String>, Error> {
+        let ledger = Vec::from_iter(ledger_paths(&self.own_tables(None).await?)).concat();
+        let mut sight = BTreeMap::from([("the ledger".to_owned(), ledger)]);
+        let server = self.client.fetch(Request::new(STEP, format!("SELECT {SERVER_ID}")), "TSV").await?;
+        for table in pipeline.tables.iter().map(|(_, table)| table).chain([&self.dead_letters()]) {
+            let flow = self.flow(STEP, table).await?;
+            let is_local = flow.stores().any(|node| node.place == Place::Here && !node.described().is_replicated());
+            let holder = if is_local { String::from_utf8_lossy(&server) } else { "".into() };
+            sight.insert(format!("{table} and its views"), format!("{} {holder}", flow.layout_digest()));
+        }
+        Ok(sight)
+    }
+
+    /// Sends a guarded insert twice, and once more as if fenced. Its guard is about a row that no ledger has.
+    async fn probe(&self, pipeline: &Pipeline) -> Result<Option<Finding>, Error> {
+        #[derive(Deserialize)]
+        struct Landed {
+            copies: u64,
+        }
+
+        let (table, run) = (self.own_table(own_tables::PROBE), format!("{:032x}", fastrand::u128(..)));
+        let body = probe_body(&table, &run);
+        let tickets = self.ledger(pipeline).count_tickets(&PartitionId { topic: run.clone(), partition: -1 }, &run, 0);
+        let send = async |wanted: u8, token: &str| {
+            let guard = guard_condition(&tickets, wanted, u64::MAX, None);
+            let request = self.insert_with(STEP, statement(&table, &body, &body.selects, Some(&guard)), &body);
+            let request = request.set_all(settings::DEDUPLICATE).set("insert_deduplication_token", token);
+            self.client.upload(request, &body.bytes).await
+        };
+        send(0, &run).await?;
+        send(0, &run).await?;
+        let is_fenced = match send(1, &format!("{run}-fenced")).await {
+            Err(error) if error.is_thrown(FENCED) => true,
+            outcome => outcome.map(|()| false)?,
+        };
+        let count = format!("SELECT count() AS copies FROM {} WHERE run = {}", quote_table(&table), quote_text(&run));
+        let Landed { copies } = self.client.row(Request::new(STEP, count)).await?;
+        // A replica that lags may show none.
+        let least = u64::from(self.peers(&table.database).await?.is_none());
+        let fault = match copies {
+            _ if !is_fenced => "an insert with a stale ticket was not stopped".to_owned(),
+            copies if (least..=1).contains(&copies) => return Ok(None),
+            copies => format!("an insert that was sent twice under one token left {copies} rows"),
+        };
+        let remedy =
+            format!("check the window of {table} or drop it, and check the user's profile and the server's version");
+        Ok(Some(Finding::refusal(format!("in a trial on {table}, {fault}")).remedy(remedy)))
+    }
+
+    fn explain(&self, error: Error) -> Result<Finding, Error> {
+        if error.is_outage() || error.is_unsent() {
+            return Err(error);
+        }
+        let text = error.to_string();
+        let finding = Finding::refusal(&text);
+        Ok(if text.contains("keeper_map_path_prefix") {
+            Finding::refusal("the server has no keeper_map_path_prefix, which the ledger needs").remedy(format!(
+                "add <keeper_map_path_prefix>/keeper_map_tables</keeper_map_path_prefix> {WITH_KEEPER}"
+            ))
+        } else if text.contains("no Zookeeper configuration") || text.contains("no ZooKeeper configuration") {
+            Finding::refusal("the server has no Keeper, which the ledger needs")
+                .remedy(format!("add a <zookeeper> section {WITH_KEEPER}"))
+        } else if let Some(grant) = wanted_grant(&error) {
+            let user = &self.config.user;
+            Finding::refusal(format!("the user `{user}` lacks the grant {grant}"))
+                .remedy(format!("GRANT {grant} TO {}", show_name(user)))
+        } else if let Error::NoSuchTable(table) = &error {
+            let (table, user) = (show_table(table), show_name(&self.config.user));
+            finding.remedy(format!("create it (`penstock init` proposes a table), or GRANT SHOW ON {table} TO {user}"))
+        } else if error.code() == Some(code::UNKNOWN_DATABASE) {
+            finding.remedy(format!("CREATE DATABASE {}", show_name(&self.config.state_database)))
+        } else if text.contains("SETTING_CONSTRAINT_VIOLATION") || text.contains("READONLY") {
+            finding.remedy("lift that constraint from the user's profile: Penstock must choose this setting")
+        } else {
+            finding
+        })
+    }
+}
+
+const WITH_KEEPER: &str = "to the server's config and restart it, or set `delivery: at-least-once`";
+const ONLY_REPLICAS: &str = "list only replicas of each other in clickhouse.url, set clickhouse.cluster, and create the tables and views ON CLUSTER";
+
+#[derive(Deserialize)]
+struct Setting {
+    shard: u32,
+    name: String,
+    value: String,
+}
+
+fn ledger_paths(tables: &[OwnTable]) -> BTreeSet<String> {
+    tables.iter().filter(|table| table.name == own_tables::LEDGER).filter_map(OwnTable::keeper_path).collect()
+}
+
+fn too_old(version: &str) -> Option<Finding> {
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    let [year, month] = MIN_VERSION;
+    (numbers.as_slice() < &MIN_VERSION[..]).then(|| {
+        Finding::refusal(format!("ClickHouse {version} is too old"))
+            .remedy(format!("upgrade to {year}.{month} or later"))
+    })
+}
+
+fn bad_setting(name: &str, listed: &BTreeSet<String>) -> Option<Finding> {
+    let problem = if settings::is_pinned(name) {
+        "which Penstock must choose itself"
+    } else if !listed.contains(name) {
+        "which the server does not list in system.settings"
+    } else {
+        return None;
+    };
+    Some(Finding::refusal(format!("clickhouse.settings has `{name}`, {problem}")).remedy("remove it"))
+}
+
+fn wanted_grant(error: &Error) -> Option<&str> {
+    let Error::Exception { code: code::ACCESS_DENIED, message } = error else { return None };
+    let (_, rest) = message.split_once("have the grant ")?;
+    rest.split(". ").next()
+}
+
+/// One Native block of one row.
+fn probe_body(table: &TableName, run: &str) -> Body {
+    let one_column_one_row = [1, 1];
+    Body {
+        name: own_tables::PROBE.into(),
+        table: Table { name: table.clone(), label: String::new(), columns: Vec::new(), computed: Vec::new() },
+        rows: 1,
+        bytes: [&one_column_one_row[..], &row_binary(&[b"run", b"String", run.as_bytes()])].concat().into(),
+        format: "Native",
+        structure: "run String".into(),
+        with: String::new(),
+        selects: vec![("run".into(), "run".into())],
+        settings: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        let refused = ["24.12.1", "25.3.6.56", "25.8.1.1", "25.10.2", "26.1"].map(|version| too_old(version).is_some());
+        assert_eq!(refused, [true, true, false, false, false]);
+    }
+}

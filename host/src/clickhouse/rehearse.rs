@@ -1,0 +1,155 @@
+//! Tries rows on copies of a table and its views that keep nothing.
+
+use super::describe::{DescribedColumn, Place};
+use super::flow::{Flow, Node, Role};
+use super::insert::{blames_the_block, statement};
+use super::sql::{self, comma_separated, quote_table};
+use super::{Error, Server, settings};
+use crate::block::{Body, quote_name};
+use crate::schema::TableName;
+
+const STEP: &str = "rehearse";
+const PREFIX: &str = "penstock_rehearsal_";
+/// Copies that are older were left by a command that was killed.
+const ABANDONED_AFTER_SECONDS: u64 = 3600;
+
+impl Server {
+    /// Gives the server's words if the table or one of its views would refuse these rows.
+    pub async fn rehearse(&self, body: &Body) -> Result<Option<String>, Error> {
+        let flow = self.flow(STEP, &body.table.name).await?;
+        let on_cluster = self.spread().await?.clause();
+        let run = format!("{PREFIX}{:08x}_{:08x}_", flow.root().described().server_time, fastrand::u32(..));
+        let stage =
+            Stage { flow: &flow, on_cluster: &on_cluster, name: |index| self.own_table(&format!("{run}{index:03}")) };
+        let outcome = self.perform(&stage, body).await;
+        let abandoned =
+            format!("{PREFIX}{:08x}", flow.root().described().server_time.saturating_sub(ABANDONED_AFTER_SECONDS));
+        for table in self.own_tables(None).await?.iter().rev() {
+            if table.name.starts_with(&run) || (table.name.starts_with(PREFIX) && table.name < abandoned) {
+                self.define(format!("DROP TABLE IF EXISTS {}{on_cluster}", quote_table(&self.own_table(&table.name))))
+                    .await?;
+            }
+        }
+        outcome
+    }
+
+    async fn perform(
+        &self,
+        stage: &Stage<'_, impl Fn(usize) -> TableName>,
+        body: &Body,
+    ) -> Result<Option<String>, Error> {
+        for statement in stage.statements() {
+            self.define(statement).await?;
+        }
+        let sql = statement(&(stage.name)(0), body, &body.selects, None);
+        match self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await {
+            Ok(()) => Ok(None),
+            Err(error) if blames_the_block(&error) => Ok(Some(stage.in_real_names(error.to_string()))),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Each node has a copy with its number: a `Null` table or a view.
+struct Stage<'a, Name> {
+    flow: &'a Flow,
+    on_cluster: &'a str,
+    name: Name,
+}
+
+impl<Name: Fn(usize) -> TableName> Stage<'_, Name> {
+    fn statements(&self) -> Vec<String> {
+        let (nodes, on_cluster) = (&self.flow.nodes, self.on_cluster);
+        let copy = |index: usize| quote_table(&(self.name)(index));
+        let is_view = |index: usize| matches!(nodes[index].role, Role::View);
+        let mut statements = Vec::new();
+        for (index, node) in nodes.iter().enumerate().filter(|&(index, _)| !is_view(index)) {
+            statements.push(format!("CREATE TABLE {}{on_cluster} ({}) ENGINE = Null", copy(index), elements(node)));
+        }
+        for (index, node) in nodes.iter().enumerate() {
+            let Some(parent) = node.parent else { continue };
+            let (view, select) = if is_view(index) {
+                continue;
+            } else if let (true, Some(source)) = (is_view(parent), nodes[parent].parent) {
+                // A view that reads from a view reads what that one's target is given.
+                let is_target = |other: &usize| nodes[*other].parent == Some(source) && !is_view(*other);
+                let read = if is_view(source) { (0..nodes.len()).find(is_target).unwrap_or(source) } else { source };
+                (copy(parent), redirected(&nodes[parent].described().as_select, &nodes[source].table, &copy(read)))
+            } else {
+                debug_assert!(node.place != Place::Here, "only a Distributed table feeds another without a view");
+                (copy(nodes.len() + index), format!("SELECT * FROM {}", copy(parent)))
+            };
+            statements.push(format!("CREATE MATERIALIZED VIEW {view}{on_cluster} TO {} AS {select}", copy(index)));
+        }
+        statements
+    }
+
+    fn in_real_names(&self, message: String) -> String {
+        let nodes = self.flow.nodes.iter().enumerate();
+        nodes.fold(message, |message, (index, node)| {
+            message.replace(&(self.name)(index).to_string(), &node.table.to_string())
+        })
+    }
+}
+
+/// The columns and constraints, and one more that works out the keys and indexes.
+fn elements(node: &Node) -> String {
+    let described = node.described();
+    let column = |DescribedColumn { name, type_name, default_kind, default }: &DescribedColumn| {
+        format!("{} {type_name} {default_kind} {default}", quote_name(name))
+    };
+    let mut elements: Vec<_> = described.column_list.iter().map(column).collect();
+    let mut computed = vec![described.partition_key.as_str(), &described.sorting_key];
+    let create = &described.create_table_query;
+    let tokens = sql::tokens(create);
+    let list = tokens.iter().position(|token| token.is("(")).map_or(&[][..], |open| sql::bracketed(&tokens[open..]));
+    for item in sql::items(list) {
+        if item[0].is("CONSTRAINT") {
+            elements.push(sql::source(create, item).to_owned());
+        } else if item[0].is("INDEX") {
+            let end = item.iter().rposition(|token| token.is("TYPE")).unwrap_or(0);
+            computed.push(sql::source(create, item.get(2..end).unwrap_or_default()));
+        }
+    }
+    computed.retain(|expression| !expression.is_empty());
+    if !computed.is_empty() {
+        elements.push(format!("CONSTRAINT keys_and_indexes CHECK byteSize({}) >= 0", comma_separated(computed)));
+    }
+    comma_separated(elements)
+}
+
+/// The view's query, reading from the copy under the name of the original.
+fn redirected(select: &str, source: &TableName, copy: &str) -> String {
+    let tokens = sql::tokens(select);
+    let (mut text, mut copied) = (String::new(), 0);
+    for (index, token) in tokens.iter().enumerate() {
+        if sql::table_name(&tokens[index..]).as_ref() != Some(source) || token.span.start < copied {
+            continue;
+        }
+        let is_table = index > 0 && ["FROM", "JOIN"].iter().any(|word| tokens[index - 1].is(word));
+        let next_is = |text: &str| tokens.get(index + 3).is_some_and(|next| next.is(text));
+        let replacement = match is_table {
+            true if next_is("AS") => copy.to_owned(),
+            true => format!("{copy} AS {}", quote_name(&source.name)),
+            false if next_is(".") => quote_name(&source.name),
+            false => continue,
+        };
+        text += &select[copied..token.span.start];
+        text += &replacement;
+        copied = tokens[index + 2].span.end;
+    }
+    text + &select[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_reads_the_copy_under_its_old_name() {
+        let source = TableName { database: "d".into(), name: "t".into() };
+        let redirect = |select| redirected(select, &source, "c");
+        assert_eq!(redirect("SELECT d.t.x, 'd.t' FROM d.t JOIN d.u"), "SELECT `t`.x, 'd.t' FROM c AS `t` JOIN d.u");
+        assert_eq!(redirect("SELECT s.x FROM d.`t` AS s"), "SELECT s.x FROM c AS s");
+    }
+}

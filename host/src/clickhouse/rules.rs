@@ -1,0 +1,234 @@
+//! What the promise asks of the tables that an insert reaches.
+
+use std::collections::BTreeSet;
+
+use super::Finding;
+use super::describe::{Description, Place, Replication};
+use super::flow::{Flow, Node, Role};
+use super::sql::{show_name, show_table};
+
+const MIN_WINDOW_PARTS: u64 = 1000;
+/// Below this, a retry after an ordinary rebalance would already be in doubt.
+const MIN_WINDOW_SECONDS: u64 = 600;
+const DAY_SECONDS: u64 = 86_400;
+const ADVISED_WINDOW_SECONDS: u64 = 7 * DAY_SECONDS;
+
+/// Set-ups in which different rows reach one table under one token, so that some are dropped.
+pub(super) fn lossy(flow: &Flow) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let loses = "would reach it under one token, and some would be dropped";
+    for node in &flow.nodes {
+        let table = &node.table;
+        if node.described().engine == "Distributed" && node.place != Place::Here {
+            let problem = format!("{table} is a Distributed table behind another: rows from several shards {loses}");
+            findings.push(Finding::refusal(problem).remedy("make the views on the shards write to local tables"));
+        }
+        // A shard gets the insert's own token, without the view's name that keeps local paths apart.
+        if node.place != Place::Here
+            && flow.parent(node).is_some_and(|parent| parent.place == Place::Here)
+            && flow.arrivals(node).count() > 1
+        {
+            let problem =
+                format!("{table} is fed through a Distributed table and in another way: both sets of rows {loses}");
+            findings.push(
+                Finding::refusal(problem)
+                    .remedy("merge the views into one with UNION ALL, or give each its own target"),
+            );
+        }
+        let paths: Vec<_> =
+            node.shards().map(|copies| &copies[0].storage.keeper_path).filter(|path| !path.is_empty()).collect();
+        let is_shared = node.described().replication() == Replication::Shared && node.shards().count() > 1;
+        if is_shared || BTreeSet::from_iter(&paths).len() < paths.len() {
+            let problem = format!("two shards hold replicas of the same {table}: the rows of both {loses}");
+            findings.push(Finding::refusal(problem).remedy(format!("load {table} itself, not a Distributed table")));
+        }
+        if let Some(sharding) = node.sharding()
+            && BTreeSet::from_iter(sharding.replicas.iter().map(|replica| (&replica.host_name, replica.port))).len()
+                < sharding.replicas.len()
+        {
+            let problem = format!(
+                "the cluster `{}` of {table} lists a server twice: the rows of two shards {loses}",
+                sharding.cluster
+            );
+            findings.push(Finding::refusal(problem).remedy("list each server once in <remote_servers>"));
+        }
+    }
+    if let Some(random) = flow.nodes.iter().find(|node| node.sharding().is_some_and(|sharding| sharding.is_random()))
+        && flow.shardings().count() > 1
+    {
+        let problem = format!(
+            "{} is sharded at random, so each block is pinned to one shard, which would misplace the rows of the other \
+             Distributed table that the insert reaches",
+            random.table
+        );
+        findings.push(
+            Finding::refusal(problem)
+                .remedy("re-create it with a sharding key such as cityHash64(_partition, _offset)"),
+        );
+    }
+    findings
+}
+
+/// Set-ups in which a replay meets no token, whatever the window.
+pub(super) fn forgetful(flow: &Flow) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for node in &flow.nodes {
+        let (table, described) = (&node.table, node.described());
+        match &node.role {
+            Role::Unsupported if described.engine == "Distributed" && node.place != Place::Here => {}
+            Role::Unsupported if described.engine == "Distributed" => findings.push(
+                Finding::refusal(format!("{table} does not name the database and the table on its shards")).remedy(
+                    "re-create it as Distributed(cluster, database, table, key), with a database that is not empty",
+                ),
+            ),
+            Role::Unsupported => findings.push(
+                Finding::refusal(format!(
+                    "{table}{} has the engine {}, which cannot deduplicate",
+                    through(flow, node),
+                    described.engine
+                ))
+                .remedy("use a MergeTree table, or set `delivery: at-least-once`"),
+            ),
+            Role::View if node.parent.is_none() => {
+                let target = described.view_target(table).map(|target| target.to_string()).unwrap_or_default();
+                findings.push(
+                    Finding::refusal(format!("{table} is a materialized view"))
+                        .remedy(format!("name its source, or its target {target}, in `tables`")),
+                );
+            }
+            Role::Store if !described.is_replicated() && has_replicas(flow, node) => findings.push(
+                Finding::refusal(format!(
+                    "{table} is not replicated, but its shards have replicas, which would not share tokens"
+                ))
+                .remedy(format!("make it a Replicated{} table", described.engine)),
+            ),
+            _ => {}
+        }
+        let shapes: BTreeSet<_> = node
+            .copies
+            .iter()
+            .map(|copy| {
+                (
+                    &copy.engine,
+                    &copy.dependents,
+                    copy.view_target(table).filter(|target| !target.name.starts_with(".inner_id.")),
+                )
+            })
+            .collect();
+        if matches!(node.role, Role::View) && shapes.len() > 1
+            || shapes.iter().any(|(engine, ..)| **engine != described.engine)
+        {
+            findings.push(
+                Finding::refusal(format!("{table} is not defined alike on all shards and replicas"))
+                    .remedy("create it ON CLUSTER"),
+            );
+        }
+    }
+    findings
+}
+
+fn has_replicas(flow: &Flow, node: &Node) -> bool {
+    flow.ancestors(node).filter_map(Node::sharding).any(|sharding| sharding.replicas.len() > sharding.weights().len())
+}
+
+pub(super) fn windows(flow: &Flow) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for node in flow.stores() {
+        let (table, through) = (&node.table, through(flow, node));
+        let needed = MIN_WINDOW_PARTS * flow.arrivals(node).count() as u64;
+        let setting = node.described().window_setting();
+        let parts = node.copies.iter().map(|copy| copy.setting(setting)).min().unwrap_or(0);
+        if parts < needed {
+            let problem = match parts {
+                0 => format!("{table}{through} does not deduplicate: its {setting} is 0"),
+                _ => format!("{table}{through} remembers only {parts} parts in its {setting}; {needed} are needed"),
+            };
+            findings.push(Finding::refusal(problem).remedy(modify(node, &format!("{setting} = {needed}"))));
+        }
+        if let Some(seconds) = node
+            .copies
+            .iter()
+            .filter_map(Description::window_seconds)
+            .min()
+            .filter(|&seconds| seconds < 2 * DAY_SECONDS)
+        {
+            let problem = format!(
+                "{table}{through} forgets tokens after {seconds} s, so a block that is pending for {} s needs proof",
+                seconds / 2
+            );
+            let remedy = modify(node, &format!("replicated_deduplication_window_seconds = {ADVISED_WINDOW_SECONDS}"));
+            findings.push(Finding { refusal: seconds < MIN_WINDOW_SECONDS, problem, remedy: Some(remedy) });
+        }
+    }
+    findings
+}
+
+/// What the tables give up, short of the promise.
+pub(super) fn forfeits(flow: &Flow, has_many_topics: bool, has_quorum: bool) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let root = flow.root();
+    let wanted =
+        [("_topic", "LowCardinality(String)"), ("_partition", "UInt32"), ("_offset", "UInt64 CODEC(Delta, ZSTD)")];
+    let wanted = wanted.into_iter().skip(usize::from(!has_many_topics));
+    let missing: Vec<_> = wanted.filter(|(name, _)| root.described().column(name).is_none()).collect();
+    if !missing.is_empty() {
+        let names: Vec<_> = missing.iter().map(|(name, _)| format!("`{name}`")).collect();
+        let additions: Vec<_> =
+            missing.iter().map(|(name, type_name)| format!("ADD COLUMN {name} {type_name}")).collect();
+        let on_shards = flow.nodes.iter().filter(|node| node.parent == Some(0) && node.place != Place::Here);
+        let alters: Vec<_> = on_shards.chain([root]).map(|node| alter(node, &additions.join(", "))).collect();
+        let problem = format!(
+            "{} has no {} column, so its rows can neither prove what landed nor be audited",
+            root.table,
+            names.join(" or ")
+        );
+        findings.push(Finding::warning(problem).remedy(alters.join("; ")));
+    }
+    for node in flow.stores() {
+        let table = &node.table;
+        let is_synced =
+            |copy: &Description| copy.setting("fsync_after_insert") > 0 && copy.setting("fsync_part_directory") > 0;
+        let fsync = modify(node, "fsync_after_insert = 1, fsync_part_directory = 1");
+        match node.described().replication() {
+            _ if node.copies.iter().all(is_synced) => {}
+            Replication::None => findings.push(
+                Finding::warning(format!(
+                    "{table} does not fsync, so a power loss can take rows that were acknowledged"
+                ))
+                .remedy(fsync),
+            ),
+            Replication::Replicated if !has_quorum => findings.push(
+                Finding::warning(format!(
+                    "{table} has no quorum and no fsync, so the loss of a replica can take rows that were acknowledged"
+                ))
+                .remedy(format!("set `insert_quorum: auto` in clickhouse.settings, or {fsync}")),
+            ),
+            Replication::Replicated | Replication::Shared => {}
+        }
+    }
+    if matches!(root.role, Role::Null) && flow.nodes.len() == 1 {
+        findings.push(Finding::warning(format!(
+            "{} is a Null table with no views, so its rows are kept nowhere",
+            root.table
+        )));
+    }
+    findings
+}
+
+fn through(flow: &Flow, node: &Node) -> String {
+    let view = flow.ancestors(node).find(|above| matches!(above.role, Role::View));
+    view.map(|view| format!(", which the view {} fills,", view.table)).unwrap_or_default()
+}
+
+fn modify(node: &Node, settings: &str) -> String {
+    alter(node, &format!("MODIFY SETTING {settings}"))
+}
+
+fn alter(node: &Node, change: &str) -> String {
+    match &node.place {
+        Place::Here => format!("ALTER TABLE {} {change}", show_table(&node.table)),
+        Place::Cluster(cluster) => {
+            format!("ALTER TABLE {} ON CLUSTER {} {change}", show_table(&node.table), show_name(cluster))
+        }
+    }
+}
