@@ -168,6 +168,11 @@ impl TableBuilder {
     pub fn take_back(&mut self, record: u32) {
         let rows = self.records.partition_point(|earlier| *earlier < record);
         self.records.truncate(rows);
+        self.drop_open_row();
+    }
+
+    pub fn drop_open_row(&mut self) {
+        let rows = self.records.len();
         self.cells.iter_mut().for_each(|cells| cells.truncate(rows));
     }
 

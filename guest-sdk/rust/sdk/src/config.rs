@@ -1,0 +1,85 @@
+//! The pipeline's `config`.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Result, columns};
+
+/// As JSON.
+#[derive(Clone, Debug)]
+pub struct Config(String);
+
+impl Config {
+    pub(crate) fn new(json: String) -> Self {
+        Self(if matches!(json.trim(), "" | "null") { "{}".to_owned() } else { json })
+    }
+
+    pub fn json(&self) -> &str {
+        &self.0
+    }
+
+    /// An error names the key at fault.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&self.0)).map_err(|error| {
+            // A line and column in this JSON would mean nothing in the user's YAML.
+            let message = error.inner().to_string();
+            let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+            match error.path().to_string().as_str() {
+                "." => message.into(),
+                path => format!("{path}: {message}").into(),
+            }
+        })
+    }
+}
+
+/// The option `time_unit`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum TimeUnit {
+    #[serde(rename = "s")]
+    Seconds,
+    #[serde(rename = "ms")]
+    Millis,
+    #[serde(rename = "us")]
+    Micros,
+    #[serde(rename = "ns")]
+    Nanos,
+}
+
+/// The option `date_order`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum DateOrder {
+    #[serde(rename = "dmy")]
+    DayFirst,
+    #[serde(rename = "mdy")]
+    MonthFirst,
+}
+
+/// How to read values that do not say it themselves, under the names that error messages use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conversion {
+    pub time_unit: Option<TimeUnit>,
+    pub time_zone: Option<String>,
+    pub date_order: Option<DateOrder>,
+    pub round: Option<bool>,
+}
+
+impl Conversion {
+    /// For [`TableBuilder::configure`](columns::TableBuilder::configure). What this leaves open, `general` decides.
+    pub fn over(&self, general: &Self) -> columns::Options {
+        columns::Options {
+            unit: self.time_unit.or(general.time_unit).map(|unit| match unit {
+                TimeUnit::Seconds => columns::Unit::Seconds,
+                TimeUnit::Millis => columns::Unit::Millis,
+                TimeUnit::Micros => columns::Unit::Micros,
+                TimeUnit::Nanos => columns::Unit::Nanos,
+            }),
+            zone: self.time_zone.as_ref().or(general.time_zone.as_ref()).cloned(),
+            date_order: self.date_order.or(general.date_order).map(|order| match order {
+                DateOrder::DayFirst => columns::DateOrder::DayFirst,
+                DateOrder::MonthFirst => columns::DateOrder::MonthFirst,
+            }),
+            round: self.round.or(general.round).unwrap_or(false),
+        }
+    }
+}
