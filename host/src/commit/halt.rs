@@ -51,6 +51,9 @@ impl Halt {
     pub fn remedy(&self, file: &str, pipeline: &str) -> String {
         let command = |name: &str| format!("penstock {name} {file} --pipeline {pipeline}");
         let (resolve, resume, rewind) = (command("resolve"), command("resume"), command("rewind"));
+        let first = self.ranges.first().map(|range| &range.partition);
+        let topic = first.map_or("TOPIC", |id| &id.topic);
+        let partition = first.map_or("PARTITION".into(), ToString::to_string);
         match self.kind {
             HaltKind::Unsure => format!("run `{resolve}` to see what is known, then choose --landed or --replay"),
             HaltKind::Refused => {
@@ -59,9 +62,9 @@ impl Halt {
             HaltKind::TooManyRejections => {
                 format!("mend the plugin or raise dead_letters.max_share, then run `{resume}`")
             }
-            HaltKind::LogGap => format!("run `{rewind} --to earliest` to go on without those records"),
-            HaltKind::TopicRecreated => format!("run `{rewind} --to earliest` to load the new topic"),
-            HaltKind::LogTruncated => format!("run `{rewind} --to OFFSET` to choose where to go on"),
+            HaltKind::LogGap => format!("run `{rewind} --to earliest --forward-only` to go on without those records"),
+            HaltKind::TopicRecreated => format!("run `{rewind} --topic {topic} --to earliest` to load the new topic"),
+            HaltKind::LogTruncated => format!("run `{rewind} --partition {partition} --to OFFSET` to choose where to go on"),
             HaltKind::DeliveryChanged => {
                 format!("restore `delivery`, or run `{rewind} --to group` to go on from the group's offsets")
             }

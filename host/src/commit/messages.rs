@@ -190,6 +190,8 @@ pub enum Step {
     Ticket,
     Record,
     Halt,
+    /// An operator's.
+    Command,
 }
 
 impl Step {
@@ -204,6 +206,7 @@ impl Step {
             Self::Ticket => "ticket",
             Self::Record => "record",
             Self::Halt => "halt",
+            Self::Command => "command",
         }
     }
 }

@@ -1,0 +1,118 @@
+"""dead-letters list and replay."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import Record
+from harness.host import binary
+
+NARROW = "id UInt64, amount UInt8, _key Nullable(String), _topic String, _partition Int32, _offset Int64"
+
+
+def report(rig, *arguments, code=0):
+    return json.loads(rig.penstock(*arguments, "--json", code=code).stdout)
+
+
+def load_with_rejections(rig, **keys):
+    """Twenty records, of which six are too large for the column and one is not JSON. Then widens the column."""
+    topic = rig.topic(partitions=2)
+    topic.produce(Record({"id": n, "amount": 300 + n if n < 6 else 1}, key=b"\xff%d" % n) for n in range(19))
+    topic.produce(["not json"], partition=1)
+    rig.table(NARROW)
+    config = rig.config(**keys)
+    rig.load(config)
+    rig.db.sql("ALTER TABLE events MODIFY COLUMN amount UInt32")
+    return config
+
+
+def assert_each_once(rig):
+    assert rig.db.column("SELECT id FROM events ORDER BY id") == list(range(19))
+    assert rig.db.value("SELECT countIf(_key = concat('\\xff', toString(id))) FROM events") == 19
+
+
+def test_list_groups_by_reason_and_filters(rig):
+    config = load_with_rejections(rig)
+    listing = report(rig, "dead-letters", "list", config)
+    assert (listing["total"], [group["count"] for group in listing["reasons"]]) == (7, [6, 1])
+    assert "amount" in listing["reasons"][0]["example"]
+    assert "not json" not in json.dumps([letter.get("value") for letter in listing["letters"]])
+
+    chosen = report(rig, "dead-letters", "list", config, "--reason", "amount", "--partition", 0, "--offset", "1-9")
+    assert [(letter["partition"], letter["offset"]) for letter in chosen["letters"]] == [(0, 1), (0, 2)]
+    assert report(rig, "dead-letters", "list", config, "--until", "2020-01-01")["total"] == 0
+    assert report(rig, "dead-letters", "list", config, "--reason", "' OR 1 = 1 --")["total"] == 0
+    assert '"amount": 301' in rig.penstock("dead-letters", "list", config, "--values").stdout
+
+
+@pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
+def test_replay_loads_the_chosen_letters_and_a_second_run_loads_none_again(rig, delivery):
+    config = load_with_rejections(rig, delivery=delivery)
+    rig.host(config).wait_for("pipeline running")
+    assert report(rig, "dead-letters", "replay", config, "--partition", 0)["replayed"] == 3
+    outcome = report(rig, "dead-letters", "replay", config)
+    assert (outcome["replayed"], outcome["still_rejected"]) == (3, 1)
+    assert report(rig, "dead-letters", "replay", config)["replayed"] == 0
+
+    assert_each_once(rig)
+    assert report(rig, "dead-letters", "list", config)["total"] == 1
+    assert sum(letter["replayed"] for letter in report(rig, "dead-letters", "list", config, "--all")["letters"]) == 6
+    rig.penstock("audit", config)
+
+
+@pytest.mark.parametrize(
+    ("step", "at"), [("prepare", "reply"), ("insert", "reply"), ("mark", "reply"), ("settle", "request")]
+)
+def test_a_replay_that_is_killed_and_run_again_loads_each_once(rig, step, at):
+    config = load_with_rejections(rig)
+    proxy = rig.proxy()
+    fault = proxy.hold(step, at=at)
+    with subprocess.Popen([binary(), "dead-letters", "replay", rig.config(via=proxy)]) as command:
+        try:
+            fault.wait()
+        finally:
+            command.kill()
+    fault.discard()
+    assert report(rig, "status", config)["pipelines"][0]["replay_pending"]
+
+    assert report(rig, "dead-letters", "replay", config)["replayed"] == 6
+    assert_each_once(rig)
+
+
+def test_two_replays_at_once_load_each_once(rig):
+    config = load_with_rejections(rig)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: rig.penstock("dead-letters", "replay", config), range(2)))
+    assert_each_once(rig)
+
+
+def test_an_incident_from_a_bad_deploy_to_a_clean_audit(rig):
+    topic = rig.topic(partitions=2)
+    rig.table()
+    config = rig.config()
+    host = rig.host(config)
+    topic.produce_events(100)
+    rig.wait_until_settled()
+
+    rig.config(file=config, plugin="csv", config={"columns": ["id", "amount"]})
+    host.wait_for("plugin loaded", count=2)
+    topic.produce_events(600)
+    rig.wait_until_settled()
+    topic.produce_events(600)
+    assert "penstock resume" in host.wait_for("pipeline halted")
+    assert report(rig, "status", config, code=1)["pipelines"][0]["halt"]["kind"] == "too_many_rejections"
+    rejected = report(rig, "dead-letters", "list", config)["total"]
+    assert 600 <= rejected < 1000
+
+    rig.config(file=config)
+    host.wait_for("plugin loaded", count=3)
+    rig.penstock("resume", config)
+    rig.wait_until_settled()
+    assert report(rig, "dead-letters", "replay", config)["replayed"] == rejected
+
+    audit = report(rig, "audit", config)
+    assert (audit["records"], audit["missing"], audit["doubled"]) == (1300, 0, 0)
+    assert rig.db.sql("SELECT count(), uniqExact(id) FROM events") == [(1300, 1300)]
+    assert rig.db.value("SELECT sum(total) FROM events_totals") == rig.db.value("SELECT sum(amount) FROM events")

@@ -1,0 +1,247 @@
+"""status, pause, resume, rewind and audit, beside running hosts."""
+
+import json
+import time
+
+import pytest
+
+from harness import Record, wait_until
+
+
+def report(rig, *arguments, code=0):
+    return json.loads(rig.penstock(*arguments, "--json", code=code).stdout)
+
+
+def status(rig, config, code=0):
+    return report(rig, "status", config, code=code)["pipelines"][0]
+
+
+def run_remedy(rig, host):
+    """Runs the command that the halt names."""
+    command = host.wait_for("pipeline halted").split("`penstock ")[1].split("`")[0]
+    return rig.penstock(*command.split(), "--yes")
+
+
+def test_status_shows_owner_position_lag_pending_block_and_plugin(rig):
+    topic = rig.topic(partitions=2)
+    rig.table()
+    proxy = rig.proxy()
+    config = rig.config()
+    assert status(rig, config)["state"] == "stopped"
+
+    topic.produce_events(100)
+    host = rig.host(rig.config(via=proxy))
+    rig.wait_until_settled()
+    held = proxy.hold("insert")
+    topic.produce_events(7, partition=1)
+    held.wait()
+
+    shown = status(rig, config)
+    idle, busy = shown["partitions"]
+    assert (shown["state"], shown["halt"]) == ("running", None)
+    assert (idle["next"], idle["lag"], idle["pending"]) == (50, 0, None)
+    assert (busy["next"], busy["lag"]) == (50, 7)
+    assert 50 < busy["pending"]["end"] <= 57
+    assert busy["owner"].endswith(f":{host.pid}")
+    assert busy["plugin"]["name"] == "json"
+    assert busy["plugin"]["digest"] in host.wait_for("plugin loaded")
+    assert busy["pending"]["token"] in rig.penstock("status", config).stdout
+
+
+def test_pause_stills_all_hosts_until_resume(rig):
+    topic = rig.topic(partitions=4)
+    rig.table()
+    config = rig.config()
+    hosts = [rig.host(config), rig.host(config)]
+    with topic.streaming():
+        rig.wait_for_rows(500)
+        rig.penstock("pause", config)
+        rows, shown = rig.count(), status(rig, config)
+        assert shown["state"] == "paused"
+        assert sum(partition["next"] for partition in shown["partitions"]) == rows
+        for host in hosts:
+            host.wait_for("pipeline paused")
+        hosts[0].kill()
+        hosts[0].start().wait_for("pipeline paused")
+        assert rig.count() == rows
+        rig.penstock("resume", config)
+        rig.wait_for_rows(rows + 1)
+    rig.wait_until_settled()
+    rig.assert_exactly_once()
+
+
+def test_pause_finishes_the_block_of_a_dead_host_and_shuts_out_a_late_prepare(rig):
+    topic = rig.topic(partitions=2)
+    rig.table()
+    proxy = rig.proxy()
+    insert, prepare = proxy.hold("insert"), proxy.hold("prepare", skip=1)
+    host = rig.host(rig.config(via=proxy))
+    topic.produce([{"id": 1, "amount": 1}], partition=0)
+    insert.wait()
+    topic.produce([{"id": 2, "amount": 1}], partition=1)
+    prepare.wait()
+    host.kill()
+
+    config = rig.config()
+    rig.penstock("pause", config)
+    insert.release()
+    prepare.release()
+    time.sleep(0.5)
+
+    assert [(row["next"], row["pending"]) for row in status(rig, config)["partitions"]] == [(1, None), (0, None)]
+    assert rig.count() == 1
+
+
+def test_rewind_plans_first_and_its_reload_is_not_swallowed_by_old_tokens(rig):
+    topic = rig.topic(partitions=2)
+    topic.produce_events(100)
+    rig.table("id UInt64, amount UInt32, _topic String, _partition Int32, _offset Int64")
+    config = rig.config()
+    rig.host(config)
+    rig.wait_until_settled()
+
+    plan = report(rig, "rewind", config, "--to", 40, "--partition", 1)
+    assert plan["moves"] == [{"topic": topic.name, "partition": 1, "from": 50, "to": 40}]
+    assert (plan["applied"], plan["doubled"][0]["rows"]) == (False, 10)
+    assert [row["next"] for row in status(rig, config)["partitions"]] == [50, 50]
+
+    rig.penstock("pause", config)
+    plan = report(rig, "rewind", config, "--to", "earliest", "--yes")
+    rig.db.sql(plan["doubled"][0]["delete"])
+    assert (plan["paused"], rig.count()) == (True, 0)
+    rig.penstock("resume", config)
+    rig.wait_for_rows(100)
+    rig.assert_exactly_once()
+
+    rig.penstock("rewind", config, "--to", "earliest", "--yes")
+    rig.wait_for_rows(200)
+    assert report(rig, "audit", config, code=1)["doubled"] == 100
+
+
+def test_rewind_goes_forwards_to_a_time(rig):
+    topic = rig.topic(config={"retention.ms": -1})
+    topic.produce(Record({"id": day, "amount": 1}, timestamp=86_400_000 * (20_000 + day)) for day in range(10))
+    rig.table()
+    config = rig.config()
+    rig.penstock("rewind", config, "--to", "2024-10-11", "--yes")
+    rig.load(config)
+    assert rig.db.column("SELECT id FROM events ORDER BY id") == [7, 8, 9]
+
+
+def test_the_remedy_for_a_retention_gap_moves_only_the_partition_that_has_one(rig):
+    topic = rig.topic(partitions=2)
+    topic.produce_events(200)
+    rig.table()
+    config = rig.config()
+    rig.load(config)
+    topic.produce_events(60, partition=0)
+    topic.delete_records(0, before=150)
+
+    host = rig.host(config)
+    assert "offsets 100-149" in host.wait_for("pipeline halted")
+    assert "--forward-only" in status(rig, config, code=1)["halt"]["remedy"]
+    assert "skips 50 offsets" in run_remedy(rig, host).stdout
+    rig.wait_until_settled()
+    assert rig.db.sql("SELECT count(), uniqExact(id) FROM events") == [(210, 210)]
+
+
+def test_the_remedy_for_a_recreated_topic_loads_the_same_offsets_anew(rig):
+    topic = rig.topic()
+    same = [{"id": n, "amount": 1} for n in range(10)]
+    topic.produce(same)
+    rig.table()
+    config = rig.config()
+    rig.load(config)
+    topic.delete()
+    topic.create()
+    topic.produce(same)
+
+    run_remedy(rig, rig.host(config))
+    rig.wait_for_rows(20)
+    assert rig.db.value("SELECT sum(events) FROM events_totals") == 20
+
+
+def test_rewind_to_the_group_changes_delivery_in_both_directions(rig):
+    topic = rig.topic(partitions=2)
+    rig.table()
+    topic.produce_events(10)
+    rig.load(rig.config(delivery="at-least-once"))
+    for delivery in ["exactly-once", "at-least-once"]:
+        topic.produce_events(10)
+        host = rig.host(rig.config(delivery=delivery))
+        run_remedy(rig, host)
+        rig.wait_until_settled()
+        assert host.stop() == 0
+    rig.assert_exactly_once()
+
+
+def test_a_rewind_that_is_cut_off_leaves_a_pause_and_can_be_run_again(rig):
+    rig.topic(partitions=2).produce_events(100)
+    rig.table()
+    config = rig.config()
+    rig.host(config)
+    rig.wait_until_settled()
+    proxy = rig.proxy()
+    # The pause, the fence, and then the move itself.
+    proxy.refuse("command", 497, "Not enough privileges", skip=2, times=None)
+
+    rig.penstock("rewind", rig.config(via=proxy), "--to", 45, "--yes", code=1)
+    assert (status(rig, config)["state"], rig.count()) == ("paused", 100)
+    assert "stays paused" in rig.penstock("rewind", config, "--to", 45, "--yes").stdout
+    rig.penstock("resume", config)
+    wait_until(lambda: rig.count() == 110, "ten rows to be loaded again")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--pipeline", "evnts", "--to", 0], "did you mean `events`"),
+        (["--partition", 2, "--to", 0], "/0 to "),
+        (["--topic", "nope", "--to", 0], "It has: test_"),
+        (["--to", "yesterday"], "earliest, latest, group, an offset, or a time"),
+        (["--to", 6], "choose one from 0 to 5"),
+    ],
+)
+def test_a_mistake_gets_the_valid_choices_and_changes_nothing(rig, arguments, message):
+    rig.topic(partitions=2).produce_events(10)
+    rig.table()
+    assert message in rig.penstock("rewind", rig.config(), *arguments, "--yes", code=2).stderr
+    assert not rig.db.has("penstock_ledger")
+
+
+def test_audit_names_missing_and_doubled_offsets(rig):
+    topic = rig.topic()
+    producer = topic.transactional_producer()
+    topic.produce_events(20)
+    with producer.transaction(abort=True):
+        producer.produce_events(5)
+    topic.produce(["not json", "nor this"])
+    rig.table()
+    config = rig.config()
+    rig.host(config)
+    rig.wait_until_settled()
+    clean = report(rig, "audit", config)
+    assert (clean["records"], clean["findings"]) == (22, [])
+
+    rig.db.sql("DELETE FROM events WHERE _offset BETWEEN 7 AND 9")
+    rig.db.sql("INSERT INTO events SELECT * FROM events WHERE _offset = 12")
+    rig.db.sql("DELETE FROM penstock_dead_letters WHERE value = 'not json'")
+
+    text = rig.penstock("audit", config, code=1).stdout
+    assert f"{topic.name}/0 offsets 7-9: missing from {rig.name}.events" in text
+    assert f"{topic.name}/0 offset 12: doubled in {rig.name}.events" in text
+    assert f"missing from {rig.name}.penstock_dead_letters" in text
+    assert report(rig, "audit", config, "--from", 13, "--to", 20)["records"] == 7
+
+
+def test_audit_says_what_it_cannot_judge(rig):
+    rig.topic().produce_events(5)
+    rig.table("id UInt64", name="plain")
+    rig.db.sql(
+        "CREATE TABLE latest (id UInt64, _partition Int32, _offset Int64) ENGINE = ReplacingMergeTree ORDER BY id "
+        "SETTINGS non_replicated_deduplication_window = 1000"
+    )
+    text = rig.penstock("audit", rig.config(tables=["plain", "latest"]), code=1).stdout
+    assert "no table can be judged" in text
+    assert "plain: it has no _partition and _offset columns" in text
+    assert "latest: its engine, ReplacingMergeTree, does not keep every row" in text
