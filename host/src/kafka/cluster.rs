@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::client::{Client, spawn};
 use super::cutter::ChunkRule;
 use super::error::Error;
-use super::ffi::{List, admin};
+use super::ffi::{Entry, List, admin};
 use super::options::Role;
 use super::ranges::RangeReader;
 use super::subscription::Subscription;
@@ -167,26 +167,33 @@ fn look_up(client: &Client, partitions: &BTreeSet<PartitionId>, query: i64, stab
         return Ok(Offsets::default());
     }
     let list = List::of(partitions, query)?;
-    let mut entries = admin::list_offsets(client, &list, stable)?;
-    // The cache of leaders may predate an election, or a new partition.
-    let stale: BTreeSet<_> =
-        entries.iter().filter(|entry| entry.error.is_some()).map(|entry| entry.partition.topic.clone()).collect();
-    if !stale.is_empty() {
-        stale.iter().try_for_each(|topic| admin::topic_names(client, Some(topic)).map(drop))?;
-        entries = admin::list_offsets(client, &list, stable)?;
-    }
-    let mut offsets = Offsets::default();
-    for entry in entries {
-        let doing = || format!("list the offsets of {}", entry.partition);
-        match entry.error {
-            Some(code) => offsets.failure = Some(Error::answer(&doing(), code, &code.to_string())),
-            None if entry.offset < 0 && query < 0 => {
-                offsets.failure = Some(Error::outage(format!("cannot {}: its leader gave none", doing())));
+    let ask = || {
+        let entries = admin::list_offsets(client, &list, stable)?;
+        let mut offsets = Offsets::default();
+        for Entry { partition, offset, error, .. } in entries {
+            match error {
+                Some(code) => {
+                    let doing = format!("list the offsets of {partition}");
+                    offsets.failure = Some(Error::answer(&doing, code, &code.to_string()));
+                }
+                // Only a time may match no offset.
+                None if offset >= 0 || query >= 0 => drop(offsets.found.insert(partition, offset)),
+                None => {}
             }
-            None => drop(offsets.found.insert(entry.partition, entry.offset)),
         }
+        if let Some(partition) = partitions.iter().find(|partition| !offsets.found.contains_key(partition)) {
+            offsets.failure.get_or_insert(Error::outage(format!("cannot list the offsets of {partition}: no answer")));
+        }
+        Ok(offsets)
+    };
+    let first: Offsets = ask()?;
+    if first.failure.is_none() {
+        return Ok(first);
     }
-    Ok(offsets)
+    // The cache of leaders may predate an election, or a new partition.
+    let stale: BTreeSet<_> = partitions.iter().filter(|id| !first.found.contains_key(id)).map(|id| &id.topic).collect();
+    stale.into_iter().try_for_each(|topic| admin::topic_names(client, Some(topic)).map(drop))?;
+    ask()
 }
 
 fn group_offsets(
