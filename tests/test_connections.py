@@ -26,9 +26,6 @@ TOKEN_SECONDS = 6
 SCHEMA = {"type": "record", "name": "e", "fields": [{"name": "id", "type": "long"}, {"name": "amount", "type": "int"}]}
 MANUAL = REPOSITORY / "docs/security.md"
 
-# One broker serves them all.
-pytestmark = pytest.mark.xdist_group("connections")
-
 
 @pytest.fixture(scope="module")
 def pki(tmp_path_factory):

@@ -6,8 +6,6 @@ import pytest
 
 from services import Stack
 
-pytestmark = pytest.mark.xdist_group("damaged-logs")
-
 
 @pytest.fixture(scope="module")
 def broker():
