@@ -1,5 +1,13 @@
 //! Rejected records, as rows of `penstock_dead_letters`.
 
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray};
+use arrow_buffer::OffsetBuffer;
+
+use crate::kafka::Chunk;
+use crate::sandbox::import::{fixed, list, tuple};
+use crate::sandbox::{Rows, Values};
 use crate::schema::{Column, Table, TableName};
 
 const COLUMNS: [(&str, &str); 10] = [
@@ -17,6 +25,43 @@ const COLUMNS: [(&str, &str); 10] = [
 
 /// The columns that a block fills. The insert and the server fill the rest.
 pub fn dead_letter_table(name: TableName) -> Table {
-    let column = |(name, type_name): (&str, &str)| Column { name: name.into(), type_name: type_name.into(), default: None };
+    let column =
+        |(name, type_name): (&str, &str)| Column { name: name.into(), type_name: type_name.into(), default: None };
     Table { label: name.name.clone(), name, columns: COLUMNS.map(column).into(), computed: Vec::new() }
+}
+
+/// `plugin` is its digest. Every field is kept as it came, so that a dead letter can be replayed.
+pub(super) fn rows(pipeline: &str, plugin: &str, chunk: &Chunk, rejections: &[(u32, String)]) -> Rows {
+    let (partition, records) = (&chunk.range.partition, &chunk.records);
+    let indexes = || rejections.iter().map(|(index, _)| *index as usize);
+    let repeated = |text: &str| strings(indexes().map(|_| Some(text.as_bytes())));
+    let numbers = |all: &[i64]| fixed(8, indexes().flat_map(|index| all[index].to_le_bytes()).collect(), None);
+    let headers = || indexes().flat_map(|index| records.headers(index));
+    let columns: [ArrayRef; COLUMNS.len()] = [
+        repeated(pipeline),
+        repeated(&partition.topic),
+        fixed(4, partition.partition.to_le_bytes().repeat(rejections.len()), None),
+        numbers(&records.offsets),
+        numbers(&records.timestamps),
+        strings(indexes().map(|index| records.keys.get(index))),
+        strings(indexes().map(|index| records.values.get(index))),
+        list(
+            OffsetBuffer::from_lengths(indexes().map(|index| records.headers(index).count())),
+            tuple(
+                vec![strings(headers().map(|(name, _)| Some(name))), strings(headers().map(|(_, value)| value))],
+                None,
+            ),
+            None,
+        ),
+        strings(rejections.iter().map(|(_, reason)| Some(reason.as_bytes()))),
+        repeated(plugin),
+    ];
+    Rows {
+        records: rejections.iter().map(|(index, _)| *index).collect(),
+        columns: columns.map(|array| Some(Values { array, present: None })).into(),
+    }
+}
+
+fn strings<'a>(items: impl Iterator<Item = Option<&'a [u8]>>) -> ArrayRef {
+    Arc::new(BinaryArray::from(items.collect::<Vec<_>>()))
 }

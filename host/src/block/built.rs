@@ -1,0 +1,88 @@
+//! A finished block: its bodies, its digest, and which record each row came from.
+
+use std::collections::BTreeMap;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::select::Sent;
+use super::{Body, arrow, native_filter};
+use crate::budget::Lease;
+use crate::commit::{PartitionId, Records};
+use crate::config::WireFormat;
+
+/// The offset of each row's record, piece by piece.
+pub(super) type Origins = Vec<(PartitionId, Vec<i64>)>;
+
+/// What it takes to pick rows out of a body.
+#[derive(Debug)]
+pub(super) struct Built {
+    pub sent: Vec<Sent>,
+    pub origins: Origins,
+}
+
+#[derive(Debug)]
+pub struct Block {
+    digest: String,
+    bodies: Vec<Body>,
+    /// One for each body.
+    built: Vec<Built>,
+    format: WireFormat,
+    _lease: Lease,
+}
+
+impl Block {
+    pub(super) fn new(parts: Vec<(Body, Built)>, format: WireFormat, mut lease: Lease) -> Self {
+        let (bodies, built): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        lease.resize(bodies.iter().map(|body| body.bytes.len() as u64 + body.rows * size_of::<i64>() as u64).sum());
+        // It tells a rebuilt block from the first, and guards against no adversary, so it need not be cryptographic.
+        let mut hasher = Xxh3::new();
+        for part in bodies.iter().flat_map(|body| [body.name.as_bytes(), &body.bytes]) {
+            hasher.update(&(part.len() as u64).to_le_bytes());
+            hasher.update(part);
+        }
+        Self { digest: format!("{:032x}", hasher.digest128()), bodies, built, format, _lease: lease }
+    }
+
+    /// XXH3-128 of the bodies' names and bytes, in hex.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    /// Only those with rows.
+    pub fn bodies(&self) -> &[Body] {
+        &self.bodies
+    }
+
+    /// A body with the rows of these records alone. `None` if they have none.
+    pub fn only(&self, body: &str, records: &Records) -> Option<Body> {
+        let (body, built) = self.find(body)?;
+        let mut keep = Vec::new();
+        for (partition, offsets) in &built.origins {
+            let wanted = records.get(partition).map_or(&[][..], Vec::as_slice);
+            keep.extend(offsets.iter().map(|offset| wanted.binary_search(offset).is_ok()));
+        }
+        let rows = keep.iter().filter(|keep| **keep).count() as u64;
+        if rows == 0 {
+            return None;
+        }
+        let bytes = match self.format {
+            WireFormat::Native => native_filter::filter(&body.bytes, &built.sent, &keep),
+            WireFormat::Arrow => arrow::filter(&body.bytes, keep).expect("this program wrote the stream"),
+        };
+        Some(Body { rows, bytes: bytes.into(), ..body.clone() })
+    }
+
+    /// The offsets of the records that have rows in a body, in order, each with its number of rows.
+    pub fn rows_per_record(&self, body: &str) -> BTreeMap<PartitionId, Vec<(i64, u32)>> {
+        let mut counts = BTreeMap::<_, Vec<_>>::new();
+        for (partition, offsets) in self.find(body).iter().flat_map(|(_, built)| &built.origins) {
+            let runs = offsets.chunk_by(PartialEq::eq).map(|run| (run[0], run.len() as u32));
+            counts.entry(partition.clone()).or_default().extend(runs);
+        }
+        counts
+    }
+
+    fn find(&self, name: &str) -> Option<(&Body, &Built)> {
+        self.bodies.iter().zip(&self.built).find(|(body, _)| body.name == name)
+    }
+}

@@ -1,0 +1,147 @@
+use std::collections::BTreeMap;
+
+use arrow_ipc::reader::StreamReader;
+
+use super::*;
+use crate::budget::Budget;
+use crate::commit::{PartitionId, Range};
+use crate::config::WireFormat;
+use crate::kafka::{Chunk, ChunkRule, Record, Records};
+use crate::sandbox::Limits;
+use crate::sandbox::import::tests::{MIXED_COLUMNS, MIXED_ROWS, import_json, table};
+use crate::schema::{Table, TableName};
+
+const FORMATS: [WireFormat; 2] = [WireFormat::Native, WireFormat::Arrow];
+
+fn encoder(table: &Table, wire: WireFormat) -> Result<Encoder, String> {
+    Encoder::new(&Recipe {
+        format: RECIPE_FORMAT,
+        encoder: ENCODER_VERSION,
+        plugin: "digest".into(),
+        plugin_name: "test".into(),
+        config: serde_json::Value::Null,
+        tables: vec![table.clone()],
+        dead_letters: TableName { database: "db".into(), name: "dead".into() },
+        pipeline: "events".into(),
+        chunk: ChunkRule::default(),
+        limits: Limits::default(),
+        wire,
+    })
+}
+
+fn partition() -> PartitionId {
+    PartitionId { topic: "topic".into(), partition: 3 }
+}
+
+/// Each item is a record's offset and one of its rows.
+fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget) -> Piece {
+    let (mut records, mut indexes) = (Records::default(), Vec::new());
+    for &(offset, line) in rows {
+        if records.offsets.last() != Some(&offset) {
+            let record = Record { offset, timestamp: offset, key: Some(b"key"), value: Some(line.as_bytes()) };
+            records.push(record, [(&b"name"[..], None)]);
+        }
+        indexes.push(records.len() as u32 - 1);
+    }
+    let output = import_json(table, &indexes, &Vec::from_iter(rows.iter().map(|(_, line)| *line)));
+    let range = Range { partition: partition(), start: 0, end: 1000 };
+    let chunk = Chunk { range, leader_epoch: None, full: false, records, lease: budget.lease(0) };
+    encoder(table, wire).unwrap().piece(&chunk, &output, budget)
+}
+
+fn block(table: &Table, wire: WireFormat, chunks: &[&[(i64, &str)]]) -> Block {
+    let budget = Budget::new(0);
+    let pieces = chunks.iter().map(|rows| piece(table, wire, rows, &budget)).collect();
+    encoder(table, wire).unwrap().block(pieces, &budget)
+}
+
+fn mixed_table(more: &[(&str, &str)]) -> Table {
+    table(&[&MIXED_COLUMNS[..], more].concat())
+}
+
+fn mixed_rows() -> Vec<(i64, &'static str)> {
+    (10..).zip(MIXED_ROWS).collect()
+}
+
+/// A pending block is rebuilt by whichever version runs next. If this fails, raise `ENCODER_VERSION`.
+#[test]
+fn the_same_records_give_the_bytes_that_they_always_did() {
+    let table = mixed_table(&[("_topic", "LowCardinality(String)"), ("_headers", "Map(String, String)")]);
+    let digests = FORMATS.map(|wire| block(&table, wire, &[&mixed_rows(), &[(20, "no")]]).digest().to_owned());
+    assert_eq!(
+        (ENCODER_VERSION, digests),
+        (1, ["ff2b0d48cd8c2bb5c19c068270b61c56", "08bfc01feacda51782ea8227f1958194"].map(String::from))
+    );
+}
+
+#[test]
+fn the_digest_follows_the_rows_and_not_the_pieces() {
+    let (table, rows) = (mixed_table(&[("_key", "LowCardinality(Nullable(String))")]), mixed_rows());
+    for wire in FORMATS {
+        let whole = block(&table, wire, &[&rows]);
+        assert_eq!(block(&table, wire, &[&[], &rows[..1], &rows[1..2], &[], &rows[2..]]).digest(), whole.digest());
+        assert_ne!(block(&table, wire, &[&rows[1..]]).digest(), whole.digest());
+        assert!(block(&table, wire, &[&[]]).bodies().is_empty());
+    }
+}
+
+#[test]
+fn picking_records_out_of_a_body_equals_building_it_from_them() {
+    let table = mixed_table(&[("_topic", "LowCardinality(String)"), ("_offset", "UInt8")]);
+    let rows: Vec<_> = (0..12).map(|row| (row / 2, MIXED_ROWS[row as usize % 4])).collect();
+    let wanted: Vec<_> = rows.iter().copied().filter(|(offset, _)| [1, 4].contains(offset)).collect();
+    for wire in FORMATS {
+        let whole = block(&table, wire, &[&rows[..4], &rows[4..]]);
+        let picked = whole.only("db.t", &BTreeMap::from([(partition(), vec![1, 4, 99])])).unwrap();
+        let built = block(&table, wire, &[&wanted]);
+        let batch = |body: &Body| StreamReader::try_new(&body.bytes[..], None).unwrap().next().unwrap().unwrap();
+        assert_eq!(picked.rows, 4);
+        match wire {
+            WireFormat::Native => assert_eq!(picked.bytes, built.bodies()[0].bytes),
+            WireFormat::Arrow => assert_eq!(batch(&picked), batch(&built.bodies()[0])),
+        }
+        assert!(whole.only("db.t", &BTreeMap::from([(partition(), vec![99])])).is_none());
+        assert_eq!(whole.rows_per_record("db.t")[&partition()], Vec::from_iter((0..6).map(|offset| (offset, 2))));
+    }
+}
+
+#[test]
+fn a_record_that_does_not_fit_a_host_column_is_a_dead_letter() {
+    let (table, rows) = (table(&[("_offset", "UInt8")]), [(255, "{}"), (256, "{}"), (256, "{}")]);
+    let piece = piece(&table, WireFormat::Native, &rows, &Budget::new(0));
+    assert_eq!((piece.rows(), piece.rejected()), (1, 1));
+    assert!(piece.first_reason().unwrap().starts_with("column `_offset`: 256 does not fit UInt8"));
+    assert_eq!(block(&table, WireFormat::Native, &[&rows]).rows_per_record("db.dead")[&partition()], [(256, 1)]);
+}
+
+#[test]
+fn a_column_that_cannot_be_filled_is_named() {
+    let error = |name, ty| encoder(&table(&[(name, ty)]), WireFormat::Native).err().unwrap();
+    assert_eq!(error("a", "Array(QBit(Float32, 8))"), "column `a` of db.t: the type QBit is not supported");
+    assert_eq!(
+        error("_offset", "String"),
+        "column `_offset` of db.t is filled by the host, and must be an integer, not String"
+    );
+}
+
+#[test]
+fn the_budget_counts_a_piece_and_then_its_block_instead() {
+    let (table, budget) = (table(&[("s", "String")]), Budget::new(0));
+    let line = format!(r#"{{"s":"{}"}}"#, "x".repeat(100_000));
+    let piece = piece(&table, WireFormat::Native, &[(0, &line)], &budget);
+    assert!(budget.used() >= 100_000 && piece.bytes() >= 100_000);
+    let block = encoder(&table, WireFormat::Native).unwrap().block(vec![piece], &budget);
+    assert_eq!(budget.used(), block.bodies()[0].bytes.len() as u64 + 8);
+    drop(block);
+    assert_eq!(budget.used(), 0);
+}
+
+#[test]
+fn a_body_with_every_value_or_none_leaves_the_server_no_expression_to_evaluate() {
+    let mut table = table(&[("a", "UInt8"), ("b", "String"), ("c", "LowCardinality(String)")]);
+    table.columns[1].default = Some("toString(a)".into());
+    let block = block(&table, WireFormat::Native, &[&[(0, r#"{"a":1,"c":"x"}"#)]]);
+    let source =
+        "(`a`, `c`) SELECT * FROM (SELECT sent_0, sent_2 FROM input('sent_0 UInt8, sent_2 LowCardinality(String)'))";
+    assert_eq!(block.bodies()[0].source(&[]), source);
+}

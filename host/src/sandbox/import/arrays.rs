@@ -1,0 +1,86 @@
+//! The Arrow arrays that stand for each layout.
+//!
+//! | Layout | Array |
+//! | --- | --- |
+//! | fixed width | `FixedSizeBinary`, which takes a plugin's buffer at any alignment |
+//! | bytes | `Binary` |
+//! | nullable | the inner array, with nulls |
+//! | list, map | `List`, of a `Struct` for a map |
+//! | tuple | `Struct` |
+//! | variant | `Struct` of the discriminators and, for each alternative, a `List` of no item or one |
+//!
+//! A slot that is absent or NULL holds its type's default, whatever the plugin left there.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray, FixedSizeBinaryArray, ListArray, StructArray};
+use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow_schema::{Field, Fields};
+use penstock_columns::{Layout, NULL_VARIANT, Type};
+
+/// ClickHouse's default for a `Date32`, 1900-01-01.
+const DEFAULT_DATE32: i32 = -25_567;
+
+pub fn fixed(width: usize, data: Vec<u8>, nulls: Option<NullBuffer>) -> ArrayRef {
+    Arc::new(FixedSizeBinaryArray::new(width as i32, Buffer::from_vec(data), nulls))
+}
+
+pub fn list(offsets: OffsetBuffer<i32>, items: ArrayRef, nulls: Option<NullBuffer>) -> ArrayRef {
+    let field = Field::new_list_field(items.data_type().clone(), true);
+    Arc::new(ListArray::new(Arc::new(field), offsets, items, nulls))
+}
+
+pub fn tuple(elements: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> ArrayRef {
+    let field = |(index, array): (usize, &ArrayRef)| Field::new(format!("e{index}"), array.data_type().clone(), true);
+    let fields: Fields = elements.iter().enumerate().map(field).collect();
+    Arc::new(StructArray::new(fields, elements, nulls))
+}
+
+/// The tuple that a map is a list of.
+pub fn entry_type(key: &Type, value: &Type) -> Type {
+    Type::Tuple([key, value].map(|ty| penstock_columns::Field { name: None, ty: ty.clone() }).into())
+}
+
+/// The bytes of a fixed-width type's default.
+pub(super) fn default_bytes(ty: &Type, width: usize) -> Vec<u8> {
+    match ty {
+        Type::Enum8(entries) | Type::Enum16(entries) => entries[0].1.to_le_bytes()[..width].to_vec(),
+        Type::Date32 => DEFAULT_DATE32.to_le_bytes().to_vec(),
+        _ => vec![0; width],
+    }
+}
+
+/// The memory that a slot takes even if it has no value.
+pub fn least_bytes(layout: &Layout) -> usize {
+    match layout {
+        Layout::Fixed(width) => *width,
+        Layout::Bytes | Layout::List(_) | Layout::Map(..) => 4,
+        Layout::Nullable(inner) => least_bytes(inner),
+        Layout::Tuple(elements) => elements.iter().map(least_bytes).sum(),
+        Layout::Variant(alternatives) => 1 + 4 * alternatives.len(),
+    }
+}
+
+/// So many defaults of a [plain](Type::plain) type.
+pub fn blank(ty: &Type, length: usize) -> ArrayRef {
+    blank_with(ty, length, None)
+}
+
+fn blank_with(ty: &Type, length: usize, nulls: Option<NullBuffer>) -> ArrayRef {
+    let empty_lists = |item: &Type, nulls| list(OffsetBuffer::new_zeroed(length), blank(item, 0), nulls);
+    match ty {
+        Type::Nullable(inner) => blank_with(inner, length, Some(NullBuffer::new_null(length))),
+        Type::Array(item) => empty_lists(item, nulls),
+        Type::Map(key, value) => empty_lists(&entry_type(key, value), nulls),
+        Type::Tuple(fields) => tuple(fields.iter().map(|field| blank(&field.ty, length)).collect(), nulls),
+        Type::Variant(alternatives) => {
+            let mut elements = vec![fixed(1, vec![NULL_VARIANT; length], None)];
+            elements.extend(alternatives.iter().map(|alternative| empty_lists(alternative, None)));
+            tuple(elements, nulls)
+        }
+        _ => match ty.layout() {
+            Layout::Fixed(width) => fixed(width, default_bytes(ty, width).repeat(length), nulls),
+            _ => Arc::new(BinaryArray::new(OffsetBuffer::new_zeroed(length), Buffer::default(), nulls)),
+        },
+    }
+}

@@ -1,0 +1,197 @@
+//! Turns a plugin's output, which is untrusted, into Arrow arrays that ClickHouse will store unchanged.
+//!
+//! Buffers that contradict each other make the whole output malformed. A value that does not fit its column
+//! rejects only its record.
+
+mod arrays;
+mod json_rows;
+mod json_text;
+mod limits;
+mod reader;
+mod render;
+mod rows;
+#[cfg(test)]
+pub mod tests;
+
+use std::collections::BTreeMap;
+
+use arrow_array::cast::AsArray;
+use penstock_columns::{ColumnData, Type};
+
+pub use arrays::{blank, entry_type, fixed, least_bytes, list, tuple};
+pub use json_rows::builder;
+pub use reader::ColumnReader;
+pub use render::{Numbers, write_json, write_sequence};
+
+use self::json_rows::JsonRows;
+use self::reader::Misfit;
+use super::{Output, Rows};
+use crate::schema::{Column, Table};
+
+const MAX_REASON_BYTES: usize = 1024;
+/// Of one table's rows from one chunk, so that a few bytes of output cannot stand for gigabytes of blanks.
+const MAX_ROWS_BYTES: usize = 512 << 20;
+
+/// One table's rows, as the plugin returned them.
+pub struct RawRows {
+    pub table: u32,
+    pub records: Vec<u32>,
+    pub data: RawData,
+}
+
+pub enum RawData {
+    Columns(Vec<ColumnData>),
+    Json(Vec<u8>),
+}
+
+pub struct Importer {
+    tables: Vec<TableImporter>,
+}
+
+struct TableImporter {
+    label: String,
+    columns: Vec<ColumnReader>,
+    /// The members of each flattened `Nested`, which must be equally long.
+    nested: Vec<Vec<usize>>,
+    json: JsonRows,
+}
+
+impl Importer {
+    pub fn new(tables: &[Table]) -> Result<Self, String> {
+        Ok(Self { tables: tables.iter().map(TableImporter::new).collect::<Result<_, _>>()? })
+    }
+
+    /// Fills `tables` and `rejections`. An error says how the output is malformed.
+    pub fn import(
+        &self,
+        record_count: usize,
+        rows: Vec<RawRows>,
+        mut rejections: Vec<(u32, String)>,
+    ) -> Result<Output, String> {
+        if let Some((record, _)) = rejections.iter().find(|(record, _)| *record as usize >= record_count) {
+            return Err(format!("it rejects record {record} of a chunk of {record_count}"));
+        }
+        let mut output = self.join(Vec::new());
+        let mut seen = vec![false; self.tables.len()];
+        let mut misfits = Vec::new();
+        for RawRows { table, records, data } in rows {
+            let index = table as usize;
+            let importer = self.tables.get(index).ok_or_else(|| format!("there is no table number {table}"))?;
+            let malformed = |why: String| format!("table `{}`: {why}", importer.label);
+            if std::mem::replace(&mut seen[index], true) {
+                return Err(malformed("it appears twice".into()));
+            }
+            check_records(&records, record_count, &rejections).map_err(malformed)?;
+            output.tables[index] = importer.import(records, data, &mut misfits).map_err(malformed)?;
+        }
+        rejections.append(&mut misfits);
+        for (_, reason) in &mut rejections {
+            shorten(reason);
+        }
+        output.reject(&rejections);
+        Ok(output)
+    }
+
+    /// Joins the runs of a chunk that was narrowed down. Each comes with the chunk's index of each of its records.
+    pub fn join(&self, mut parts: Vec<(Vec<u32>, Output)>) -> Output {
+        let mut joined = Output::default();
+        for (indexes, part) in &mut parts {
+            let records = part.tables.iter_mut().flat_map(|rows| &mut rows.records);
+            for record in records.chain(part.rejections.iter_mut().map(|(record, _)| record)) {
+                *record = indexes[*record as usize];
+            }
+            joined.rejections.append(&mut part.rejections);
+        }
+        for (index, table) in self.tables.iter().enumerate() {
+            let runs: Vec<&Rows> = parts.iter().filter_map(|(_, part)| part.tables.get(index)).collect();
+            joined.tables.push(Rows::concat(&runs, table.columns.iter().map(|reader| &reader.column().ty)));
+        }
+        joined
+    }
+}
+
+impl TableImporter {
+    fn new(table: &Table) -> Result<Self, String> {
+        let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
+        let columns = seen.map(|column| ColumnReader::new(table, column)).collect::<Result<Vec<_>, _>>()?;
+        let nested = nested_groups(columns.iter().map(ColumnReader::column).map(|column| (&*column.name, &column.ty)));
+        Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns), columns, nested })
+    }
+
+    fn import(&self, records: Vec<u32>, data: RawData, rejections: &mut Vec<(u32, String)>) -> Result<Rows, String> {
+        let row_bytes: usize = self.columns.iter().map(|reader| least_bytes(&reader.column().ty.layout())).sum();
+        if row_bytes.saturating_mul(records.len()) > MAX_ROWS_BYTES {
+            return Err(format!("{} rows take more than {} MiB", records.len(), MAX_ROWS_BYTES >> 20));
+        }
+        let mut misfits = Vec::new();
+        let (records, columns) = match data {
+            RawData::Columns(columns) => (records, columns),
+            RawData::Json(text) => self.json.convert(&text, &records, rejections)?,
+        };
+        if columns.len() != self.columns.len() {
+            return Err(format!("there are {} columns instead of {}", columns.len(), self.columns.len()));
+        }
+        let read = |(reader, data): (&ColumnReader, _)| reader.read(data, records.len(), &mut misfits);
+        let columns = self.columns.iter().zip(columns).map(read).collect::<Result<_, _>>()?;
+        let rows = Rows { records, columns };
+        self.nested.iter().for_each(|members| self.check_nested(&rows, members, &mut misfits));
+        rejections.extend(misfits.into_iter().map(|(row, reason)| (rows.records[row], reason)));
+        Ok(rows)
+    }
+
+    fn check_nested(&self, rows: &Rows, members: &[usize], misfits: &mut Vec<Misfit>) {
+        let given = |member: &usize| {
+            let values = rows.columns[*member].as_ref()?;
+            Some((&self.columns[*member].column().name, values.array.as_list::<i32>(), values.present.as_ref()))
+        };
+        let members: Vec<_> = members.iter().filter_map(given).collect();
+        for row in 0..rows.records.len() {
+            let present = members.iter().filter(|(_, _, present)| present.is_none_or(|bits| bits.value(row)));
+            let mut lengths = present.map(|(name, array, _)| (name, array.value_length(row)));
+            let Some((first, wanted)) = lengths.next() else { continue };
+            if let Some((name, length)) = lengths.find(|(_, length)| *length != wanted) {
+                misfits.push((row, format!("column `{name}`: it has {length} items, but `{first}` has {wanted}")));
+            }
+        }
+    }
+}
+
+/// A column's type, or a message that names the column.
+pub fn column_type(table: &Table, column: &Column) -> Result<Type, String> {
+    column.type_name.parse().map_err(|error| format!("column `{}` of {}: {error}", column.name, table.name))
+}
+
+/// The positions of array columns whose names agree up to a dot. ClickHouse takes those for one `Nested`.
+pub fn nested_groups<'a>(columns: impl Iterator<Item = (&'a str, &'a Type)>) -> Vec<Vec<usize>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, (name, ty)) in columns.enumerate() {
+        if let Some((group, member)) = name.split_once('.')
+            && !group.is_empty()
+            && !member.is_empty()
+            && matches!(ty.plain(), Type::Array(_))
+        {
+            groups.entry(group).or_default().push(index);
+        }
+    }
+    groups.into_values().filter(|members| members.len() > 1).collect()
+}
+
+fn check_records(records: &[u32], record_count: usize, rejections: &[(u32, String)]) -> Result<(), String> {
+    if !records.is_sorted() {
+        return Err("its rows are not in the order of their records".into());
+    }
+    if let Some(last) = records.last().filter(|last| **last as usize >= record_count) {
+        return Err(format!("a row names record {last} of a chunk of {record_count}"));
+    }
+    match rejections.iter().find(|(record, _)| records.binary_search(record).is_ok()) {
+        Some((record, _)) => Err(format!("record {record} has both rows and a rejection")),
+        None => Ok(()),
+    }
+}
+
+fn shorten(reason: &mut String) {
+    if reason.len() > MAX_REASON_BYTES {
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES - '…'.len_utf8()));
+        reason.push('…');
+    }
+}

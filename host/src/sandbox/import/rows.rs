@@ -1,0 +1,67 @@
+//! Takes rows out of validated output, and joins it.
+
+use arrow_array::{Array, ArrayRef, BooleanArray};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_select::filter::FilterBuilder;
+use penstock_columns::Type;
+
+use super::blank;
+use crate::sandbox::{Output, Rows, Values};
+
+impl Output {
+    /// Rejects these records, by index in the chunk, and takes back their rows. A record keeps its first reason.
+    pub fn reject(&mut self, records: &[(u32, String)]) {
+        if records.is_empty() {
+            return;
+        }
+        self.rejections.extend_from_slice(records);
+        self.rejections.sort_by_key(|(record, _)| *record);
+        self.rejections.dedup_by_key(|(record, _)| *record);
+        for rows in &mut self.tables {
+            let mut rejected = self.rejections.iter().map(|(record, _)| *record).peekable();
+            let keep = BooleanBuffer::collect_bool(rows.records.len(), |row| {
+                while rejected.next_if(|record| *record < rows.records[row]).is_some() {}
+                rejected.peek() != Some(&rows.records[row])
+            });
+            rows.retain(keep);
+        }
+    }
+}
+
+impl Rows {
+    fn retain(&mut self, keep: BooleanBuffer) {
+        if keep.count_set_bits() == keep.len() {
+            return;
+        }
+        self.records = keep.set_indices().map(|row| self.records[row]).collect();
+        let filter = FilterBuilder::new(&BooleanArray::new(keep.clone(), None)).optimize().build();
+        for values in self.columns.iter_mut().flatten() {
+            values.array = filter.filter(&values.array).expect("a column has a slot for each row");
+            values.present = values.present.take().map(|bits| keep.set_indices().map(|row| bits.value(row)).collect());
+        }
+    }
+
+    pub(super) fn concat<'a>(runs: &[&Rows], types: impl Iterator<Item = &'a Type>) -> Rows {
+        let runs: Vec<_> = runs.iter().filter(|run| !run.records.is_empty()).collect();
+        let column = |(index, ty): (usize, &Type)| {
+            runs.iter().find(|run| run.columns[index].is_some())?;
+            let mut present = BooleanBufferBuilder::new(0);
+            let mut arrays: Vec<ArrayRef> = Vec::new();
+            for run in &runs {
+                let values = run.columns[index].as_ref();
+                match values.and_then(|values| values.present.as_ref()) {
+                    Some(bits) => present.append_buffer(bits),
+                    None => present.append_n(run.records.len(), values.is_some()),
+                }
+                arrays.push(values.map_or_else(|| blank(ty, run.records.len()), |values| values.array.clone()));
+            }
+            let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
+            let array = arrow_select::concat::concat(&arrays).expect("a chunk's output stays under 2 GiB");
+            Some(Values { array, present: Some(present.finish()) })
+        };
+        Rows {
+            records: runs.iter().flat_map(|run| run.records.iter().copied()).collect(),
+            columns: types.enumerate().map(column).collect(),
+        }
+    }
+}
