@@ -16,7 +16,7 @@ mod https;
 
 mod kafka;
 
-// lookup
+mod lookup;
 
 // pipeline
 

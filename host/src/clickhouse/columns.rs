@@ -51,7 +51,7 @@ impl Server {
 }
 
 /// A type that does not parse is left for the encoder to name.
-fn with_zone(type_name: &str, zone: &str) -> String {
+pub fn with_zone(type_name: &str, zone: &str) -> String {
     let Ok(parsed) = type_name.parse::<Type>() else { return type_name.to_owned() };
     let mut zoned = parsed.clone();
     fill_zone(&mut zoned, zone);

@@ -25,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+pub use columns::with_zone;
 pub use error::Error;
 pub use finding::Finding;
 pub use ledger::Ledger;

@@ -1,8 +1,10 @@
 //! `penstock plugin`: the author's loop.
 
 mod build;
+mod inspect;
 mod language;
 mod new;
+mod test;
 
 use super::Exit;
 
@@ -12,6 +14,10 @@ pub enum Command {
     New(new::Args),
     /// Build the project's plugin.wasm with its language's toolchain
     Build(build::Args),
+    /// Run sample records through the sandbox, and compare the rows with those expected
+    Test(Box<test::Args>),
+    /// Show a plugin's digest, interface version, imports and size
+    Inspect(inspect::Args),
 }
 
 impl Command {
@@ -19,6 +25,8 @@ impl Command {
         match self {
             Self::New(args) => new::run(&args),
             Self::Build(args) => build::run(&args),
+            Self::Test(args) => test::run(*args).await,
+            Self::Inspect(args) => inspect::run(args).await,
         }
     }
 }

@@ -1,0 +1,67 @@
+//! `penstock plugin inspect`: what a plugin's file is.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, anyhow};
+use serde_json::json;
+
+use crate::cli::Exit;
+use crate::config::{self, PluginSource};
+use crate::sandbox::{Code, Sandbox, plugin_bytes};
+
+/// What `plugin build` writes.
+pub const DEFAULT_PLUGIN: &str = "plugin.wasm";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .wasm file, or the name of a bundled plugin
+    #[arg(default_value = DEFAULT_PLUGIN)]
+    plugin: String,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
+    let source = source(&args.plugin);
+    let code = tokio::task::spawn_blocking(move || compile(&source, None)).await??;
+    let kind = if code.is_component() { "component" } else { "module" };
+    let (size, interface) = (code.bytes().len(), code.interface_version());
+    let mut out = io::stdout().lock();
+    if args.json {
+        let report = json!({"sha256": code.digest(), "interface": interface, "size": size, "kind": kind, "imports": code.imports()});
+        writeln!(out, "{report}")?;
+        return Ok(Exit::Done);
+    }
+    writeln!(out, "sha256     {}", code.digest())?;
+    writeln!(out, "interface  {}", interface.unwrap_or("not named"))?;
+    writeln!(out, "size       {size} bytes ({}), a WebAssembly {kind}", indicatif::HumanBytes(size as u64))?;
+    for (index, import) in code.imports().iter().enumerate() {
+        writeln!(out, "{:<11}{import}{}", if index == 0 { "imports" } else { "" }, remark(import))?;
+    }
+    Ok(Exit::Done)
+}
+
+fn remark(import: &str) -> &'static str {
+    match import.split_once('/') {
+        Some(("wasi:filesystem" | "wasi:sockets", _)) => " (always denied)",
+        Some(("wasi:clocks" | "wasi:random", _)) => " (virtual)",
+        _ => "",
+    }
+}
+
+pub fn source(argument: &str) -> PluginSource {
+    match argument.contains(['/', '.']) {
+        true => PluginSource::File(argument.into()),
+        false => PluginSource::Bundled(argument.to_owned()),
+    }
+}
+
+pub fn compile(source: &PluginSource, sha256: Option<&str>) -> anyhow::Result<Code> {
+    if matches!(source, PluginSource::File(path) if path.as_os_str() == DEFAULT_PLUGIN && !path.exists()) {
+        return Err(anyhow!("there is no {DEFAULT_PLUGIN} here: run `penstock plugin build`, or name a plugin"));
+    }
+    let bytes = plugin_bytes(source, sha256).map_err(anyhow::Error::msg)?;
+    let sandbox = Sandbox::new(1, config::default_cache_dir().as_deref())?;
+    sandbox.compile(bytes).with_context(|| source.to_string())
+}

@@ -1,0 +1,135 @@
+//! A client for the Confluent schema registry's REST API.
+
+use std::error::Error;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::header::{ACCEPT, AUTHORIZATION, HeaderValue};
+use hyper::{Request, StatusCode};
+use hyper_tls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use super::cache::Cache;
+use super::route::Route;
+use crate::sandbox::{Answer, Outage};
+use crate::{config, https};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: usize = 8 << 20;
+/// How long a subject's latest version is believed.
+const LATEST_LIFE: Duration = Duration::from_secs(60);
+/// Short, as the schema may be registered at any moment.
+const NOT_FOUND_LIFE: Duration = Duration::from_secs(2);
+/// The registry's codes for no such subject, version or schema, for one that was deleted, and for an invalid version.
+const NOT_FOUND_CODES: [i64; 7] = [40401, 40402, 40403, 40404, 40406, 42202, 42208];
+
+pub struct Registry {
+    /// Without a final slash.
+    url: String,
+    authorization: Option<HeaderValue>,
+    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    runtime: Handle,
+    cache: Mutex<Cache>,
+}
+
+impl Registry {
+    pub fn new(config: &config::Registry, runtime: Handle) -> anyhow::Result<Self> {
+        let connector = https::connector(&config.tls).context("cannot set up TLS for the schema registry")?;
+        Ok(Self {
+            url: config.url[..url::Position::AfterPath].trim_end_matches('/').to_owned(),
+            authorization: authorization(config)?,
+            client: Client::builder(TokioExecutor::new()).build(connector),
+            runtime,
+            cache: Mutex::default(),
+        })
+    }
+
+    pub fn fetch(&self, name: &str) -> Result<Answer, Outage> {
+        let route = match Route::parse(name) {
+            Ok(route) => route,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if let Some(answer) = self.cache().get(route.path, Instant::now()) {
+            return Ok(answer);
+        }
+        let answer = self
+            .get(route.path)
+            .and_then(|(status, body)| interpret(&route, status, body))
+            .map_err(|problem| Outage(format!("the schema registry at {} {problem}", self.url)))?;
+        let life = if answer.is_err() { Some(NOT_FOUND_LIFE) } else { (!route.is_fixed).then_some(LATEST_LIFE) };
+        self.cache().insert(route.path, answer.clone(), life.map(|life| Instant::now() + life));
+        Ok(answer)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Follows no redirect, so the credentials go nowhere else.
+    fn get(&self, path: &str) -> Result<(StatusCode, Bytes), String> {
+        let mut request = Request::get(format!("{}/{path}", self.url))
+            .header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json, */*");
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        let request = request.body(Empty::new()).map_err(|error| format!("cannot be asked for {path}: {error}"))?;
+        let client = self.client.clone();
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let task = self.runtime.spawn(async move {
+            let exchange = async {
+                let (head, body) = client.request(request).await?.into_parts();
+                Ok::<_, Box<dyn Error + Send + Sync>>((
+                    head.status,
+                    Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes(),
+                ))
+            };
+            sender.send(exchange.await).ok();
+        });
+        let reply = receiver.recv_timeout(TIMEOUT);
+        task.abort();
+        reply.map_err(|_| format!("did not answer within {} s", TIMEOUT.as_secs()))?.map_err(|error| {
+            let root = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).last();
+            format!("cannot be reached: {}", root.unwrap_or(&*error))
+        })
+    }
+}
+
+fn authorization(config: &config::Registry) -> anyhow::Result<Option<HeaderValue>> {
+    let text = match (&config.token, &config.user) {
+        (Some(token), _) => format!("Bearer {}", token.expose().trim()),
+        (None, Some(user)) => {
+            let password = config.password.as_ref().map_or("", |password| password.expose());
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+        }
+        (None, None) => return Ok(None),
+    };
+    let mut value = HeaderValue::try_from(text).context("`schema_registry.token` has a character that HTTP forbids")?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+/// Only the registry's own word makes a schema missing. A proxy's 404, or its login page, is an outage.
+fn interpret(route: &Route, status: StatusCode, body: Bytes) -> Result<Answer, String> {
+    let json: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let is_schema = match route.is_bare {
+        true => !body.is_empty() && !body.trim_ascii_start().starts_with(b"<"),
+        false => json["schema"].is_string(),
+    };
+    let is_missing = json["error_code"].as_i64().is_some_and(|code| NOT_FOUND_CODES.contains(&code));
+    let path = route.path;
+    match status.as_u16() {
+        200 if is_schema => Ok(Ok(body)),
+        404 | 422 if is_missing => Ok(Err(format!("the schema registry has no {path}"))),
+        401 | 403 => Err(format!("refused the request for {path} ({status}): check `schema_registry`'s credentials")),
+        200..=404 => Err(format!("answered {path} with {status} and no schema: check `schema_registry.url`")),
+        _ => Err(format!("answered {path} with {status}")),
+    }
+}

@@ -1,0 +1,115 @@
+//! The requests that a plugin may have the host make, with the host's credentials: reading one schema.
+
+use url::form_urlencoded;
+
+const OPTIONS: [&str; 3] = ["subject", "format", "deleted"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Route<'a> {
+    /// Safe to append to the registry's URL and a slash.
+    pub path: &'a str,
+    /// Whether the answer is the same for ever.
+    pub is_fixed: bool,
+    /// Whether the answer is a schema's text, and not a JSON object that holds it.
+    pub is_bare: bool,
+}
+
+impl<'a> Route<'a> {
+    pub fn parse(name: &'a str) -> Result<Self, String> {
+        let path = name.strip_prefix('/').unwrap_or(name);
+        let (resource, query) = path.split_once('?').unwrap_or((path, ""));
+        let segments: Vec<&str> = resource.split('/').collect();
+        let (is_fixed, rest) = match segments[..] {
+            ["schemas", "ids", id, ref rest @ ..] if is_number(id) => (true, rest),
+            // A registry answers these as it answers a wrong URL, which would make one bad record an outage.
+            ["schemas", "ids", id] if id.parse::<i64>().is_ok() => {
+                return Err(format!("no schema can have the id {id}"));
+            }
+            ["schemas", "guids", guid] if is_guid(guid) => (true, &[][..]),
+            ["subjects", subject, "versions", version, ref rest @ ..]
+                if is_name(subject) && (is_number(version) || matches!(version, "latest" | "-1")) =>
+            {
+                (is_number(version), rest)
+            }
+            _ => return Err(refusal(name)),
+        };
+        let is_option =
+            |pair: &str| pair.split_once('=').is_some_and(|(key, value)| OPTIONS.contains(&key) && is_name(value));
+        if !matches!(rest, [] | ["schema"]) || !query.split_terminator('&').all(is_option) {
+            return Err(refusal(name));
+        }
+        Ok(Self { path, is_fixed, is_bare: !rest.is_empty() })
+    }
+}
+
+fn refusal(name: &str) -> String {
+    format!(
+        "`{name}` is not a schema's path: use schemas/ids/ID, schemas/guids/GUID or subjects/SUBJECT/versions/VERSION, \
+         with the subject percent-encoded"
+    )
+}
+
+fn is_number(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<i32>().is_ok()
+}
+
+fn is_guid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+}
+
+/// A proxy may decode a segment and then resolve it, so the decoded text must lead nowhere either.
+fn is_name(encoded: &str) -> bool {
+    let is_plain = encoded.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~%:@+,$".contains(&byte));
+    is_plain
+        && form_urlencoded::parse(encoded.as_bytes()).next().is_some_and(|(decoded, _)| {
+            !decoded.contains(|character: char| character.is_control() || "\\%?#;".contains(character))
+                && decoded.split('/').all(|part| !matches!(part, "" | "." | ".."))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn schemas_can_be_read() {
+        for (name, is_fixed, is_bare) in [
+            ("schemas/ids/7", true, false),
+            ("/schemas/ids/2147483647/schema", true, true),
+            ("schemas/ids/7?subject=:.prod:orders-value&format=serialized", true, false),
+            ("schemas/guids/0b1e4a3c-1111-2222-3333-444455556666", true, false),
+            ("subjects/google%2Ftype%2Fmoney.proto/versions/3?deleted=true", true, false),
+            ("subjects/orders-value/versions/latest", false, false),
+        ] {
+            assert_eq!(Route::parse(name), Ok(Route { path: name.trim_start_matches('/'), is_fixed, is_bare }));
+        }
+    }
+
+    #[test]
+    fn nothing_else_can() {
+        for name in [
+            "",
+            "config",
+            "subjects",
+            "//127.0.0.1/schemas/ids/1",
+            "http://127.0.0.1/schemas/ids/1",
+            "schemas/ids/1/../../../config",
+            "schemas/ids/1/versions",
+            "schemas/ids/1#x",
+            "schemas/ids/1?permanent=true",
+            "schemas/ids/1?subject=a b",
+            "schemas/ids/-1",
+            "schemas/ids/4294967295",
+            "subjects/../versions/1",
+            "subjects/%2e%2E/versions/1",
+            "subjects/a%2F..%2F..%2Fconfig/versions/1",
+            "subjects/%252e%252e/versions/1",
+            "subjects/a%0d%0aHost/versions/1",
+            "subjects/a%zz/versions/1",
+            "subjects//versions/1",
+        ] {
+            assert!(Route::parse(name).is_err(), "{name}");
+        }
+    }
+}

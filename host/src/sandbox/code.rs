@@ -1,0 +1,184 @@
+//! A plugin's file, compiled and checked against the interface.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::thread;
+
+use bytes::Bytes;
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
+use wasmparser::{Parser, Payload};
+use wasmtime::component::types::ComponentItem;
+use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Linker, Lower};
+
+use super::abi;
+use super::data::Interrupted;
+use super::instance::State;
+use super::meter::Ticker;
+
+/// The major and minor version of `wit/plugin.wit`.
+const INTERFACE_VERSION: (u32, u32) = (1, 0);
+const PACKAGE: &str = "penstock:plugin/";
+const WASI_PACKAGES: [&str; 6] =
+    ["wasi:cli/", "wasi:clocks/", "wasi:filesystem/", "wasi:io/", "wasi:random/", "wasi:sockets/"];
+const HOW_TO_BUILD: &str = "`penstock plugin new` starts a project, and `penstock plugin build` builds it";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+}
+
+#[derive(Clone)]
+pub struct Code(pub(super) Arc<Compiled>);
+
+pub(super) struct Compiled {
+    digest: String,
+    bytes: Bytes,
+    imports: Vec<String>,
+    pub ticker: Arc<Ticker>,
+    pub linked: InstancePre<State>,
+    pub describe: ComponentExportIndex,
+    pub transform: ComponentExportIndex,
+}
+
+impl Code {
+    /// The SHA-256 of [`Self::bytes`], in hex.
+    pub fn digest(&self) -> &str {
+        &self.0.digest
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0.bytes
+    }
+
+    pub fn imports(&self) -> &[String] {
+        &self.0.imports
+    }
+
+    /// The version that the plugin was built for.
+    pub fn interface_version(&self) -> Option<&str> {
+        self.0.imports.iter().find_map(|import| version_of(import))
+    }
+
+    pub fn is_component(&self) -> bool {
+        Parser::is_component(&self.0.bytes)
+    }
+
+    pub(super) fn compile(
+        linker: &Linker<State>,
+        ticker: &Arc<Ticker>,
+        digest: &str,
+        bytes: Bytes,
+    ) -> Result<Self, LoadError> {
+        // On a thread of its own, the compiler cannot fill the caller's thread pool, nor take it down with a panic.
+        thread::scope(|scope| {
+            thread::Builder::new()
+                .name("compile".into())
+                .stack_size(8 << 20)
+                .spawn_scoped(scope, || link(linker, ticker, digest, bytes))
+                .map_err(|error| Interrupted::Shortage(error.to_string()))?
+                .join()
+                .unwrap_or_else(|_| Err("the file made the WebAssembly compiler fail".into()))
+                .map(|compiled| Self(Arc::new(compiled)))
+                .map_err(LoadError::Refused)
+        })
+    }
+}
+
+fn link(linker: &Linker<State>, ticker: &Arc<Ticker>, digest: &str, bytes: Bytes) -> Result<Compiled, String> {
+    let engine = linker.engine();
+    let component = Component::from_binary(engine, &as_component(&bytes)?)
+        .map_err(|error| format!("the file cannot be compiled: {}", one_line(&error)))?;
+    let imports: Vec<String> = component.component_type().imports(engine).map(|(name, _)| name.to_owned()).collect();
+    imports.iter().filter_map(|import| version_of(import)).try_for_each(check_version)?;
+    let describe = export::<abi::DescribeParams, abi::DescribeResults>(&component, "describe")?;
+    let transform = export::<abi::TransformParams, abi::TransformResults>(&component, "transform")?;
+    let linked = linker.instantiate_pre(&component).map_err(|error| {
+        let is_offered = |name: &str| WASI_PACKAGES.iter().chain([&PACKAGE]).any(|package| name.starts_with(package));
+        match imports.iter().find(|name| name.contains(':') && !is_offered(name)) {
+            Some(name) => format!(
+                "the plugin imports `{name}`, which the sandbox does not offer: plugins have no network, and read \
+                 outside data through `lookup`. Build it without that import"
+            ),
+            None => format!("the plugin imports something that the sandbox does not offer: {}", one_line(&error)),
+        }
+    })?;
+    Ok(Compiled { digest: digest.to_owned(), bytes, imports, ticker: ticker.clone(), linked, describe, transform })
+}
+
+fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, String> {
+    if bytes.is_empty() {
+        return Err("the file is empty, so it is not a plugin".into());
+    }
+    if !bytes.starts_with(b"\0asm") {
+        return Err(format!("the file is not WebAssembly, so it is not a plugin; {HOW_TO_BUILD}"));
+    }
+    let mut names_its_world = false;
+    for payload in Parser::new(0).parse_all(bytes) {
+        let payload = payload.map_err(|error| format!("the file is damaged or only partly written: {error}"))?;
+        names_its_world |=
+            matches!(payload, Payload::CustomSection(section) if section.name().starts_with("component-type"));
+    }
+    if Parser::is_component(bytes) {
+        return Ok(Cow::Borrowed(bytes));
+    }
+    if !names_its_world {
+        return Err(format!(
+            "the file is a WebAssembly module, but not a plugin: it does not declare the `penstock:plugin` world \
+             (stripping custom sections removes that); {HOW_TO_BUILD}"
+        ));
+    }
+    wit_component::ComponentEncoder::default()
+        .validate(true)
+        .module(bytes)
+        .and_then(|encoder| {
+            encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)
+        })
+        .and_then(|mut encoder| encoder.encode())
+        .map(Cow::Owned)
+        .map_err(|error| format!("the file is a WebAssembly module, but not a plugin: {}", one_line(&error)))
+}
+
+fn version_of(import: &str) -> Option<&str> {
+    Some(import.strip_prefix(PACKAGE)?.split_once('@').map_or("(none)", |(_, version)| version))
+}
+
+fn check_version(version: &str) -> Result<(), String> {
+    let (major, minor) = INTERFACE_VERSION;
+    let mut numbers = version.split('.').map(|number| number.parse::<u32>().ok());
+    let remedy = match numbers.next().flatten().zip(numbers.next().flatten()) {
+        Some(found) if found > INTERFACE_VERSION => "upgrade Penstock, or rebuild the plugin with this version's SDK",
+        Some((found, _)) if found == major => return Ok(()),
+        _ => "rebuild the plugin with this version's SDK",
+    };
+    Err(format!(
+        "the plugin was built for interface version {version}, and this Penstock accepts {major}.{minor}: {remedy}"
+    ))
+}
+
+fn export<Params, Results>(component: &Component, name: &str) -> Result<ComponentExportIndex, String>
+where
+    Params: ComponentNamedList + Lower,
+    Results: ComponentNamedList + Lift,
+{
+    let Some((ComponentItem::ComponentFunc(function), index)) = component.get_export(None, name) else {
+        return Err(format!(
+            "the file is a WebAssembly component, but not a plugin: it exports no `{name}`; {HOW_TO_BUILD}"
+        ));
+    };
+    function.typecheck::<Params, Results>(&component.component_type().instance_type()).map_err(|error| {
+        format!(
+            "the plugin's `{name}` does not match the interface; rebuild it with this version's SDK: {}",
+            one_line(&error)
+        )
+    })?;
+    Ok(index)
+}
+
+fn one_line(error: &impl std::fmt::Display) -> String {
+    format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")
+}

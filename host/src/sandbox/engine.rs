@@ -1,0 +1,117 @@
+//! The runtime that all plugins share.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use wasmtime::component::Linker;
+use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
+
+use super::code::{Code, LoadError};
+use super::instance::{self, State};
+use super::meter::{MAX_TABLE_ELEMENTS, Ticker};
+use crate::block::sha256_hex;
+
+/// Instances beyond one for each worker, for loading and replaying.
+const SPARE_INSTANCES: u32 = 32;
+/// Memory that a slot clears by writing, which is cheaper than faulting its pages in again.
+const KEEP_RESIDENT: usize = 8 << 20;
+/// Half of a thread's default stack.
+const WASM_STACK: usize = 1 << 20;
+const MEMORIES_PER_PLUGIN: u32 = 4;
+const TABLES_PER_PLUGIN: u32 = 16;
+/// A Python plugin has a module for each native library.
+const MODULES_PER_PLUGIN: u32 = 512;
+const PLUGINS_KEPT: usize = 8;
+
+type Compiled = Arc<OnceLock<Result<Code, LoadError>>>;
+
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    linker: Linker<State>,
+    ticker: Arc<Ticker>,
+    /// By digest, the most recently used first.
+    compiled: Mutex<VecDeque<(String, Compiled)>>,
+}
+
+impl Sandbox {
+    /// `threads` is how many will run plugins at once. Compiled code is kept in `cache_dir`.
+    pub fn new(threads: usize, cache_dir: Option<&Path>) -> anyhow::Result<Self> {
+        let mut config = Config::new();
+        config
+            .epoch_interruption(true)
+            .cranelift_nan_canonicalization(true)
+            .relaxed_simd_deterministic(true)
+            .wasm_memory64(false)
+            .max_wasm_stack(WASM_STACK)
+            .cache(cache_dir.and_then(disk_cache));
+        let engine = Engine::new(config.clone().allocation_strategy(pool(threads)))
+            .or_else(|error| {
+                tracing::warn!(%error, "no address space for a pool of plugin instances; plugins will run more slowly");
+                Engine::new(&config)
+            })
+            .map_err(|error| anyhow!("cannot start the WebAssembly runtime: {error:#}"))?;
+        let linker = instance::linker(&engine).map_err(|error| anyhow!("cannot set up the sandbox: {error:#}"))?;
+        Ok(Self(Arc::new(Shared { linker, ticker: Arc::new(Ticker::start(engine)?), compiled: Mutex::default() })))
+    }
+
+    /// Takes a component, or a core module made with wit-bindgen.
+    pub fn compile(&self, bytes: Bytes) -> Result<Code, LoadError> {
+        let digest = sha256_hex(&bytes);
+        let entry = self.entry(&digest);
+        let result = entry.get_or_init(|| Code::compile(&self.0.linker, &self.0.ticker, &digest, bytes)).clone();
+        if result.is_err() {
+            self.0.compiled.lock().unwrap_or_else(PoisonError::into_inner).retain(|(known, _)| *known != digest);
+        }
+        result
+    }
+
+    fn entry(&self, digest: &str) -> Compiled {
+        let mut compiled = self.0.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = compiled.iter().position(|(known, _)| known == digest).and_then(|index| compiled.remove(index));
+        let entry = known.map(|(_, entry)| entry).unwrap_or_default();
+        compiled.push_front((digest.to_owned(), entry.clone()));
+        compiled.truncate(PLUGINS_KEPT);
+        entry
+    }
+}
+
+fn pool(threads: usize) -> PoolingAllocationConfig {
+    let threads = threads.clamp(1, 1024) as u32;
+    let instances = threads + SPARE_INSTANCES;
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(instances)
+        .total_core_instances(instances * MODULES_PER_PLUGIN)
+        .total_memories(instances * MEMORIES_PER_PLUGIN)
+        .total_tables(instances * TABLES_PER_PLUGIN)
+        .total_stacks(0)
+        .max_core_instances_per_component(MODULES_PER_PLUGIN)
+        .max_memories_per_component(MEMORIES_PER_PLUGIN)
+        .max_memories_per_module(MEMORIES_PER_PLUGIN)
+        .max_tables_per_component(TABLES_PER_PLUGIN)
+        .max_tables_per_module(TABLES_PER_PLUGIN)
+        .max_core_instance_size(16 << 20)
+        .max_component_instance_size(64 << 20)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_unused_warm_slots(threads)
+        .linear_memory_keep_resident(KEEP_RESIDENT)
+        .table_keep_resident(64 << 10)
+        .pagemap_scan(Enabled::Auto);
+    pool
+}
+
+/// The cache only saves time, so a folder that cannot be used is no reason to stop.
+fn disk_cache(folder: &Path) -> Option<Cache> {
+    let open = || {
+        let mut config = CacheConfig::new();
+        config.with_directory(std::path::absolute(folder.join("compiled"))?);
+        Cache::new(config)
+    };
+    open()
+        .inspect_err(|error| tracing::warn!(folder = %folder.display(), %error, "compiled plugins will not be cached"))
+        .ok()
+}

@@ -1,0 +1,139 @@
+//! Which records each instance gets, once a whole chunk has failed.
+
+use std::ops::Range;
+use std::time::Duration;
+
+/// Failed runs of one chunk may use this many time limits before further runs get less.
+const LIMITS_PER_CHUNK: u32 = 4;
+/// A run of several records blames none of them, so it can be cut short early.
+const PROBE_SHARE: u32 = 20;
+
+/// Walks through a chunk with a window that halves on failure, and grows again past the trouble.
+///
+/// A record is blamed only when it fails alone. If every record fails, each is run about once.
+pub struct Search {
+    records: usize,
+    next: usize,
+    window: usize,
+    /// The end of the last run that failed.
+    trouble_end: usize,
+    limit: Duration,
+    least_time: Duration,
+    wasted: Duration,
+}
+
+impl Search {
+    /// No run gets less than `least_time`, however much was wasted.
+    pub fn new(records: usize, limit: Duration, least_time: Duration) -> Self {
+        Self { records, next: 0, window: records, trouble_end: 0, limit, least_time, wasted: Duration::ZERO }
+    }
+
+    /// The records to run next, and the CPU time that they may take.
+    pub fn next_run(&self) -> Option<(Range<usize>, Duration)> {
+        let run = self.run();
+        let left = (self.limit.saturating_mul(LIMITS_PER_CHUNK).saturating_sub(self.wasted) / 2).min(self.limit);
+        let time = if run.len() == 1 || run.len() == self.records { left } else { left / PROBE_SHARE };
+        let time = Duration::from_millis(time.max(self.least_time).min(self.limit).as_millis() as u64);
+        (!run.is_empty()).then_some((run, time))
+    }
+
+    pub fn passed(&mut self) {
+        self.next = self.run().end;
+        if self.next >= self.trouble_end {
+            self.window *= 2;
+        }
+    }
+
+    /// Returns whether the run was a single record, which is then left behind.
+    pub fn failed(&mut self, took: Duration) -> bool {
+        let run = self.run();
+        self.wasted += took;
+        self.trouble_end = run.end;
+        self.window = run.len().div_ceil(2);
+        if run.len() == 1 {
+            self.next = run.end;
+        }
+        run.len() == 1
+    }
+
+    fn run(&self) -> Range<usize> {
+        let end = if self.next < self.trouble_end { self.trouble_end } else { self.records };
+        self.next..end.min(self.next + self.window)
+    }
+}
+
+/// The runs that passed the first time: rejected records lie between them, and a cut starts a new one.
+pub fn replayed_runs(
+    records: usize,
+    is_rejected: impl Fn(usize) -> bool,
+    is_cut: impl Fn(usize) -> bool,
+) -> Vec<Range<usize>> {
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for index in (0..records).filter(|index| !is_rejected(*index)) {
+        match runs.last_mut() {
+            Some(run) if run.end == index && !is_cut(index) => run.end += 1,
+            _ => runs.push(index..index + 1),
+        }
+    }
+    runs
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(10);
+    const LEAST: Duration = Duration::from_millis(10);
+
+    #[derive(Default)]
+    struct Walk {
+        passed: Vec<Range<usize>>,
+        blamed: Vec<usize>,
+        runs: usize,
+        wasted: Duration,
+    }
+
+    /// Each failure uses all the time that it is given.
+    fn walk(records: usize, fails: impl Fn(&Range<usize>) -> bool) -> Walk {
+        let (mut search, mut walk) = (Search::new(records, LIMIT, LEAST), Walk::default());
+        while let Some((run, time)) = search.next_run() {
+            walk.runs += 1;
+            if fails(&run) {
+                walk.wasted += time;
+                walk.blamed.extend(search.failed(time).then_some(run.start));
+            } else {
+                search.passed();
+                walk.passed.push(run);
+            }
+        }
+        walk
+    }
+
+    #[test]
+    fn exactly_the_poison_is_blamed_and_a_replay_makes_the_same_runs() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (records, one_in, too_many) = (random.usize(0..200), random.usize(1..60), random.usize(2..300));
+            let poison: Vec<usize> = (0..records).filter(|_| random.usize(0..one_in) == 0).collect();
+            let walk = walk(records, |run| run.len() >= too_many || poison.iter().any(|index| run.contains(index)));
+            assert_eq!(walk.blamed, poison);
+            let is_cut = |index| walk.passed.windows(2).any(|pair| pair[0].end == index && pair[1].start == index);
+            assert_eq!(replayed_runs(records, |index| poison.contains(&index), is_cut), walk.passed);
+        }
+    }
+
+    #[test]
+    fn one_endless_record_costs_under_three_limits() {
+        for poison in [0, 1, 4095, 5000, 8191] {
+            let walk = walk(8192, |run| run.contains(&poison));
+            assert!(walk.runs <= 42 && walk.wasted < 3 * LIMIT, "{} runs, {:?}", walk.runs, walk.wasted);
+        }
+    }
+
+    #[test]
+    fn the_work_is_bounded_when_every_record_fails() {
+        let walk = walk(8192, |_| true);
+        assert_eq!(walk.runs, 8192 + 13);
+        assert!(walk.wasted <= LIMITS_PER_CHUNK * LIMIT + 8192 * LEAST, "{:?}", walk.wasted);
+    }
+}

@@ -1,0 +1,248 @@
+//! A plugin with its config and tables.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::abi::{self, Needs, Setup};
+use super::code::{Code, LoadError};
+use super::data::{Answer, Interrupted, Limits, Lookups, Mode, Output};
+use super::import::Importer;
+use super::instance::{Answers, Call, Failure};
+use super::log::{Log, printable, shorten};
+use super::meter::thread_time;
+use super::narrow::{Search, replayed_runs};
+use super::wasi::{Position, Skew};
+use crate::kafka::Chunk;
+use crate::schema::Table;
+
+/// What passed once will pass again, even on a host that is this much slower.
+const REPLAY_PATIENCE: u32 = 10;
+const LEAST_TIME: Duration = Duration::from_millis(10);
+/// A row that leaves out every column costs the guest four bytes, and the host far more.
+const MAX_ROWS_PER_CHUNK: usize = 1 << 22;
+/// All instances of a chunk together may return this many times the memory limit.
+const MEMORIES_PER_CHUNK: u64 = 2;
+/// Arrow's offsets have 32 bits.
+const MAX_BYTES_PER_CHUNK: u64 = 1 << 30;
+const MAX_COUNTERS: usize = 32;
+const MAX_COUNTER_NAME_BYTES: usize = 64;
+const MAX_REFUSAL_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub struct Plugin {
+    code: Code,
+    setup: Arc<Setup>,
+    needs: Needs,
+    importer: Arc<Importer>,
+    limits: Limits,
+    /// Enough to start an instance and handle an ordinary record.
+    least_time: Duration,
+    lookups: Arc<dyn Lookups>,
+    /// What `describe` looked up. These answers hold for as long as the plugin is loaded.
+    described: BTreeMap<String, Answer>,
+    log: Arc<Log>,
+    skew: Skew,
+}
+
+impl Plugin {
+    /// Runs `describe`. The variables in `config` have been replaced.
+    pub fn load(
+        code: &Code,
+        name: &str,
+        config: &serde_json::Value,
+        tables: &[Table],
+        limits: Limits,
+        lookups: Arc<dyn Lookups>,
+    ) -> Result<Self, LoadError> {
+        Self::load_with_log(code, Log::to_host(name), config, tables, limits, lookups)
+    }
+
+    pub fn load_with_log(
+        code: &Code,
+        log: Arc<Log>,
+        config: &serde_json::Value,
+        tables: &[Table],
+        limits: Limits,
+        lookups: Arc<dyn Lookups>,
+    ) -> Result<Self, LoadError> {
+        let importer = Arc::new(Importer::new(tables).map_err(LoadError::Refused)?);
+        let setup = Arc::new(Setup::new(config, tables));
+        let call = Call {
+            code,
+            position: Position::default(),
+            skew: Skew::default(),
+            memory_bytes: limits.memory_bytes,
+            time: Duration::from_millis(limits.time_ms),
+            answers: &Answers::new(lookups.clone(), BTreeMap::new()),
+            log: &log,
+        };
+        let started = thread_time();
+        let (needs, described) = match call.run::<_, abi::DescribeResults>(&code.0.describe, (&*setup,)) {
+            Ok(((Ok(needs),), described)) => (needs, described),
+            Ok(((Err(refusal),), _)) => {
+                let refusal = printable(shorten(&refusal, MAX_REFUSAL_BYTES));
+                return Err(LoadError::Refused(format!("the plugin refuses its config: {refusal}")));
+            }
+            Err(Failure::Guest(what)) => return Err(LoadError::Refused(format!("while loading, the plugin {what}"))),
+            Err(Failure::Host(interrupted)) => return Err(interrupted.into()),
+        };
+        let least_time = LEAST_TIME + 2 * thread_time().saturating_sub(started);
+        let (code, skew) = (code.clone(), Skew::default());
+        Ok(Self { code, setup, needs, importer, limits, least_time, lookups, described, log, skew })
+    }
+
+    pub fn skewed(&self, skew: Skew) -> Self {
+        Self { skew, ..self.clone() }
+    }
+
+    pub fn transform(&self, chunk: &Chunk, mode: Mode<'_>) -> Result<Output, Interrupted> {
+        let mut work = Work {
+            plugin: self,
+            chunk,
+            answers: Answers::new(self.lookups.clone(), self.described.clone()),
+            passed: Vec::new(),
+            rejected: Vec::new(),
+            lookups: self.described.clone(),
+            counters: BTreeMap::new(),
+            rows: 0,
+            bytes: 0,
+        };
+        match mode {
+            Mode::First => work.search()?,
+            Mode::Replay { host_rejected, cuts } => work.replay(host_rejected, cuts)?,
+        }
+        Ok(work.finish())
+    }
+}
+
+/// One chunk on its way through one instance or, after a failure, several.
+struct Work<'a> {
+    plugin: &'a Plugin,
+    chunk: &'a Chunk,
+    answers: Arc<Answers>,
+    passed: Vec<(Range<usize>, Output)>,
+    rejected: Vec<(u32, String)>,
+    lookups: BTreeMap<String, Answer>,
+    counters: BTreeMap<String, u64>,
+    rows: usize,
+    bytes: u64,
+}
+
+impl Work<'_> {
+    fn search(&mut self) -> Result<(), Interrupted> {
+        let limit = Duration::from_millis(self.plugin.limits.time_ms);
+        let mut search = Search::new(self.chunk.records.len(), limit, self.plugin.least_time);
+        while let Some((run, time)) = search.next_run() {
+            let started = thread_time();
+            match self.run(run.clone(), time) {
+                Ok(()) => search.passed(),
+                Err(Failure::Host(interrupted)) => return Err(interrupted),
+                Err(Failure::Guest(what)) => {
+                    let took = thread_time().saturating_sub(started);
+                    if search.failed(took) {
+                        let hurried = time < limit && took > time;
+                        let note = if hurried { "; failures before it had used up its chunk's time" } else { "" };
+                        self.rejected.push((run.start as u32, format!("the plugin {what}{note}")));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn replay(&mut self, host_rejected: &[(i64, String)], cuts: &[i64]) -> Result<(), Interrupted> {
+        let offsets = &self.chunk.records.offsets;
+        let index_of = |offset: &i64| offsets.binary_search(offset).ok();
+        let rejected: BTreeMap<usize, &String> =
+            host_rejected.iter().filter_map(|(offset, reason)| Some((index_of(offset)?, reason))).collect();
+        let mut is_cut = vec![false; offsets.len()];
+        cuts.iter().filter_map(index_of).for_each(|index| is_cut[index] = true);
+
+        let time = Duration::from_millis(self.plugin.limits.time_ms).saturating_mul(REPLAY_PATIENCE);
+        for run in replayed_runs(offsets.len(), |index| rejected.contains_key(&index), |index| is_cut[index]) {
+            let (first, last) = (offsets[run.start], offsets[run.end - 1]);
+            self.run(run, time).map_err(|failure| match failure {
+                Failure::Host(interrupted) => interrupted,
+                Failure::Guest(what) => Interrupted::Diverged(format!("at offsets {first} to {last} it {what}")),
+            })?;
+        }
+        self.rejected = rejected.into_iter().map(|(index, reason)| (index as u32, reason.clone())).collect();
+        Ok(())
+    }
+
+    /// Gives these records to a fresh instance. A failure leaves no trace in the output.
+    fn run(&mut self, run: Range<usize>, time: Duration) -> Result<(), Failure> {
+        let Self { plugin, chunk, .. } = *self;
+        let selection = (run.len() < chunk.records.len()).then(|| chunk.records.select(run.clone()));
+        let records = selection.as_ref().unwrap_or(&chunk.records);
+        let (topic, partition) = (&*chunk.range.partition.topic, chunk.range.partition.partition);
+        let call = Call {
+            code: &plugin.code,
+            position: Position { topic, partition, offset: records.offsets[0], timestamp: records.timestamps[0] },
+            skew: plugin.skew,
+            memory_bytes: plugin.limits.memory_bytes,
+            time,
+            answers: &self.answers,
+            log: &plugin.log,
+        };
+        let params = (&*plugin.setup, abi::Chunk::new(topic, partition, records, plugin.needs));
+        let ((returned,), lookups) = call.run::<_, abi::TransformResults>(&plugin.code.0.transform, params)?;
+
+        let rows = self.rows + returned.rows.iter().map(abi::Rows::count).sum::<usize>();
+        let bytes = self.bytes + returned.rows.iter().map(abi::Rows::bytes).sum::<usize>() as u64;
+        let max_bytes = plugin.limits.memory_bytes.saturating_mul(MEMORIES_PER_CHUNK).min(MAX_BYTES_PER_CHUNK);
+        if rows > MAX_ROWS_PER_CHUNK {
+            return Err(Failure::Guest(format!("returned more than {MAX_ROWS_PER_CHUNK} rows for one chunk")));
+        }
+        if bytes > max_bytes {
+            return Err(Failure::Guest(format!("returned more than {} MiB for one chunk", max_bytes >> 20)));
+        }
+        let raw_rows = returned.rows.into_iter().map(Into::into).collect();
+        let rejections = returned.rejections.into_iter().map(|rejection| (rejection.record, rejection.reason));
+        let output = plugin
+            .importer
+            .import(run.len(), raw_rows, rejections.collect())
+            .map_err(|fault| Failure::Guest(format!("returned malformed output ({fault})")))?;
+
+        (self.rows, self.bytes) = (rows, bytes);
+        self.lookups.extend(lookups);
+        self.count(returned.counters);
+        self.passed.push((run, output));
+        Ok(())
+    }
+
+    fn count(&mut self, counters: Vec<abi::Counter>) {
+        for abi::Counter { name, count } in counters {
+            let name = printable(shorten(&name, MAX_COUNTER_NAME_BYTES));
+            if self.counters.len() < MAX_COUNTERS || self.counters.contains_key(&name) {
+                let total = self.counters.entry(name).or_default();
+                *total = total.saturating_add(count);
+            }
+        }
+    }
+
+    fn finish(mut self) -> Output {
+        let offsets = &self.chunk.records.offsets;
+        let neighbours = self.passed.windows(2).filter(|pair| pair[0].0.end == pair[1].0.start);
+        let cuts = neighbours.map(|pair| offsets[pair[1].0.start]).collect();
+        let mut output = match self.passed.pop_if(|(run, _)| run.len() == offsets.len()) {
+            Some((_, whole)) => whole,
+            None => {
+                let indexed = |(run, output): (Range<usize>, _)| (run.map(|index| index as u32).collect(), output);
+                self.plugin.importer.join(self.passed.into_iter().map(indexed).collect())
+            }
+        };
+        if !self.rejected.is_empty() {
+            output.reject(&self.rejected);
+        }
+        Output {
+            host_rejected: self.rejected.into_iter().map(|(index, reason)| (offsets[index as usize], reason)).collect(),
+            cuts,
+            lookups: self.lookups,
+            counters: self.counters.into_iter().collect(),
+            ..output
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Where a plugin's bytes come from.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::block::sha256_hex;
+use crate::config::{PluginSource, suggest};
+
+const BUNDLED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
+/// A plugin is stored in ClickHouse, and held in memory, as one value.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+fn bundled_names() -> Vec<&'static str> {
+    BUNDLED.iter().map(|(name, _)| *name).collect()
+}
+
+/// Reads a plugin, and checks it against the digest that the config pins.
+pub fn plugin_bytes(source: &PluginSource, sha256: Option<&str>) -> Result<Bytes, String> {
+    let bytes = match source {
+        PluginSource::Bundled(name) => bundled(name)?,
+        PluginSource::File(path) => read(path).map_err(|cause| format!("cannot read the plugin {source}: {cause}"))?,
+    };
+    if let Some(pinned) = sha256 {
+        let found = sha256_hex(&bytes);
+        if !found.eq_ignore_ascii_case(pinned) {
+            return Err(format!("the plugin {source} has the sha256 {found}, but the config pins {pinned}"));
+        }
+    }
+    Ok(bytes)
+}
+
+fn bundled(name: &str) -> Result<Bytes, String> {
+    if let Some((_, bytes)) = BUNDLED.iter().find(|(known, _)| *known == name) {
+        return Ok(Bytes::from_static(bytes));
+    }
+    let names = bundled_names();
+    let hint = suggest(name, &names).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
+    Err(format!(
+        "there is no bundled plugin `{name}`; {hint}Penstock has {}, and takes a path to a .wasm file",
+        names.join(", ")
+    ))
+}
+
+fn read(path: &Path) -> io::Result<Bytes> {
+    // Opening a pipe would wait for ever.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes.into())
+}
