@@ -39,7 +39,8 @@ impl Guest for Hostile {
             match said {
                 Ok(said) if said.is_empty() => {}
                 Ok(said) => {
-                    let fields = value.strip_prefix('{').map_or("}".to_owned(), |fields| format!(",{fields}"));
+                    let fields = value.strip_prefix('{').filter(|fields| *fields != "}");
+                    let fields = fields.map_or("}".to_owned(), |fields| format!(",{fields}"));
                     json += &format!("{{\"said\":{said:?}{fields}\n");
                     records.push(record);
                 }
