@@ -16,6 +16,7 @@ use super::cutter::{Cutter, UNKNOWN_EPOCH};
 use super::error::Error;
 use super::ffi::List;
 use super::ffi::fetch::{Message, Stream};
+use super::window::Window;
 use crate::budget::Budget;
 use crate::commit::{PartitionId, Reading};
 
@@ -23,6 +24,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Fetcher {
     stream: Stream,
+    window: Window,
     cursors: BTreeMap<PartitionId, Cursor>,
     /// When some cursor next needs to be started.
     next_start: Option<Instant>,
@@ -52,7 +54,10 @@ enum State {
 impl Fetcher {
     /// The calling thread is unparked when records arrive.
     pub fn new(client: Arc<Client>, budget: Budget) -> Self {
-        Self { stream: Stream::new(client), cursors: BTreeMap::new(), next_start: None, feed: Vec::new(), budget }
+        let stream = Stream::new(client);
+        let window = Window::new(budget.limit(), stream.fetch_limit());
+        stream.set_fetch_limit(window.fetch_bytes());
+        Self { stream, window, cursors: BTreeMap::new(), next_start: None, feed: Vec::new(), budget }
     }
 
     /// Drops what an earlier reading of the partition has gathered.
@@ -104,13 +109,14 @@ impl Fetcher {
                 ends.insert(partition, end);
             }
         }
-        let taken = !batch.is_empty();
+        let (records, bytes) = batch.size();
         drop(batch);
+        self.fit_window(records, bytes);
         halted.iter().for_each(|partition| self.halt(partition));
         if !ends.is_empty() {
             self.advance(ends);
         }
-        taken || self.next_start.is_some_and(|due| due <= Instant::now())
+        records > 0 || self.next_start.is_some_and(|due| due <= Instant::now())
     }
 
     /// Moves each partition over the markers and aborted records that it has passed.
@@ -140,6 +146,23 @@ impl Fetcher {
 
     pub fn high_watermark(&self, partition: &PartitionId) -> Option<i64> {
         self.cursors.contains_key(partition).then(|| self.stream.high_watermark(partition))?
+    }
+
+    fn fit_window(&mut self, records: u64, bytes: u64) {
+        let queued = self.stream.queued();
+        let has_backlog = || {
+            let mut backlog = 0;
+            let mut lags = self.cursors.iter().filter_map(|(partition, cursor)| {
+                u64::try_from(self.stream.high_watermark(partition)? - cursor.cutter.position()).ok()
+            });
+            lags.any(|lag| {
+                backlog += lag;
+                backlog > 4 * (records + queued)
+            })
+        };
+        if self.window.observe(records, bytes, queued, has_backlog) {
+            self.stream.set_fetch_limit(self.window.fetch_bytes());
+        }
     }
 
     /// `ends` gives, for each partition, an offset at which its log was seen to end.

@@ -14,6 +14,7 @@ mod ranges;
 mod records;
 mod subscription;
 mod watcher;
+mod window;
 
 pub use cluster::{At, Cluster, Topic};
 pub use consumer::{Consumer, Feed, Read};

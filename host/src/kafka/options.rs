@@ -6,6 +6,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
 
+use super::window::{RECORD_OVERHEAD, allowance};
 use crate::config::{Kafka, Secret};
 
 /// A property, its only allowed value, and what another would do.
@@ -35,10 +36,6 @@ const ASSIGNOR: (&str, &str) = ("partition.assignment.strategy", "cooperative-st
 pub const OAUTH_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 pub const REFRESH_INTERVAL: &str = "topic.metadata.refresh.interval.ms";
 pub const DEFAULT_REFRESH_MS: u64 = 10_000;
-
-const MIB: u64 = 1 << 20;
-/// What librdkafka allocates for each queued record, beside its bytes.
-const RECORD_OVERHEAD: u64 = 400;
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
@@ -171,12 +168,12 @@ pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
     config
 }
 
-/// The queue is checked only before a fetch, so each broker can overfill it by one response. That is sized
-/// compressed, and grows severalfold in memory, hence its small share.
+/// `fetch.max.bytes` is only the most that the [`super::window`] may choose.
 fn size_queues(config: &mut ClientConfig, kafka: &Kafka, budget: u64) {
-    let queue = (budget / 32).clamp(MIB, 16 * MIB);
+    let queue = allowance(budget) / 4;
+    // librdkafka refuses a fetch size below this option.
     let largest_message = option(kafka, "message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
-    let response = (budget / 128).clamp(MIB, 4 * MIB).max(largest_message);
+    let response = queue.max(largest_message);
     config
         .set("queued.max.messages.kbytes", (queue / 1024).to_string())
         .set("queued.min.messages", (queue / RECORD_OVERHEAD).to_string())

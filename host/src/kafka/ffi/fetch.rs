@@ -23,6 +23,7 @@ use crate::kafka::records::{Header, Record};
 /// Few enough that a batch's records are still cached when they are freed.
 const BATCH_RECORDS: usize = 512;
 const SEEK_TIMEOUT_MS: i32 = 5000;
+const FETCH_LIMIT: &CStr = c"fetch.max.bytes";
 
 /// The records of all started partitions. The thread that made it is unparked when some arrive.
 pub struct Stream {
@@ -111,6 +112,34 @@ impl Stream {
         (high >= 0).then_some(high)
     }
 
+    pub fn fetch_limit(&self) -> u64 {
+        let mut value = [0; 32];
+        let mut size = value.len();
+        // SAFETY: the client is alive, and the call leaves a C string within `size`.
+        let value = unsafe {
+            let settings = c::rd_kafka_conf(handle(&self.client));
+            c::rd_kafka_conf_get(settings, FETCH_LIMIT.as_ptr(), value.as_mut_ptr(), &raw mut size);
+            text(value.as_ptr())
+        };
+        value.parse().unwrap_or(0)
+    }
+
+    /// librdkafka offers no way to change a running client's settings, so this writes to its live copy.
+    pub fn set_fetch_limit(&self, bytes: u64) {
+        let Ok(value) = c_string(&bytes.to_string()) else { return };
+        // SAFETY: the settings are a mutable part of the client. This one is an aligned `int` that only this thread
+        // writes, and that a broker's thread reads once for each request, so either value serves. Nothing is freed.
+        unsafe {
+            let settings = c::rd_kafka_conf(handle(&self.client)).cast_mut();
+            c::rd_kafka_conf_set(settings, FETCH_LIMIT.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+        }
+    }
+
+    pub fn queued(&self) -> u64 {
+        // SAFETY: the queue is alive.
+        unsafe { c::rd_kafka_queue_length(self.queue.0) as u64 }
+    }
+
     /// What is queued, without waiting.
     pub fn batch(&mut self) -> Batch<'_> {
         let mut messages = Vec::<Message>::with_capacity(BATCH_RECORDS);
@@ -136,8 +165,10 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn is_empty(&self) -> bool {
-        self.messages.is_empty()
+    /// The count of messages, and the bytes of their keys and values.
+    pub fn size(&self) -> (u64, u64) {
+        let bytes: usize = self.messages.iter().map(|message| message.raw().len + message.raw().key_len).sum();
+        (self.messages.len() as u64, bytes as u64)
     }
 
     /// Consecutive messages of one partition. An error may belong to none.
