@@ -18,7 +18,9 @@ mod kafka;
 
 mod lookup;
 
-// pipeline
+mod operator;
+
+mod pipeline;
 
 mod sandbox;
 

@@ -1,6 +1,9 @@
 //! The command line: arguments, exit codes and signals.
 
+mod check;
+mod operate;
 mod plugin;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -11,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{self, ConfigError, NoSuchPipeline};
+use crate::operator::Mistake;
 use crate::telemetry::logs;
 
 /// How long blocking work that nothing waits for any more may hold up the exit.
@@ -31,6 +35,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the config's pipelines
+    Run(run::Args),
+    /// Check the config, the tables and the topics, and print what would mend them
+    Check(check::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Write, build and try a plugin, with no Kafka or ClickHouse
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -43,6 +53,9 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<Exit> {
         match self {
+            Self::Run(args) => run::run(args).await,
+            Self::Check(args) => check::run(args).await,
+            Self::Operate(command) => command.run().await,
             Self::Plugin(command) => command.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -94,7 +107,7 @@ fn report(error: &anyhow::Error, format: logs::Format) -> Exit {
     }
     if error.is::<ConfigError>() {
         Exit::Refused
-    } else if error.is::<Usage>() || error.is::<NoSuchPipeline>() {
+    } else if error.is::<Usage>() || error.is::<Mistake>() || error.is::<NoSuchPipeline>() {
         Exit::Usage
     } else {
         Exit::Failed

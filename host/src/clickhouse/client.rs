@@ -123,6 +123,11 @@ impl Client {
         parse_rows(&self.fetch(request, "JSONEachRow").await?)
     }
 
+    /// Each row as a tuple.
+    pub async fn arrays<Row: DeserializeOwned>(&self, request: Request) -> Result<Vec<Row>, Error> {
+        parse_rows(&self.fetch(request, "JSONCompactEachRow").await?)
+    }
+
     /// For a query that always gives a row.
     pub async fn row<Row: DeserializeOwned>(&self, request: Request) -> Result<Row, Error> {
         self.rows(request).await?.pop().ok_or_else(empty_answer)

@@ -127,9 +127,9 @@ impl Server {
             let sql = format!(
                 "SELECT ({KEY}), base64Encode(key), base64Encode(value), \
                  arrayMap(header -> (base64Encode(header.1), base64Encode(header.2)), headers) \
-                 FROM {} WHERE pipeline = {} AND topic = {} AND partition = {} AND offset IN [{}] LIMIT 1 BY {KEY}",
+                 FROM {} WHERE {} AND topic = {} AND partition = {} AND offset IN [{}] LIMIT 1 BY {KEY}",
                 quote_table(&self.dead_letters()),
-                quote_text(pipeline),
+                self.is_of(pipeline),
                 quote_text(&keys[0].topic),
                 keys[0].partition,
                 comma_separated(keys.iter().map(|key| key.offset)),
@@ -148,25 +148,31 @@ impl Server {
     /// Marking a letter twice does no harm.
     pub async fn mark_replayed(&self, pipeline: &str, keys: &[LetterKey]) -> Result<(), Error> {
         let table = quote_table(&self.own_table(own_tables::REPLAYED));
-        let sql = format!("INSERT INTO {table} (pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow");
-        let row = |key: &LetterKey| serde_json::json!([pipeline, key.topic, key.partition, key.offset, key.timestamp]);
+        let sql = format!("INSERT INTO {table} (database, pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow");
+        let database = &self.config.database;
+        let row = |key: &LetterKey| serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp]);
         let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
         let request = self.with_user_settings(Request::new("mark", sql)).set_all(settings::KEEP_ALL);
         self.client.upload(request, &rows.into()).await
     }
 
+    /// Several databases may share the state database, and a pipeline's name.
+    pub(super) fn is_of(&self, pipeline: &str) -> String {
+        format!("pipeline = {} AND database = {}", quote_text(pipeline), quote_text(&self.config.database))
+    }
+
     /// A condition on a dead letter. With `peers`, a mark on any replica counts.
     pub(super) fn is_replayed(&self, pipeline: &Pipeline, peers: Option<&str>) -> String {
         let marks = format!(
-            "SELECT topic, partition, offset, timestamp_ms FROM {} WHERE pipeline = {}",
+            "SELECT topic, partition, offset, timestamp_ms FROM {} WHERE {}",
             quote_table(&self.own_table(own_tables::REPLAYED)),
-            quote_text(&pipeline.name),
+            self.is_of(&pipeline.name),
         );
         format!("(({KEY}) IN ({}))", peers.map_or(marks.clone(), |cluster| on_every_replica(cluster, &marks)))
     }
 
     fn chosen_letters(&self, pipeline: &Pipeline, filter: &LetterFilter, peers: Option<&str>) -> String {
-        let mut all = vec![format!("pipeline = {}", quote_text(&pipeline.name))];
+        let mut all = vec![self.is_of(&pipeline.name)];
         if !filter.partitions.is_empty() {
             let each = filter.partitions.iter().map(|id| format!("({}, {})", quote_text(&id.topic), id.partition));
             all.push(format!("(topic, partition) IN [{}]", comma_separated(each)));

@@ -11,6 +11,8 @@ mod finding;
 mod flow;
 mod insert;
 mod ledger;
+mod letters;
+mod offsets;
 mod own_tables;
 mod preflight;
 mod proof;
@@ -29,6 +31,8 @@ pub use columns::with_zone;
 pub use error::Error;
 pub use finding::Finding;
 pub use ledger::Ledger;
+pub use letters::{LetterFilter, LetterKey, ReasonGroup};
+pub use offsets::Offsets;
 
 use self::client::Client;
 use crate::config;

@@ -64,7 +64,7 @@ impl Offsets {
 impl Server {
     /// The pipeline's dead letters that have not been replayed.
     pub fn letter_offsets(&self, pipeline: &Pipeline) -> Offsets {
-        let scope = format!("pipeline = {} AND NOT {}", quote_text(&pipeline.name), self.is_replayed(pipeline, None));
+        let scope = format!("{} AND NOT {}", self.is_of(&pipeline.name), self.is_replayed(pipeline, None));
         let table = self.dead_letters();
         Offsets { table, scope: Some(scope), topic: Some("topic"), partition: "partition", offset: "offset" }
     }

@@ -12,6 +12,7 @@ use crate::config::Delivery;
 pub(super) const LEDGER: &str = "penstock_ledger";
 pub(super) const BLOBS: &str = "penstock_blobs";
 pub(super) const DEAD_LETTERS: &str = "penstock_dead_letters";
+pub(super) const REPLAYED: &str = "penstock_replayed";
 pub(super) const PROBE: &str = "penstock_probe";
 
 /// How the statements that make a table reach the other servers.
@@ -42,10 +43,10 @@ impl OwnTable {
 
 impl Server {
     /// Needs no grant to create once the tables are there.
-    pub(super) async fn create_own_tables(&self, delivery: Delivery) -> Result<(), Error> {
+    pub async fn create_own_tables(&self, delivery: Delivery) -> Result<(), Error> {
         let wanted: &[&str] = match delivery {
-            Delivery::ExactlyOnce => &[LEDGER, DEAD_LETTERS, BLOBS, PROBE],
-            Delivery::AtLeastOnce => &[DEAD_LETTERS],
+            Delivery::ExactlyOnce => &[LEDGER, DEAD_LETTERS, REPLAYED, BLOBS, PROBE],
+            Delivery::AtLeastOnce => &[DEAD_LETTERS, REPLAYED],
         };
         let here = self.own_tables(None).await?;
         let spread = self.spread().await?;
@@ -74,6 +75,10 @@ impl Server {
             self.define(format!("CREATE TABLE IF NOT EXISTS {table}{} {definition}", spread.clause())).await?;
         }
         Ok(())
+    }
+
+    pub async fn has_ledger(&self) -> Result<bool, Error> {
+        Ok(self.own_tables(None).await?.iter().any(|table| table.name == LEDGER))
     }
 
     /// On this server, or on each of a cluster's that answers.
@@ -130,6 +135,11 @@ impl Server {
             BLOBS => format!(
                 "(digest String, bytes String CODEC(ZSTD), stored_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
                  ORDER BY digest SETTINGS index_granularity = 1, {durable}"
+            ),
+            REPLAYED => format!(
+                "(database String, pipeline String, topic String, `partition` Int32, `offset` Int64, timestamp_ms Int64, \
+                 replayed_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
+                 ORDER BY (pipeline, topic, `partition`, `offset`) SETTINGS {durable}"
             ),
             PROBE => format!(
                 "(run String, tried_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} ORDER BY run \
