@@ -98,7 +98,7 @@ impl Server {
 
     /// Why the table may not hold every row that was inserted, if there is a reason.
     pub async fn why_rows_go(&self, table: &TableName) -> Result<Option<String>, Error> {
-        let flow = self.flow(table).await?;
+        let flow = self.flow("audit", table).await?;
         let on_shards = flow.nodes.iter().find(|node| node.parent == Some(0) && !matches!(node.role, Role::View));
         let kept = on_shards.unwrap_or(flow.root()).described();
         let engine = kept.engine.trim_start_matches("Replicated").trim_start_matches("Shared");
