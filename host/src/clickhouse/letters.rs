@@ -117,7 +117,10 @@ impl Server {
         );
         let rows = self.client.arrays::<(String, u64, String, u64)>(request(sql)).await?;
         let total = rows.first().map_or(0, |row| row.3);
-        Ok((rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example }).collect(), total))
+        Ok((
+            rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example }).collect(),
+            total,
+        ))
     }
 
     /// `keys` are sorted. Those that are no longer stored are left out.
@@ -148,9 +151,13 @@ impl Server {
     /// Marking a letter twice does no harm.
     pub async fn mark_replayed(&self, pipeline: &str, keys: &[LetterKey]) -> Result<(), Error> {
         let table = quote_table(&self.own_table(own_tables::REPLAYED));
-        let sql = format!("INSERT INTO {table} (database, pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow");
+        let sql = format!(
+            "INSERT INTO {table} (database, pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow"
+        );
         let database = &self.config.database;
-        let row = |key: &LetterKey| serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp]);
+        let row = |key: &LetterKey| {
+            serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp])
+        };
         let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
         let request = self.with_user_settings(Request::new("mark", sql)).set_all(settings::KEEP_ALL);
         self.client.upload(request, &rows.into()).await

@@ -49,7 +49,11 @@ impl Offsets {
             let topic = self.topic.map(|column| format!("{column} = {} AND ", quote_text(&id.topic)));
             let Self { partition, offset, .. } = self;
             let number = id.partition;
-            format!("({}{partition} = {number} AND {offset} BETWEEN {start} AND {})", topic.unwrap_or_default(), end - 1)
+            format!(
+                "({}{partition} = {number} AND {offset} BETWEEN {start} AND {})",
+                topic.unwrap_or_default(),
+                end - 1
+            )
         });
         let any = each.collect::<Vec<_>>().join(" OR ");
         self.scope.as_ref().map_or(any.clone(), |scope| format!("{scope} AND ({any})"))

@@ -118,6 +118,9 @@ mod tests {
         let choose = |text: &str| Partitions { topics: Vec::new(), partitions: vec![text.into()] }.choose(&topics);
         assert_eq!(choose("2").unwrap()[0].to_string(), "b/2");
         assert_eq!(choose("a/0").unwrap()[0].to_string(), "a/0");
-        assert_eq!(choose("0").unwrap_err().0, "`0` names no single partition; the pipeline has a/0 to a/0, b/0 to b/2");
+        assert_eq!(
+            choose("0").unwrap_err().0,
+            "`0` names no single partition; the pipeline has a/0 to a/0, b/0 to b/2"
+        );
     }
 }

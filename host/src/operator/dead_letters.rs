@@ -68,7 +68,13 @@ struct Listed {
     value: Option<String>,
 }
 
-pub async fn list_dead_letters(desk: &Desk, letters: &Letters, all: bool, values: bool, limit: usize) -> Result<Listing> {
+pub async fn list_dead_letters(
+    desk: &Desk,
+    letters: &Letters,
+    all: bool,
+    values: bool,
+    limit: usize,
+) -> Result<Listing> {
     let (server, filter) = (&desk.services.server, letters.filter(desk, all).await?);
     let (reasons, total) = server.letter_reasons(&desk.pipeline, &filter, MAX_GROUPS).await?;
     let summaries = server.letter_summaries(&desk.pipeline, &filter, None, limit).await?;
@@ -104,10 +110,15 @@ impl fmt::Display for Listing {
         if self.total == 0 {
             return Ok(());
         }
-        table(f, ["COUNT", "REASON, FOR EXAMPLE"], self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]))?;
+        table(
+            f,
+            ["COUNT", "REASON, FOR EXAMPLE"],
+            self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]),
+        )?;
         writeln!(f, "\nThe first {}:", self.letters.len())?;
         let rows = self.letters.iter().map(|Listed { key, reason, replayed, value }| {
-            let time = jiff::Timestamp::from_millisecond(key.timestamp).map(|time| time.to_string()).unwrap_or_default();
+            let time =
+                jiff::Timestamp::from_millisecond(key.timestamp).map(|time| time.to_string()).unwrap_or_default();
             let state = if *replayed { "(replayed) " } else { "" };
             let value = value.as_ref().map(|value| format!("  <- {value}")).unwrap_or_default();
             [key.id().to_string(), key.offset.to_string(), time, format!("{state}{reason}{value}")]

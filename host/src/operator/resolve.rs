@@ -69,7 +69,9 @@ pub async fn resolve(desk: &Desk, token: Option<&str>, choice: Option<Choice>, y
         applied: false,
     };
     let split = match choice {
-        Some(Choice::Split) if is_replay => bail!("these records are dead letters already; choose --landed or --replay"),
+        Some(Choice::Split) if is_replay => {
+            bail!("these records are dead letters already; choose --landed or --replay")
+        }
         Some(Choice::Split) => Some(plan_split(desk, &view, &block).await?),
         _ => None,
     };
@@ -105,7 +107,8 @@ pub async fn resolve(desk: &Desk, token: Option<&str>, choice: Option<Choice>, y
 
 async fn find(desk: &Desk, token: Option<&str>) -> Result<Option<(Snapshot, PendingBlock)>> {
     let view = desk.read().await?;
-    let block = token.or(view.halt().and_then(|halt| halt.token.as_deref())).and_then(|token| view.pending_block(token));
+    let block =
+        token.or(view.halt().and_then(|halt| halt.token.as_deref())).and_then(|token| view.pending_block(token));
     Ok(block.map(|block| (view, block)))
 }
 
@@ -113,7 +116,9 @@ async fn nothing_to_resolve(desk: &Desk, token: Option<&str>) -> Result<Mistake>
     let file = desk.services.config.path.display().to_string();
     Ok(Mistake(match (token, desk.read().await?.halt()) {
         (Some(token), _) => format!("no block {token} is pending; `{}` lists those that are", desk.command("status")),
-        (None, Some(halt)) => format!("this halt is not about a block: {halt}; {}", halt.remedy(&file, &desk.pipeline.name)),
+        (None, Some(halt)) => {
+            format!("this halt is not about a block: {halt}; {}", halt.remedy(&file, &desk.pipeline.name))
+        }
         (None, None) => format!("the pipeline {} is not halted", desk.pipeline.name),
     }))
 }

@@ -91,7 +91,13 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
             moves.push(Move { id, from, to, topic_id });
         }
     }
-    Ok(Plan { pipeline: desk.pipeline.name.clone(), doubled: doubled(desk, &moves).await?, moves, applied: false, paused })
+    Ok(Plan {
+        pipeline: desk.pipeline.name.clone(),
+        doubled: doubled(desk, &moves).await?,
+        moves,
+        applied: false,
+        paused,
+    })
 }
 
 async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {

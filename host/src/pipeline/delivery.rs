@@ -38,11 +38,19 @@ pub enum Standing<'a> {
 }
 
 pub enum Order {
-    Start { partition: PartitionId, reading: Reading, from: i64, leader_epoch: Option<i32> },
+    Start {
+        partition: PartitionId,
+        reading: Reading,
+        from: i64,
+        leader_epoch: Option<i32>,
+    },
     Stop(PartitionId),
     /// Commit these as the group's offsets, with this mark.
     Progress(Vec<(PartitionId, i64)>, String),
-    Settled { stats: BlockStats, newest_timestamps: BTreeMap<PartitionId, i64> },
+    Settled {
+        stats: BlockStats,
+        newest_timestamps: BTreeMap<PartitionId, i64>,
+    },
 }
 
 impl Order {

@@ -151,7 +151,8 @@ impl ExactlyOnce {
             }
             Action::Prove(mut order) => {
                 if self.origin == Origin::DeadLetters {
-                    order.counts_are_void = Some("the block replays dead letters, which are no range of offsets".into());
+                    order.counts_are_void =
+                        Some("the block replays dead letters, which are no range of offsets".into());
                 }
                 let (cargo, ticketed_at) = (self.held[&order.block].cargo.clone(), self.born + order.ticketed_at);
                 self.spawn(async move {
@@ -184,7 +185,8 @@ impl ExactlyOnce {
     fn check_group(&mut self) {
         let view = self.machine.view();
         if !self.machine.is_stopped() && self.check_group_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let (services, ledger, pipeline) = (self.context.services.clone(), self.ledger.clone(), self.pipeline.clone());
+            let (services, ledger, pipeline) =
+                (self.context.services.clone(), self.ledger.clone(), self.pipeline.clone());
             let row = view.pipeline.clone();
             self.tasks.spawn(async move {
                 // An outage is reported by the work that it holds up.

@@ -36,7 +36,10 @@ impl Goal {
             Some(End::Offsets(offsets)) => {
                 let names = || partitions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
                 if !offsets.keys().eq(&partitions) {
-                    return Err(refusal(format!("`end` must give an offset for exactly these partitions: {}", names())));
+                    return Err(refusal(format!(
+                        "`end` must give an offset for exactly these partitions: {}",
+                        names()
+                    )));
                 }
                 bounds.push(offsets.clone());
             }
@@ -62,7 +65,8 @@ impl Goal {
     }
 
     pub fn unreached(&self, courier: &dyn Courier) -> Vec<PartitionId> {
-        let is_short = |&(id, &end): &(&PartitionId, &i64)| courier.position(id, &self.topic_ids[&id.topic]) < Some(end);
+        let is_short =
+            |&(id, &end): &(&PartitionId, &i64)| courier.position(id, &self.topic_ids[&id.topic]) < Some(end);
         self.ends.iter().filter(is_short).map(|(id, _)| id.clone()).collect()
     }
 }

@@ -134,7 +134,8 @@ impl Host {
                         tokio::time::sleep(WATCH_INTERVAL).await;
                     }
                 };
-                let Checked { findings, ready } = tokio::select! { checked = checked => checked, never = shown => never };
+                let Checked { findings, ready } =
+                    tokio::select! { checked = checked => checked, never = shown => never };
                 log_findings(&findings);
                 ready
             };
@@ -181,7 +182,8 @@ impl Host {
                 return self.pipelines.keys().for_each(|name| self.count(name, Incident::FailedReload));
             }
         };
-        let removed: Vec<_> = self.pipelines.keys().filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
+        let removed: Vec<_> =
+            self.pipelines.keys().filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
         let mut is_whole = true;
         for pipeline in config.pipelines.values() {
             is_whole &= self.reload_pipeline(pipeline, config.pipelines.len()).instrument(span(&pipeline.name)).await;
@@ -205,7 +207,8 @@ impl Host {
         if (&config.kafka, &config.clickhouse, &config.schema_registry)
             != (&old.kafka, &old.clickhouse, &old.schema_registry)
         {
-            let connections = Config { http: old.http, memory_limit: old.memory_limit, threads: old.threads, ..config.clone() };
+            let connections =
+                Config { http: old.http, memory_limit: old.memory_limit, threads: old.threads, ..config.clone() };
             self.services = Arc::new(self.services.reconnected(connections)?);
         }
         Ok(config)
@@ -233,7 +236,9 @@ impl Host {
         });
         if let Some(running) = same_member {
             let old = running.versions.borrow().clone();
-            if old.pipeline == *pipeline && old.recipe.plugin == ready.version.recipe.plugin && pipeline.files.is_empty()
+            if old.pipeline == *pipeline
+                && old.recipe.plugin == ready.version.recipe.plugin
+                && pipeline.files.is_empty()
             {
                 return true;
             }

@@ -106,7 +106,9 @@ pub async fn replay_letters(
                     (replay.outcome.still_rejected, replay.outcome.not_settled) = (0, 0);
                 }
                 Order::Stop(_) => seat = None,
-                Order::Progress(offsets, _) => seat = seat.map(|(reading, next)| (reading, offsets.first().map_or(next, |it| it.1))),
+                Order::Progress(offsets, _) => {
+                    seat = seat.map(|(reading, next)| (reading, offsets.first().map_or(next, |it| it.1)))
+                }
                 Order::Settled { stats, .. } => {
                     replay.outcome.replayed += stats.records;
                     replay.outcome.rows += stats.rows;
@@ -169,7 +171,8 @@ impl Replay<'_> {
         }
         let (mut keys, mut bytes) = (Vec::<LetterKey>::new(), 0);
         for letter in page {
-            let repeats = keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
+            let repeats =
+                keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
             if repeats || bytes > MAX_BLOCK_BYTES {
                 break;
             }
@@ -222,7 +225,8 @@ pub(super) async fn chunks_of(
     let (mut cutters, mut chunks) = (BTreeMap::new(), Vec::new());
     for (found, letter) in services.server.letters(&recipe.pipeline, keys).await? {
         let LetterKey { offset, timestamp, .. } = found;
-        let cutter = cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
+        let cutter =
+            cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
         let headers = letter.headers.iter().map(|(name, value)| (name.as_slice(), value.as_deref()));
         chunks.extend(cutter.push(record, headers, None));

@@ -116,13 +116,12 @@ impl Kit {
     fn replay(&self, chunk: &Chunk) -> Result<Replayed, Fault> {
         let Remarks { lookups, host_rejected, cuts } = self.notes.remarks(&chunk.range);
         let plugin = load_plugin(&self.code, &self.recipe, Arc::new(Pinned(lookups)))?;
-        let (mut output, diverged) =
-            match plugin.transform(chunk, Mode::Replay { host_rejected: &host_rejected, cuts: &cuts }) {
-                Err(cause @ Interrupted::Diverged(_)) => {
-                    (plugin.transform(chunk, Mode::First)?, Some(cause.to_string()))
-                }
-                other => (other?, None),
-            };
+        let (mut output, diverged) = match plugin
+            .transform(chunk, Mode::Replay { host_rejected: &host_rejected, cuts: &cuts })
+        {
+            Err(cause @ Interrupted::Diverged(_)) => (plugin.transform(chunk, Mode::First)?, Some(cause.to_string())),
+            other => (other?, None),
+        };
         let piece = self.encoder.piece(chunk, &output, &self.budget);
         let split_piece = (!self.split.records.is_empty()).then(|| {
             output.reject(&self.guilty_in(chunk));

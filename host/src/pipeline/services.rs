@@ -38,7 +38,12 @@ pub struct Context {
 
 impl Context {
     pub fn for_command(services: Arc<Services>) -> Self {
-        Self { budget: services.budget.clone(), stats: PipelineStats::default(), troubles: Troubles::default(), services }
+        Self {
+            budget: services.budget.clone(),
+            stats: PipelineStats::default(),
+            troubles: Troubles::default(),
+            services,
+        }
     }
 }
 
