@@ -38,7 +38,24 @@ void penstock_end_record(bool keep) {
     record++;
 }
 
-static void reject_table(const char *name, const penstock_table *known, size_t count) {
+static bool has_bare_name(penstock_bytes table, const char *name) {
+    const char *dot = memchr(table.data, '.', table.length);
+    return dot && penstock_equals((penstock_bytes){dot + 1, table.length - (size_t)(dot + 1 - table.data)}, name);
+}
+
+/* A name without its database serves too, if only one table has it. Rejects the record if there is none. */
+static table_rows *find_table(const char *name) {
+    size_t count, found = 0, alike = 0;
+    const penstock_table *known = penstock_tables(&count);
+    for (size_t index = 0; index < count; index++) {
+        if (name && penstock_equals(known[index].name, name)) return tables + index;
+        if (!name || has_bare_name(known[index].name, name)) {
+            found = index;
+            alike++;
+        }
+    }
+    if (alike == 1) return tables + found;
+
     static buffer names;
     names.length = 0;
     for (size_t index = 0; index < count; index++) {
@@ -46,10 +63,11 @@ static void reject_table(const char *name, const penstock_table *known, size_t c
         penstock_append(&names, known[index].name.data, known[index].name.length);
     }
     if (name) {
-        penstock_reject("there is no table `%s`; the pipeline has: %.*s", name, (int)names.length, names.data);
+        penstock_reject("the pipeline has no table `%s`; it has %.*s", name, (int)names.length, names.data);
     } else {
-        penstock_reject("name the row's table; the pipeline has: %.*s", (int)names.length, names.data);
+        penstock_reject("the pipeline needs each row's table; it has %.*s", (int)names.length, names.data);
     }
+    return NULL;
 }
 
 void penstock_row(const char *name) {
@@ -58,17 +76,11 @@ void penstock_row(const char *name) {
         penstock_reject("rows belong in penstock_transform");
         return;
     }
-    size_t count;
-    const penstock_table *known = penstock_tables(&count);
-    for (size_t index = 0; index < count; index++) {
-        if (name ? penstock_equals(known[index].name, name) : count == 1) {
-            penstock_append(&tables[index].records, &record, sizeof record);
-            open = &tables[index].lines;
-            put("{");
-            return;
-        }
-    }
-    reject_table(name, known, count);
+    table_rows *table = find_table(name);
+    if (!table) return;
+    penstock_append(&table->records, &record, sizeof record);
+    open = &table->lines;
+    put("{");
 }
 
 static void put_string(const char *column, penstock_bytes text) {

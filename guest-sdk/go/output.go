@@ -42,19 +42,26 @@ func newOutput(tables []Table) *Output {
 // Emit adds a row to the pipeline's only table.
 func (o *Output) Emit(row any) error {
 	if len(o.tables) != 1 {
-		return o.fail(o.noTable("name the row's table"))
+		return o.fail(o.noTable("needs each row's table"))
 	}
 	return o.add(&o.tables[0], row)
 }
 
-// EmitTo adds a row to the table of that name.
+// EmitTo adds a row to a table. A name without its database serves too, if only one table has it.
 func (o *Output) EmitTo(table string, row any) error {
+	var alike []*tableRows
 	for i := range o.tables {
 		if o.tables[i].name == table {
 			return o.add(&o.tables[i], row)
 		}
+		if _, bare, _ := strings.Cut(o.tables[i].name, "."); bare == table {
+			alike = append(alike, &o.tables[i])
+		}
 	}
-	return o.fail(o.noTable("there is no table `" + table + "`"))
+	if len(alike) == 1 {
+		return o.add(alike[0], row)
+	}
+	return o.fail(o.noTable("has no table `" + table + "`"))
 }
 
 func (o *Output) add(rows *tableRows, row any) error {
@@ -74,7 +81,7 @@ func (o *Output) noTable(problem string) error {
 	for i := range o.tables {
 		names = append(names, o.tables[i].name)
 	}
-	return fmt.Errorf("%s; the pipeline has: %s", problem, strings.Join(names, ", "))
+	return fmt.Errorf("the pipeline %s; it has %s", problem, strings.Join(names, ", "))
 }
 
 func (o *Output) fail(err error) error {

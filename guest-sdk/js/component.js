@@ -81,15 +81,22 @@ class Rows {
     records: /** @type {number[]} */ ([]),
     lines: /** @type {string[]} */ ([]),
   }));
-  #byName = new Map(this.#tables.map((table) => [table.name, table]));
+
+  /**
+   * A name without its database serves too, if only one table has it.
+   * @param {string | undefined} name
+   */
+  #find(name) {
+    for (const table of this.#tables) if (table.name === name) return table;
+    const alike = this.#tables.filter((table) => name === undefined || table.name.endsWith(`.${name}`));
+    if (alike.length === 1) return alike[0];
+    const problem = name === undefined ? "needs each row's table" : `has no table \`${name}\``;
+    throw new Reject(`the pipeline ${problem}; it has ${this.#tables.map((table) => table.name).join(", ")}`);
+  }
 
   /** @type {Output["emit"]} */
   emit = (row, name) => {
-    const table = name === undefined && this.#tables.length === 1 ? this.#tables[0] : this.#byName.get(name ?? "");
-    if (table === undefined) {
-      const problem = name === undefined ? "name the row's table" : `there is no table \`${name}\``;
-      throw new Reject(`${problem}; the pipeline has: ${[...this.#byName.keys()].join(", ")}`);
-    }
+    const table = this.#find(name);
     const line = stringify(row);
     if (line?.[0] !== "{") throw new TypeError("a row is an object of columns");
     table.lines.push(line);

@@ -68,22 +68,17 @@ class Output:
     """Takes one record's rows."""
 
     def __init__(self) -> None:
-        self._indexes = {table.name: index for index, table in enumerate(_instance.tables)}
+        self._indexes: dict[str | None, int] = {}
         self._rows: list[tuple[int, bytes]] = []
 
     def emit(self, row: Mapping[str, Any], table: str | None = None) -> None:
         """Adds a row, by column name. `table` may be left out when the pipeline has only one."""
-        if table is None and len(self._indexes) == 1:
-            index = 0
-        elif table in self._indexes:
-            index = self._indexes[table]
-        else:
-            problem = "name the row's table" if table is None else f"there is no table `{table}`"
-            raise Reject(f"{problem}; the pipeline has: {', '.join(self._indexes)}")
+        if table not in self._indexes:
+            self._indexes[table] = _find_table(table)
         line = _encode(row)
         if line[0] != "{":
             raise TypeError(f"a row is a dict of columns, not a {type(row).__name__}")
-        self._rows.append((index, line.encode()))
+        self._rows.append((self._indexes[table], line.encode()))
 
 
 def config() -> Any:
@@ -142,6 +137,18 @@ def _running() -> _Instance:
     if not _instance.started:
         raise RuntimeError("the top level of a module runs at build time: call this from `setup` or `transform`")
     return _instance
+
+
+def _find_table(name: str | None) -> int:
+    """A name without its database serves too, if only one table has it."""
+    names = [table.name for table in _instance.tables]
+    if name in names:
+        return names.index(name)
+    alike = [index for index, known in enumerate(names) if name in (None, known.partition(".")[2])]
+    if len(alike) == 1:
+        return alike[0]
+    problem = "the pipeline needs each row's table" if name is None else f"the pipeline has no table `{name}`"
+    raise Reject(f"{problem}; it has {', '.join(names)}")
 
 
 def _printable(message: object) -> str:

@@ -1,4 +1,4 @@
-module plugin
+module penstockplugin
 
 go 1.24
 

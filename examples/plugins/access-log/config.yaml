@@ -1,0 +1,1 @@
+skip_paths: [/healthz]

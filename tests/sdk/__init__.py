@@ -1,0 +1,1 @@
+"""Builds and lints plugin projects in every language, with pinned toolchains."""

@@ -1,0 +1,159 @@
+"""One plugin in five languages, the examples, and the author's loop."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import Record
+from sdk.projects import Project
+from sdk.toolchains import CONFORMANCE, EXAMPLES, LANGUAGES, lay_out
+
+FLAGS = ["--topic", "shop", "--file", "region=region.txt"]
+EXAMPLE_LANGUAGES = {"access-log": "go", "mask": "python", "orders": "js"}
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory, worker_id):
+    """A folder that all of pytest's workers share."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
+@pytest.fixture
+def conforming(workshop):
+    return lambda language: Project.built(
+        workshop / f"conformance-{language}", language, CONFORMANCE / "shared", CONFORMANCE / language
+    )
+
+
+def order(number, sku="tea"):
+    return {"id": number, "customer": "Ann", "tags": [], "items": [{"sku": sku, "quantity": 1, "price": 2.5}]}
+
+
+def create_tables(rig, project):
+    statements = (project.folder / "table.sql").read_text()
+    for statement in filter(str.strip, statements.split(";")):
+        rig.db.sql(statement)
+    return re.findall(r"CREATE TABLE (\w+)", statements)
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_every_language_builds_the_same_block(conforming, language):
+    report = conforming(language).test(*FLAGS)
+    assert (len(report["rows"]), len(report["rejections"]), report["skipped"]) == (8, 4, 1)
+    assert report["counters"] == {"tombstones": 1}
+    assert report["logs"][0] == {"level": "warn", "message": "orders.note is Nullable(String), default 1"}
+    assert report["warnings"] == []
+    assert report["digest"] == conforming("c").test(*FLAGS)["digest"]
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_failure_rejects_its_record_alone_and_takes_back_its_rows(conforming, language, tmp_path):
+    good, crash = (json.dumps(value).encode() for value in (order(1), order(2, "crash")))
+    bad = [crash, good[:-1], good + b"}", good.replace(b"Ann", b"\\x"), b"\xff\xfe", b"[" * 100_000]
+    (tmp_path / "sample").write_bytes(b"\n".join(line for failure in bad for line in (good, failure)) + b"\n" + good)
+    report = conforming(language).test(*FLAGS, "--sample", tmp_path / "sample")
+    assert [found["offset"] for found in report["rejections"]] == list(range(1, 2 * len(bad), 2))
+    assert "crashed on purpose" in report["rejections"][0]["reason"]
+    assert [found["offset"] for found in report["rows"]] == [at for at in range(0, 2 * len(bad) + 1, 2) for _ in "ab"]
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [("region: file:region", "`least` is required"), ("{least: 1, region: file:absent}", "absent")],
+)
+def test_setup_refuses_a_bad_config(conforming, language, tmp_path, config, reason):
+    (tmp_path / "config.yaml").write_text(config)
+    said = conforming(language).penstock("plugin", "test", *FLAGS, "--config", tmp_path / "config.yaml", code=1).stderr
+    assert reason in said
+    assert "crashed" not in said
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_every_language_loads_a_topic(conforming, language, rig):
+    project = conforming(language)
+    # The plugin names them without their database.
+    tables = [f"{rig.name}.{table}" for table in create_tables(rig, project)]
+    topic = rig.topic(partitions=2)
+    records = [Record(order(number), key=f"k{number}", headers=[("trace", b"t")]) for number in range(12_000)]
+    topic.produce([*records, order(12_000) | {"customer": "é" * 150_000}, order(0, "crash"), None])
+    config = yaml.safe_load((project.folder / "config.yaml").read_text())
+    files, cache = {"region": project.folder / "region.txt"}, project.folder.parent / "compiled"
+    rig.load(rig.config(plugin=project.plugin, tables=tables, config=config, files=files, cache_dir=cache))
+    orders = "count(), uniqExact(id), countIf(key = 'k' || toString(id) AND trace = 't'), max(lengthUTF8(customer))"
+    assert rig.db.sql(f"SELECT {orders}, any(note), uniqExact(position) FROM orders") == [
+        [12_001, 12_001, 12_000, 150_000, "none", 12_001]
+    ]
+    assert rig.db.value("SELECT toString(sum(price * quantity)) FROM items") == "30002.5"
+    (letter,) = rig.dead_letters()
+    assert "crashed on purpose" in letter["reason"]
+
+
+@pytest.mark.parametrize("name", sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir()))
+def test_an_example_gives_its_expected_rows(workshop, name):
+    report = Project.built(workshop / name, EXAMPLE_LANGUAGES[name], EXAMPLES / name).test()
+    assert report["compared_with"] == "expected.jsonl"
+    assert len(report["rows"]) >= 3
+    assert report["warnings"] == []
+
+
+def new_project(penstock, tmp_path, language):
+    penstock("plugin", "new", "my plugin", "--lang", language)
+    project = Project(tmp_path / "my plugin", language)
+    if language == "js":
+        lay_out(project.folder, language)
+    return project
+
+
+@pytest.mark.parametrize(
+    "language", [pytest.param(name, marks=[pytest.mark.slow] if name in ("python", "js") else []) for name in LANGUAGES]
+)
+def test_a_new_project_builds_and_passes_as_it_stands(penstock, tmp_path, language):
+    project = new_project(penstock, tmp_path, language)
+    project.build()
+    report = project.test()
+    assert report["compared_with"] == "expected.jsonl"
+    assert [found["row"]["celsius"] for found in report["rows"]] == [22.5, -2.5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("language", ["python", "js"])
+def test_a_build_installs_the_projects_own_tools(penstock, tmp_path, language):
+    penstock("plugin", "new", "fresh", "--lang", language)
+    project = Project(tmp_path / "fresh", language)
+    assert "Installing" in project.penstock("plugin", "build").stderr
+    assert project.test()["passed"]
+
+
+@pytest.mark.parametrize(
+    ("language", "remedy"),
+    [
+        ("rust", "rustup"),
+        ("python", "install Python"),
+        ("js", "Node.js"),
+        ("go", "install Go"),
+        ("c", "pip install zig"),
+    ],
+)
+def test_a_missing_toolchain_is_named(penstock, language, remedy):
+    penstock("plugin", "new", "bare", "--lang", language)
+    assert remedy in penstock("plugin", "build", "bare", env={"PATH": "/nonexistent"}, code=1).stderr
+
+
+def test_a_failed_build_shows_why_and_keeps_the_last_plugin(penstock, tmp_path):
+    project = new_project(penstock, tmp_path, "c")
+    project.plugin.write_bytes(b"the last one")
+    (project.folder / "plugin.c").write_text("int broken(void) { return missing; }\n")
+    assert "plugin.c:1" in project.build(code=1).stderr
+    assert project.plugin.read_bytes() == b"the last one"
+
+
+def test_new_and_build_refuse_the_wrong_folder(penstock, tmp_path):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/README.md").write_text("mine")
+    assert "already exists" in penstock("plugin", "new", "taken", "--lang", "go", code=2).stderr
+    assert "not a plugin project" in penstock("plugin", "build", "taken", code=2).stderr
+    assert [(file.name, file.read_text()) for file in (tmp_path / "taken").iterdir()] == [("README.md", "mine")]
