@@ -155,7 +155,8 @@ impl Machine {
             return flight.halt(HaltKind::Unsure, unsure.join("; "));
         }
         // A split adds a body. So may a rebuild that differs, which counts unless the original landed whole.
-        if built.digest == plan.digest || !sendings.is_empty() {
+        let is_replayed = incidents.iter().any(|incident| matches!(incident, Incident::UnsureReplay { .. }));
+        if plan.split.is_some() || built.digest == plan.digest || is_replayed || !sendings.is_empty() {
             for (body, &rows) in &built.rows {
                 if plan.targets.iter().all(|target| target.body != *body) {
                     let target = new_target(body, rows, &inquiry.baselines[body], &mut self.random);

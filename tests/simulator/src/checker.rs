@@ -123,6 +123,11 @@ impl Checker {
         log.records(to, log.end()).for_each(|record| self.accounts[record.number] = Account::new(record));
     }
 
+    /// The operator made it a dead letter. Its rows that had landed stay.
+    pub fn split_off(&mut self, record: &Record) {
+        self.accounts[record.number].record.kind = Kind::Rejected;
+    }
+
     /// The operator accepts the risk of the choice, for the inserts that are not known to have landed.
     pub fn resolved(&mut self, block: &PendingBlock, resolution: Resolution) {
         if resolution == Resolution::Replay {
@@ -130,7 +135,8 @@ impl Checker {
             return;
         }
         let open = block.plan.targets.iter().filter(|target| target.course != Course::Landed);
-        for &sink in open.flat_map(|target| Body::named(&target.body).sinks()) {
+        let split_off = block.plan.split.iter().map(|_| &Sink::DeadLetters);
+        for &sink in open.flat_map(|target| Body::named(&target.body).sinks()).chain(split_off) {
             for range in &block.ranges {
                 let accounts = self.within(index(&range.partition), range.start, range.end);
                 accounts.for_each(|account| account.may_be_lost[sink as usize] = true);
@@ -150,7 +156,7 @@ impl World<'_> {
     pub fn check_write(&mut self, write: &Write, step: Step) -> Result<(), Failure> {
         for (id, change) in &write.partitions {
             let row = &change.new.row;
-            if step == Step::Place {
+            if row.is_placed() && self.ledger.row(id).is_none_or(|before| !before.is_placed()) {
                 // `start: earliest` asks only for what the log still has.
                 let deleted = row.next.min(self.kafka.logs[index(id)].start);
                 self.checker.within(index(id), 0, deleted).for_each(|account| account.may_be_lost = [true; SINKS]);
@@ -220,10 +226,9 @@ impl World<'_> {
         for range in self.checker.ranges.get(token).cloned().unwrap_or_default() {
             let partition = index(&range.partition);
             for account in self.checker.within(partition, range.start, range.end) {
-                let is_given_up = is_chosen && account.record.offset < self.kafka.logs[partition].start;
-                for &sink in body.sinks() {
-                    account.may_be_doubled[sink as usize] = true;
-                    account.may_be_lost[sink as usize] |= is_given_up;
+                body.sinks().iter().for_each(|&sink| account.may_be_doubled[sink as usize] = true);
+                if is_chosen && account.record.offset < self.kafka.logs[partition].start {
+                    account.may_be_lost = [true; SINKS];
                 }
             }
         }

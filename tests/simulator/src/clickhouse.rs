@@ -1,6 +1,7 @@
 //! The servers, and tables that remember a window of tokens.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::Rule;
 use crate::commit::{Baseline, Store};
@@ -61,7 +62,7 @@ impl Body {
     }
 
     /// Indexes into `TABLES`.
-    pub fn tables(self) -> std::ops::Range<usize> {
+    pub fn tables(self) -> Range<usize> {
         match self {
             Self::Plain => 0..2,
             Self::Sharded => 2..4,
@@ -112,6 +113,8 @@ pub struct Server {
     pub starts: u32,
     /// How far behind it sees the other replica's parts, and Keeper.
     pub lag: Ms,
+    /// While it is cut off from Keeper's leader, it takes no writes and shows the ledger as it was.
+    pub cut_off: Range<Ms>,
     /// A Keeper session sees its own writes, and all before them.
     pub wrote_ledger_at: Ms,
     /// The query id and the rows of each finished insert.
@@ -126,7 +129,7 @@ pub struct ClickHouse {
     pub inserts: u64,
     pub definitions: u32,
     pub alterations: u64,
-    /// A constraint refuses every insert into the plain table's view.
+    /// The plain table's view throws on some rows.
     pub is_refusing: bool,
     pub surveyed_at: Option<Ms>,
 }
@@ -141,11 +144,16 @@ impl ClickHouse {
     }
 
     pub fn ledger_as_of(&self, server: usize, now: Ms) -> Ms {
-        self.as_of(server, now).max(self.servers[server].wrote_ledger_at)
+        let Server { cut_off, wrote_ledger_at, .. } = &self.servers[server];
+        if cut_off.contains(&now) { cut_off.start } else { self.as_of(server, now).max(*wrote_ledger_at) }
     }
 
     pub fn down_until(&self) -> Ms {
         self.servers.iter().map(|server| server.down_until).max().unwrap_or(0)
+    }
+
+    pub fn refuses(&self, record: &Record) -> bool {
+        self.is_refusing && Body::Plain.takes(record) && record.number.is_multiple_of(3)
     }
 
     pub fn is_running(&self, query_id: &str) -> bool {

@@ -37,6 +37,7 @@ faults! {
     ClickHouseOutage "ClickHouse is unreachable",
     ReplicaKilled "replica killed",
     Lag "replica lags",
+    CutOff "replica's view of the ledger stands still",
     GroupReset "group's offsets reset",
     TidyRetention "retention deletes loaded records",
     Pause "operator pauses",
@@ -47,7 +48,7 @@ faults! {
     LongStop "tokens expire",
     Redefine "table redefined",
     Alter "window set to 0 and back",
-    Refuse "constraint added",
+    Refuse "view throws on some rows",
     Compaction "compaction",
     Retention "retention deletes any records",
     Truncation "log truncated",
@@ -99,7 +100,7 @@ impl World<'_> {
     pub fn strike(&mut self) {
         let fault = self.scenario.faults[self.random.usize(..self.scenario.faults.len())];
         let applies = match fault {
-            Fault::ReplicaKilled | Fault::Lag | Fault::LongStop => self.scenario.replicated,
+            Fault::ReplicaKilled | Fault::Lag | Fault::CutOff | Fault::LongStop => self.scenario.replicated,
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
             _ => true,
@@ -136,6 +137,7 @@ impl World<'_> {
             Fault::KeeperOutage => self.ledger.down_until = until,
             Fault::ClickHouseOutage => self.clickhouse.servers[server].down_until = until,
             Fault::Lag => self.clickhouse.servers[server].lag = self.a_while() * 2,
+            Fault::CutOff => self.cut_off(server),
             Fault::ReplicaKilled | Fault::ServerKilled => self.kill_server(server),
             Fault::Pause => self.pause(),
             Fault::Rewind => self.rewind_at_will(),
@@ -159,6 +161,18 @@ impl World<'_> {
         for host in 0..self.hosts.len() {
             let delay = if self.befalls("rebalance heard late", 2) { self.a_while() } else { self.latency() };
             self.after(delay, Task::Host(self.hosts[host].caller, Job::FollowGroup));
+        }
+    }
+
+    fn cut_off(&mut self, server: usize) {
+        self.clickhouse.servers[server].cut_off = self.now..self.now + self.random.u64(..2 * PAST_THE_DEADLINE);
+    }
+
+    /// The worst company for an insert that comes late is a replica that still shows its ticket.
+    pub fn insert_is_late(&mut self) {
+        if self.scenario.replicated && self.scenario.faults.contains(&Fault::CutOff) {
+            self.coverage.add("fault", Fault::CutOff.name());
+            self.cut_off(0);
         }
     }
 

@@ -1,5 +1,7 @@
 //! An insert's life: the network, the guard, then one part after another.
 
+use std::collections::BTreeMap;
+
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Rule;
@@ -14,8 +16,8 @@ pub struct Insert {
     order: InsertOrder,
     /// `None` once nobody waits for the answer.
     caller: Option<Caller>,
-    /// The rows of each table partition, in the order in which they first appear.
-    parts: Vec<Vec<Record>>,
+    /// Each table partition, with its rows.
+    parts: Vec<(usize, Vec<Record>)>,
 }
 
 pub struct Running {
@@ -32,12 +34,13 @@ impl Running {
         self.insert.order.max_parts.is_some()
     }
 
-    /// The next part's table, token and rows. ClickHouse numbers the parts under one token, and never looks at rows.
+    /// The next part's table, token and rows. A token counts once in each table partition, whatever the rows.
     fn next_part(&self) -> Option<(usize, u64, &[Record])> {
         let parts = &self.insert.parts;
         let (table, part) = (self.tables.start + self.parts_done / parts.len(), self.parts_done % parts.len());
-        let token = xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), part as u64);
-        self.tables.contains(&table).then(|| (table, token, parts[part].as_slice()))
+        let (table_partition, rows) = &parts[part];
+        let token = xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), *table_partition as u64);
+        self.tables.contains(&table).then_some((table, token, rows))
     }
 }
 
@@ -48,13 +51,11 @@ impl World<'_> {
             let id = &self.kafka.logs[record.partition].id;
             order.only.as_ref().is_none_or(|only| only.get(id).is_some_and(|offsets| offsets.contains(&record.offset)))
         };
-        let mut parts: Vec<Vec<Record>> = Vec::new();
+        let mut parts: BTreeMap<usize, Vec<Record>> = BTreeMap::new();
         for record in held.rows(body).filter(is_wanted) {
-            match parts.iter_mut().find(|part| held.table_partition(&part[0]) == held.table_partition(record)) {
-                Some(part) => part.push(*record),
-                None => parts.push(vec![*record]),
-            }
+            parts.entry(held.table_partition(record)).or_default().push(*record);
         }
+        let parts = Vec::from_iter(parts);
         assert!(!parts.is_empty(), "an empty body would never meet the guard");
         if !self.keeps(Rule::Token) {
             order.insert_token = self.random.u64(..).to_string();
@@ -69,6 +70,9 @@ impl World<'_> {
             self.answer(caller, timeout, event);
         }
         if let Some(delay) = passage.arrives {
+            if passage.gives_up.is_some_and(|timeout| timeout < delay) {
+                self.insert_is_late();
+            }
             let insert = Insert { order, caller: passage.gives_up.is_none().then_some(caller), parts };
             self.travelling += 1;
             self.after(delay, Task::Arrive(Box::new(insert)));
@@ -123,14 +127,14 @@ impl World<'_> {
     pub fn write_part(&mut self, number: u64) -> Result<(), Failure> {
         let Some(mut running) = self.clickhouse.running.remove(&number) else { return Ok(()) };
         let Some((table, token, rows)) = running.next_part() else {
-            let rows = running.insert.parts.iter().map(|part| part.len() as u64).sum();
+            let rows = running.insert.parts.iter().map(|(_, rows)| rows.len() as u64).sum();
             self.clickhouse.servers[running.server].query_log.push((running.query_id, rows));
             self.coverage.add("insert", "finished");
             self.reply(&running.insert, Sent::Landed);
             return Ok(());
         };
-        if self.clickhouse.is_refusing && TABLES[table] == Sink::View {
-            self.reply(&running.insert, Sent::Refused("a constraint is violated".to_owned()));
+        if TABLES[table] == Sink::View && rows.iter().any(|record| self.clickhouse.refuses(record)) {
+            self.reply(&running.insert, Sent::Refused("the view throws".to_owned()));
             return Ok(());
         } else if self.befalls("partial insert", 4) {
             self.reply(&running.insert, Sent::Unknown);

@@ -133,13 +133,14 @@ impl World<'_> {
         self.travelling -= 1;
         let server = self.balance();
         let is_admitted = self.ledger.admits(write) || !self.keeps(Rule::CompareAndSet);
-        let applied = is_admitted && self.now >= self.ledger_down_until(server);
+        let is_cut_off = self.clickhouse.servers[server].cut_off.contains(&self.now);
+        let applied = is_admitted && !is_cut_off && self.now >= self.ledger_down_until(server);
         if applied {
             self.trace(format_args!("APPLIED {step:?} {write:?}"));
             self.coverage.add("write", step.name());
+            self.check_write(write, step)?;
             self.ledger.apply(write, self.now);
             self.clickhouse.servers[server].wrote_ledger_at = self.now;
-            self.check_write(write, step)?;
         }
         if let Some(caller) = caller {
             let delay = self.latency();

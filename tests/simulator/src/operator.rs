@@ -1,7 +1,8 @@
 //! A person who pauses, rewinds, and ends each halt by its remedy, so that every run must finish.
 
-use crate::commit::{Edit, Halt, HaltKind, PartitionId, Resolution, Snapshot};
-use crate::kafka::index;
+use crate::clickhouse::Body;
+use crate::commit::{Course, Edit, Halt, HaltKind, PartitionId, PendingBlock, Resolution, Snapshot};
+use crate::kafka::{Record, index};
 use crate::world::{Task, World};
 
 impl World<'_> {
@@ -45,6 +46,11 @@ impl World<'_> {
     fn resolve(&mut self, view: &Snapshot, halt: &Halt) {
         let Some(block) = halt.token.as_ref().and_then(|token| view.pending_block(token)) else { return };
         let is_refused = halt.kind == HaltKind::Refused;
+        let records = block.ranges.iter().flat_map(|range| self.kafka.records(range));
+        let guilty: Vec<_> = records.filter(|record| self.clickhouse.refuses(record)).collect();
+        if is_refused && block.plan.split.is_none() && !guilty.is_empty() && self.random.bool() {
+            return self.split(view, block, &guilty);
+        }
         self.clickhouse.is_refusing &= !is_refused;
         let (resolution, name) = if is_refused || self.random.bool() {
             (Resolution::Replay, "resolve --replay")
@@ -53,6 +59,25 @@ impl World<'_> {
         };
         if self.edit(view, name, |edit| edit.resolve(block.clone(), resolution)) {
             self.checker.resolved(&block, resolution);
+        }
+    }
+
+    fn split(&mut self, view: &Snapshot, mut block: PendingBlock, guilty: &[Record]) {
+        let numbers: Vec<_> = guilty.iter().map(|record| record.number.to_string()).collect();
+        block.plan.split = Some(numbers.join(" "));
+        block.ticket = self.random.u64(1..);
+        // The tables lose rows, and so keep their tokens. The dead letters gain some, and so need a count.
+        for target in block.plan.targets.iter_mut().filter(|target| target.body == Body::DeadLetters.name()) {
+            target.rows += guilty.len() as u64;
+            target.course = Course::Count;
+            target.salt = Some(self.random.u64(..));
+        }
+        let split = |edit: &mut Edit| {
+            edit.rewrite(&block);
+            edit.pipeline().halt = None;
+        };
+        if self.edit(view, "resolve --split", split) {
+            guilty.iter().for_each(|record| self.checker.split_off(record));
         }
     }
 

@@ -7,7 +7,7 @@ use crate::Rule;
 use crate::clickhouse::{Body, Sink, TABLES};
 use crate::commit::{BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, query_id};
 use crate::host::{Bytes, Caller};
-use crate::kafka::{Record, index};
+use crate::kafka::{Kind, Record, index};
 use crate::world::{Job, Ms, Task, World};
 
 /// Deadlines are in whole seconds.
@@ -28,9 +28,14 @@ impl World<'_> {
         let gone = (!is_same_topic || pending.ranges.iter().any(is_cut)).then(|| "Kafka lost records".to_owned());
         let records = pending.ranges.iter().filter(|_| is_same_topic).flat_map(|range| self.kafka.records(range));
         let plugin_version = pending.plan.recipe.parse().expect("a recipe is a plugin's version");
-        let bytes = Bytes { plugin_version, records: records.collect() };
+        let mut bytes = Bytes { plugin_version, records: records.collect() };
+        let digest = if self.keeps(Rule::Digest) { bytes.digest() } else { pending.plan.digest.clone() };
+        let guilty: Vec<_> = pending.plan.split.iter().flat_map(|numbers| numbers.split(' ')).collect();
+        for record in bytes.records.iter_mut().filter(|record| guilty.contains(&record.number.to_string().as_str())) {
+            record.kind = Kind::Rejected;
+        }
         let built = Built {
-            digest: if self.keeps(Rule::Digest) { bytes.digest() } else { pending.plan.digest.clone() },
+            digest,
             rows: bytes.row_counts().map(|(body, rows)| (body.name().to_owned(), rows)).collect(),
             gone,
         };

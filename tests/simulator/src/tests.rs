@@ -1,4 +1,5 @@
 use crate::faults::Fault;
+use crate::scenario::Scenario;
 use crate::{Coverage, Failure, Options, Rule, run};
 
 const SEEDS: u64 = 4000;
@@ -18,7 +19,7 @@ const BRANCHES: &[(&str, &[&str])] = &[
     ("doubt", &["has more parts", "already sent"]),
     ("proof", &["query log", "count shows all", "count shows some missing", "counts are void"]),
     ("halt", &["unsure", "refused", "rejections", "log gap", "log truncated", "topic re-created"]),
-    ("operator", &["pause", "resume", "rewind", "resolve --landed", "resolve --replay"]),
+    ("operator", &["pause", "resume", "rewind", "resolve --landed", "resolve --replay", "resolve --split"]),
 ];
 
 #[test]
@@ -33,11 +34,18 @@ fn every_run_keeps_the_promise_and_each_branch_is_reached() {
     assert_eq!(unreached, []);
 }
 
+/// Spares the search for the rarest duplicate the runs that cannot show it.
+fn may_need(rule: Rule, seed: u64) -> bool {
+    let Scenario { replicated, faults, .. } = Scenario::draw(&mut fastrand::Rng::with_seed(seed));
+    let has_upset = faults.iter().any(|fault| Fault::UPSETS.contains(fault));
+    rule != Rule::WaitForDeadline || (replicated && has_upset && faults.contains(&Fault::CutOff))
+}
+
 #[test]
 fn without_any_one_rule_rows_are_doubled_or_lost() {
     let is_needed = |rule: Rule| {
         let options = Options { without: Some(rule), trace: false };
-        (0..SEARCH_SEEDS).any(|seed| {
+        (0..SEARCH_SEEDS).filter(|&seed| may_need(rule, seed)).any(|seed| {
             let Err(failure @ (Failure::Duplicate(_) | Failure::Loss(_))) =
                 run(seed, options, &mut Coverage::default())
             else {

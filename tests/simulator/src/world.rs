@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt::Arguments;
+use std::io::{Write as _, stdout};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,6 +11,7 @@ use fastrand::Rng;
 use crate::checker::{Checker, Failure};
 use crate::clickhouse::ClickHouse;
 use crate::commit::{BlockId, Event, PartitionId, ProofOrder, Step, Write};
+use crate::faults::Fault;
 use crate::host::{Caller, Host};
 use crate::inserts::Insert;
 use crate::kafka::Kafka;
@@ -100,6 +102,9 @@ impl<'a> World<'a> {
     pub fn run(mut self) -> Result<(), Failure> {
         self.trace(format_args!("{:?}", self.scenario));
         self.hosts = (0..self.scenario.hosts).map(|index| self.new_host(index)).collect();
+        if self.scenario.replicated && self.scenario.faults.contains(&Fault::Lag) {
+            self.clickhouse.servers[0].lag = self.a_while();
+        }
         self.rebalance();
         self.after(0, Task::Turn);
         self.after(1000, Task::Operator);
@@ -170,7 +175,8 @@ impl<'a> World<'a> {
 
     pub fn trace(&self, line: Arguments) {
         if self.options.trace {
-            println!("{:>9.3}  {line}", self.clock().as_secs_f64());
+            // A reader such as `head` may have gone.
+            let _ = writeln!(stdout(), "{:>9.3}  {line}", self.clock().as_secs_f64());
         }
     }
 
