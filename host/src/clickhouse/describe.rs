@@ -233,7 +233,7 @@ impl Server {
         if self.config.cluster.is_some() {
             return Ok(self.config.cluster.clone());
         }
-        Ok(self.replicating_cluster(database).await?)
+        self.replicating_cluster(database).await
     }
 
     /// The cluster of a database that replicates its own DDL.

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use super::client::Request;
 use super::error::{Error, code};
-use super::sql::{comma_separated, quote_table};
+use super::sql::quote_table;
 use super::{Ledger, Server, settings};
-use crate::block::{Body, quote_name, quote_text};
+use crate::block::{Body, quote_text};
 use crate::commit::{InsertOrder, Sent, query_id};
 use crate::schema::TableName;
 
-pub(super) const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// Unless `clickhouse.settings` has a `max_execution_time`.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 pub(super) const FENCED: &str = "penstock: the ticket is no longer valid";
 const LATE: &str = "penstock: the deadline of the insert has passed";
 const UPGRADED: &str = "penstock: the version of the server has changed";
+const GUARD_MESSAGES: [&str; 3] = [FENCED, LATE, UPGRADED];
 const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
 
 impl Server {
@@ -28,44 +30,55 @@ impl Server {
             self.client.forget_catalogs();
         }
         let is_rationed = guard.is_some_and(|(_, order)| order.max_parts.is_some());
-        let text = format!("the insert into {} failed: {error}", body.table.name);
+        let cause = match GUARD_MESSAGES.iter().find(|thrown| error.is_thrown(thrown)) {
+            Some(thrown) => thrown.trim_start_matches("penstock: ").to_owned(),
+            None => error.to_string(),
+        };
+        let text = format!("the insert into {} failed: {cause}", body.table.name);
         (classify(&error, is_rationed, &text), Some(text))
     }
 
     async fn insert_request(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> Result<Request, Error> {
         let version = self.client.catalog().await?.version.clone();
-        let mut selects = body.selects.clone();
+        let (mut body, mut extra) = (body.clone(), Vec::new());
         if guard.is_some_and(|(_, order)| order.omit_gone_columns) {
             let now = self.tables(&[(String::new(), body.table.name.clone())]).await?;
-            selects.retain(|(name, _)| now.iter().flat_map(|table| &table.columns).any(|column| column.name == *name));
+            body.selects
+                .retain(|(name, _)| now.iter().flat_map(|table| &table.columns).any(|column| column.name == *name));
         }
         if body.table.name == self.dead_letters() {
-            selects.push(("database".into(), quote_text(&self.config.database)));
-            selects.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
+            extra.push(("database".into(), quote_text(&self.config.database)));
+            extra.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
         }
         let Some((ledger, order)) = guard else {
-            let sql = statement(&body.table.name, body, &selects, None);
-            return Ok(self.insert_with("insert", sql, body).set_all(settings::KEEP_ALL));
+            let sql = statement(&body.table.name, &body, &extra, None);
+            return Ok(self.insert_with("insert", sql, &body).set_all(settings::KEEP_ALL));
         };
         let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
         let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
         let mut request = self
-            .insert_with("insert", statement(&body.table.name, body, &selects, Some(&condition)), body)
+            .insert_with("insert", statement(&body.table.name, &body, &extra, Some(&condition)), &body)
             .set_all(settings::DEDUPLICATE)
             .set("insert_deduplication_token", &order.insert_token)
             .set("insert_shard_id", order.shard.unwrap_or(0))
             .query_id(query_id(&order.token, &order.body));
         if let Some(room) = order.max_parts {
-            let configured = self.config.settings.get(MAX_PARTITIONS).and_then(|limit| limit.parse::<u64>().ok());
-            let limit = configured.filter(|&limit| limit > 0).unwrap_or(u64::MAX);
+            let limit = self.configured_limit(MAX_PARTITIONS).map_or(u64::MAX, u64::from);
             request = request.set(MAX_PARTITIONS, room.clamp(1, limit));
         }
         Ok(request)
     }
 
     pub(super) fn insert_with(&self, step: &str, sql: String, body: &Body) -> Request {
-        let request = Request::new(step, sql).time_limit(TIME_LIMIT).set(MAX_PARTITIONS, 0);
+        let time_limit = self
+            .configured_limit("max_execution_time")
+            .map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into()));
+        let request = Request::new(step, sql).time_limit(time_limit).set(MAX_PARTITIONS, 0);
         self.with_user_settings(request).set_all(&body.settings).set_all(settings::INSERT)
+    }
+
+    fn configured_limit(&self, name: &str) -> Option<u32> {
+        self.config.settings.get(name)?.parse().ok().filter(|&limit| limit > 0)
     }
 
     pub(super) fn with_user_settings(&self, request: Request) -> Request {
@@ -74,24 +87,17 @@ impl Server {
     }
 }
 
-pub(super) fn statement(into: &TableName, body: &Body, selects: &[(String, String)], guard: Option<&str>) -> String {
-    format!(
-        "INSERT INTO {} ({}) {}SELECT {} FROM input({}){} FORMAT {}",
-        quote_table(into),
-        comma_separated(selects.iter().map(|(column, _)| quote_name(column))),
-        body.with,
-        comma_separated(selects.iter().map(|(_, expression)| expression)),
-        quote_text(&body.structure),
-        guard.map(|condition| format!(" WHERE {condition}")).unwrap_or_default(),
-        body.format,
-    )
+/// `extra` has further columns, each with its expression.
+pub(super) fn statement(into: &TableName, body: &Body, extra: &[(String, String)], guard: Option<&str>) -> String {
+    let guard = guard.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+    format!("INSERT INTO {} {}{guard} FORMAT {}", quote_table(into), body.source(extra), body.format)
 }
 
 /// A scalar subquery, which the server runs once the query id is taken and before it reads a row.
 ///
 /// The version is part of it because the settings were chosen for that version, and another may need more.
 pub(super) fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, version: Option<&str>) -> String {
-    let [fenced, late, upgraded] = [FENCED, LATE, UPGRADED].map(quote_text);
+    let [fenced, late, upgraded] = GUARD_MESSAGES.map(quote_text);
     let version = version.map_or_else(|| "version()".to_owned(), quote_text);
     format!(
         "(SELECT throwIf(({count_tickets}) != {wanted}, {fenced}) \
@@ -101,7 +107,7 @@ pub(super) fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, ve
 
 /// A query id that is in use counts as unknown: a proxy that retries may have sent the one that runs.
 fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
-    if error.is_unsent() || [FENCED, LATE, UPGRADED].iter().any(|thrown| error.is_thrown(thrown)) {
+    if error.is_unsent() || GUARD_MESSAGES.iter().any(|thrown| error.is_thrown(thrown)) {
         Sent::NotStarted
     } else if error.says(code::TOO_MANY_PARTS, "Too many partitions for single INSERT") {
         if is_rationed { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }

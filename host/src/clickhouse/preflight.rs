@@ -210,7 +210,7 @@ impl Server {
         let tickets = self.ledger(pipeline).count_tickets(&PartitionId { topic: run.clone(), partition: -1 }, &run, 0);
         let send = async |wanted: u8, token: &str| {
             let guard = guard_condition(&tickets, wanted, u64::MAX, None);
-            let request = self.insert_with(STEP, statement(&table, &body, &body.selects, Some(&guard)), &body);
+            let request = self.insert_with(STEP, statement(&table, &body, &[], Some(&guard)), &body);
             let request = request.set_all(settings::DEDUPLICATE).set("insert_deduplication_token", token);
             self.client.upload(request, &body.bytes).await
         };

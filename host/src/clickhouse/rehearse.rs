@@ -41,7 +41,7 @@ impl Server {
         for statement in stage.statements() {
             self.define(statement).await?;
         }
-        let sql = statement(&(stage.name)(0), body, &body.selects, None);
+        let sql = statement(&(stage.name)(0), body, &[], None);
         match self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await {
             Ok(()) => Ok(None),
             Err(error) if blames_the_block(&error) => Ok(Some(stage.in_real_names(error.to_string()))),

@@ -90,10 +90,9 @@ pub(super) fn forgetful(flow: &Flow) -> Vec<Finding> {
                 .remedy("use a MergeTree table, or set `delivery: at-least-once`"),
             ),
             Role::View if node.parent.is_none() => {
-                let target = described.view_target(table).map(|target| target.to_string()).unwrap_or_default();
                 findings.push(
                     Finding::refusal(format!("{table} is a materialized view"))
-                        .remedy(format!("name its source, or its target {target}, in `tables`")),
+                        .remedy("name the table that it reads in `tables`"),
                 );
             }
             Role::Store if !described.is_replicated() && has_replicas(flow, node) => findings.push(

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 pub(super) type Settings = BTreeMap<String, String>;
 
-/// More rows or bytes than any block has.
-const UNLIMITED: &str = "1099511627776";
+/// More rows or bytes than any block has, and the most that the server takes.
+const UNLIMITED: &str = "4294967296";
 
 /// For every statement: all of the rows or an error, as of now, in the form that is parsed here.
 pub(super) const ALWAYS: &[(&str, &str)] = &[
@@ -99,7 +99,6 @@ pub(super) const KEEP_ALL: &[(&str, &str)] = &[
 const RESERVED: &[&str] = &[
     "insert_deduplication_token",
     "log_comment",
-    "max_execution_time",
     "max_query_size",
     "insert_distributed_sync",
     "insert_select_deduplicate",
