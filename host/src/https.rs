@@ -50,6 +50,19 @@ pub fn connector(tls: &Tls) -> Result<HttpsConnector<HttpConnector>, TlsError> {
     Ok(HttpsConnector::from((http, builder.build().map_err(TlsError::Unusable)?.into())))
 }
 
+/// What an OpenSSL error means, if it blames a certificate. A server refuses the client's only after the client has
+/// finished a TLS 1.3 handshake, so this can also be the error of a first request.
+pub fn certificate_fault(error: &str) -> Option<&'static str> {
+    let is_alert = error.contains("alert");
+    if error.contains("certificate verify failed") {
+        Some("the server's certificate is not trusted, has expired or is for another host")
+    } else if is_alert && (error.contains("certificate") || error.contains("unknown ca")) {
+        Some("the server refused the client certificate, or needs one")
+    } else {
+        None
+    }
+}
+
 fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
     std::fs::read(path).map_err(|cause| TlsError::Unreadable { path: path.to_owned(), cause })
 }

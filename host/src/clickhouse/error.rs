@@ -160,6 +160,9 @@ impl Error {
                 let http = cause.downcast_ref::<hyper_util::client::legacy::Error>();
                 let chain = || std::iter::successors(cause.source(), |&cause| cause.source());
                 let text = chain().last().map_or_else(|| cause.to_string(), ToString::to_string);
+                if let Some(fault) = crate::https::certificate_fault(&text) {
+                    return Self::Handshake { url, cause: format!("{fault} ({text})") };
+                }
                 let is_tls = chain().any(|cause| cause.is::<native_tls::Error>());
                 match http.is_some_and(hyper_util::client::legacy::Error::is_connect) {
                     true if is_tls && is_lasting_tls_fault(&text) => Self::Handshake { url, cause: text },
@@ -177,7 +180,7 @@ impl Error {
 
 /// As opposed to a connection that was cut during the handshake.
 fn is_lasting_tls_fault(text: &str) -> bool {
-    ["certificate", "alert", "wrong version number", "packet length too long"].iter().any(|sign| text.contains(sign))
+    ["alert", "wrong version number", "packet length too long"].iter().any(|sign| text.contains(sign))
 }
 
 fn is_relayed(message: &str) -> bool {

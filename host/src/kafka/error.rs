@@ -2,6 +2,8 @@
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
+use crate::https::certificate_fault;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -53,11 +55,10 @@ impl Error {
         }
         let lower = text.to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-        let cause = if says(&["certificate verify failed"]) {
-            "Kafka's TLS certificate is not trusted, has expired or is for another host; check `ssl.ca.location`"
-        } else if says(&["alert"]) && says(&["certificate", "unknown ca"]) {
-            "Kafka refused the client certificate, or needs one; check `ssl.certificate.location`"
-        } else if says(&["alert handshake failure", "alert protocol version", "wrong version number"]) {
+        if let Some(fault) = certificate_fault(text) {
+            return Some(Self::refusal(format!("TLS with Kafka failed: {fault}; check the `ssl.*` options ({text})")));
+        }
+        let cause = if says(&["alert handshake failure", "alert protocol version", "wrong version number"]) {
             "Kafka refused the TLS handshake; check `security.protocol` and the client certificate"
         } else if code != Code::Authentication || says(&["disconnected", "transport failure", "timed out"]) {
             return Some(Self::outage(format!("cannot reach Kafka: {text}")));

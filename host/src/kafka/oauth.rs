@@ -68,8 +68,8 @@ async fn request(oauth: &OAuth) -> Result<(StatusCode, Bytes), Error> {
 fn unreachable_endpoint(error: &(dyn std::error::Error + 'static)) -> Error {
     let causes: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
     let causes = causes.join(": ");
-    if causes.contains("certificate") || causes.contains("unknown ca") {
-        Error::refusal(format!("a certificate was refused at the OAuth endpoint; check `kafka.oauth.tls` ({causes})"))
+    if let Some(fault) = https::certificate_fault(&causes) {
+        Error::refusal(format!("TLS with the OAuth endpoint failed: {fault}; check `kafka.oauth.tls` ({causes})"))
     } else {
         Error::outage(format!("cannot get an OAuth token for Kafka: {causes}"))
     }

@@ -97,7 +97,11 @@ impl Registry {
         task.abort();
         reply.map_err(|_| format!("did not answer within {} s", TIMEOUT.as_secs()))?.map_err(|error| {
             let root = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).last();
-            format!("cannot be reached: {}", root.unwrap_or(&*error))
+            let cause = root.unwrap_or(&*error).to_string();
+            match https::certificate_fault(&cause) {
+                Some(fault) => format!("cannot be reached: {fault}; check `schema_registry.tls` ({cause})"),
+                None => format!("cannot be reached: {cause}"),
+            }
         })
     }
 }
