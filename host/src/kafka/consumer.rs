@@ -40,6 +40,7 @@ pub struct Read {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are chunks")]
 pub enum Feed {
     /// Empty when a rebalance gives nothing. Nothing is fetched until [`Consumer::start`].
     Assigned(Vec<PartitionId>),

@@ -167,7 +167,7 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let log: Vec<_> =
-                (0..200).filter_map(|offset| random.bool().then(|| (offset, random.usize(..60)))).collect();
+                (0..200).map(|offset| (offset, random.usize(..120))).filter(|&(_, bytes)| bytes < 60).collect();
             let mut live = cutter(0, &budget);
             let mut blocks = vec![Vec::new()];
             for (index, &(offset, bytes)) in log.iter().enumerate() {
