@@ -70,6 +70,7 @@ fn retype(ty: &Type, array: ArrayRef) -> Result<ArrayRef, ArrowError> {
         Type::UInt(64) => DataType::UInt64,
         Type::Float32 => DataType::Float32,
         Type::Float64 => DataType::Float64,
+        Type::Date32 => DataType::Date32,
         _ => return Ok(array),
     };
     let values = array.as_fixed_size_binary().values().clone();

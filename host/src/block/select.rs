@@ -65,6 +65,13 @@ impl Selector {
         if given.iter().all(|given| *given == Given::Never) {
             given[0] = Given::Sometimes;
         }
+        // The server cannot read a part of a column that it fills itself, as in `MATERIALIZED point.x`.
+        for (given, column) in given.iter_mut().zip(&self.table.columns) {
+            let mut expressions = self.all_columns().filter_map(|other| other.default.as_deref());
+            if *given == Given::Never && expressions.any(|expression| may_mention_part(expression, &column.name)) {
+                *given = Given::Sometimes;
+            }
+        }
         // The server would pad a missing member with zeros, which an enum need not have.
         for members in &self.nested {
             if members.iter().any(|member| given[*member] != Given::Never) {
@@ -166,6 +173,10 @@ fn may_mention(expression: &str, name: &str) -> bool {
         return expression.contains(['`', '"', '.']);
     }
     expression.split(|character| !is_word(character)).any(|word| word == name)
+}
+
+fn may_mention_part(expression: &str, name: &str) -> bool {
+    expression.contains('.') && [name, &quote_name(name)].iter().any(|name| expression.contains(&format!("{name}.")))
 }
 
 fn default(column: &Column) -> String {

@@ -62,7 +62,7 @@ pub(super) fn carrier(ty: &Type, format: WireFormat) -> Type {
         Type::Json(_) | Type::Dynamic(_) => Type::String,
         _ if native => ty.clone(),
         Type::Int(..=64) | Type::UInt(..=64) | Type::Float32 | Type::Float64 | Type::String => ty.clone(),
-        Type::FixedString(_) => ty.clone(),
+        Type::FixedString(_) | Type::Date32 => ty.clone(),
         _ => match (ty, ty.layout()) {
             (_, Layout::Fixed(width @ 9..)) => Type::FixedString(width),
             (Type::Bool | Type::Date | Type::DateTime { .. } | Type::Ipv4 | Type::BFloat16, Layout::Fixed(width)) => {
