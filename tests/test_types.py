@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from harness import Record
+from plugins import hostile, install
 from random_types import ODD_NAMES, Type, Types, quote
 
 # So that the server takes every type, keeps text as text, and writes JSON that loses nothing.
@@ -89,8 +90,9 @@ class Loader:
 
 
 @pytest.fixture
-def loader(rig, json_rows_plugin):
-    return Loader(rig, json_rows_plugin)
+def loader(rig):
+    """The hostile plugin hands a JSON object on as a JSON row."""
+    return Loader(rig, install(rig.folder / "rows.wasm", hostile()))
 
 
 def random_schema(seed):
@@ -183,9 +185,13 @@ def test_columns_named_like_the_ledger_s_do_not_reach_the_guard(loader):
     loader.rig.topic().produce([{}])
     loader.rig.table("n UInt8")
     loader.rig.load()
-    ledger = loader.rig.db.column("SELECT name FROM system.columns WHERE table = 'penstock_ledger' AND database = currentDatabase()")
+    ledger = loader.rig.db.column(
+        "SELECT name FROM system.columns WHERE table = 'penstock_ledger' AND database = currentDatabase()"
+    )
     names = [*ledger, "penstock_ledger", loader.rig.name, "input", "now", "throwIf"]
-    loader.load(", ".join([*(f"`{name}` UInt8 DEFAULT 7" for name in names), "_offset Int64"]), [{}, dict.fromkeys(names, 1)])
+    loader.load(
+        ", ".join([*(f"`{name}` UInt8 DEFAULT 7" for name in names), "_offset Int64"]), [{}, dict.fromkeys(names, 1)]
+    )
     assert loader.rows("* EXCEPT _offset") == [(7,) * len(names), (1,) * len(names)]
 
 
@@ -203,7 +209,9 @@ def test_rows_with_no_values_at_all_still_land(loader):
 
 
 def test_an_expression_may_read_a_part_of_a_column_that_no_row_has(loader):
-    columns = "t Tuple(x UInt8) DEFAULT tuple(5), a UInt8 MATERIALIZED t.x, `j k` JSON(n UInt8), b UInt8 DEFAULT `j k`.n + 1"
+    columns = (
+        "t Tuple(x UInt8) DEFAULT tuple(5), a UInt8 MATERIALIZED t.x, `j k` JSON(n UInt8), b UInt8 DEFAULT `j k`.n + 1"
+    )
     loader.load(f"{columns}, _offset Int64", [{}])
     assert loader.rows("a, b") == [(5, 1)]
 

@@ -37,12 +37,19 @@ pub struct Column {
     pub name: String,
     /// As ClickHouse spells it, with the server's zone written into each date-time that names none.
     pub type_name: String,
+    /// The type as the table has it, where that lacks a zone. A `Variant` takes values under no other name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared: Option<String>,
     /// The `DEFAULT` or `EPHEMERAL` expression.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
 }
 
 impl Column {
+    pub fn declared_type(&self) -> &str {
+        self.declared.as_deref().unwrap_or(&self.type_name)
+    }
+
     pub fn is_filled_by_host(&self) -> bool {
         HOST_COLUMNS.contains(&self.name.as_str())
     }

@@ -25,8 +25,12 @@ const COLUMNS: [(&str, &str); 10] = [
 
 /// The columns that a block fills. The insert and the server fill the rest.
 pub fn dead_letter_table(name: TableName) -> Table {
-    let column =
-        |(name, type_name): (&str, &str)| Column { name: name.into(), type_name: type_name.into(), default: None };
+    let column = |(name, type_name): (&str, &str)| Column {
+        name: name.into(),
+        type_name: type_name.into(),
+        declared: None,
+        default: None,
+    };
     Table { label: name.name.clone(), name, columns: COLUMNS.map(column).into(), computed: Vec::new() }
 }
 

@@ -5,6 +5,7 @@ mod body;
 mod built;
 mod dead_letters;
 mod encoder;
+mod expression;
 mod host_columns;
 mod native;
 mod native_filter;

@@ -1,16 +1,18 @@
 //! Rows as text, for a plugin's author.
 
-use penstock_columns::json;
+use penstock_columns::{Type, json};
 
 use crate::sandbox::Rows;
-use crate::sandbox::import::{Numbers, column_type, write_json, write_sequence};
+use crate::sandbox::import::{Numbers, write_json, write_sequence};
 use crate::schema::Table;
 
 /// One JSON object for each row, without the columns that it leaves out. `rows` were imported for `table`.
 pub fn render_rows(table: &Table, rows: &Rows) -> Vec<String> {
     let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
     let columns: Vec<_> = (seen.zip(&rows.columns))
-        .filter_map(|(column, values)| Some((&column.name, column_type(table, column).ok()?.plain(), values.as_ref()?)))
+        .filter_map(|(column, values)| {
+            Some((&column.name, column.type_name.parse::<Type>().ok()?.plain(), values.as_ref()?))
+        })
         .collect();
     let render = |row| {
         let mut out = Vec::new();

@@ -6,10 +6,11 @@
 
 use penstock_columns::Type;
 
-use super::quote_name;
+use super::expression::Expression;
 use super::wire::{self, cast};
+use super::{quote_name, quote_text};
 use crate::config::WireFormat;
-use crate::sandbox::import::{column_type, nested_groups};
+use crate::sandbox::import::{blame, nested_groups};
 use crate::schema::{Column, Table};
 
 /// Which of a body's rows have a value in a column.
@@ -42,22 +43,28 @@ pub(super) struct Selector {
     pub types: Vec<Type>,
     format: WireFormat,
     nested: Vec<Vec<usize>>,
+    /// For each of the table's columns, and then each computed one.
+    defaults: Vec<Option<Expression>>,
     /// Starts the name of each sent column, and of none of the table's.
     prefix: String,
 }
 
 impl Selector {
     pub fn new(table: &Table, format: WireFormat) -> Result<Self, String> {
-        let types = table.columns.iter().map(|column| column_type(table, column)).collect::<Result<Vec<_>, _>>()?;
+        let parse = |column| declared_type(column).map_err(|why| blame(table, column, why));
+        let types = table.columns.iter().map(parse).collect::<Result<Vec<Type>, _>>()?;
         if types.is_empty() {
             return Err(format!("{} has no column that an insert can fill", table.name));
         }
         let nested = nested_groups(table.columns.iter().map(|column| column.name.as_str()).zip(&types));
         let mut prefix = String::from("sent_");
-        while table.columns.iter().chain(&table.computed).any(|column| column.name.starts_with(&prefix)) {
+        while all_columns(table).any(|column| column.name.starts_with(&prefix)) {
             prefix.push('_');
         }
-        Ok(Self { table: table.clone(), types, format, nested, prefix })
+        let names: Vec<&str> = all_columns(table).map(|column| column.name.as_str()).collect();
+        let default = |column: &Column| Some(Expression::new(column.default.as_ref()?, &names));
+        let defaults = all_columns(table).map(default).collect();
+        Ok(Self { table: table.clone(), types, format, nested, defaults, prefix })
     }
 
     pub fn select(&self, mut given: Vec<Given>) -> Selection {
@@ -66,10 +73,9 @@ impl Selector {
             given[0] = Given::Sometimes;
         }
         // The server cannot read a part of a column that it fills itself, as in `MATERIALIZED point.x`.
-        for (given, column) in given.iter_mut().zip(&self.table.columns) {
-            let mut expressions = self.all_columns().filter_map(|other| other.default.as_deref());
-            if *given == Given::Never && expressions.any(|expression| may_mention_part(expression, &column.name)) {
-                *given = Given::Sometimes;
+        for mention in self.defaults.iter().flatten().flat_map(|default| &default.mentions) {
+            if mention.is_of_part && given.get(mention.column) == Some(&Given::Never) {
+                given[mention.column] = Given::Sometimes;
             }
         }
         // The server would pad a missing member with zeros, which an enum need not have.
@@ -87,7 +93,7 @@ impl Selector {
 
         let mut selection = Selection { sent: Vec::new(), with: String::new(), selects: Vec::new() };
         let mut aliases = Vec::new();
-        for (index, column) in self.all_columns().enumerate() {
+        for (index, column) in all_columns(&self.table).enumerate() {
             let is_insertable = index < given.len();
             let is_sent = is_insertable && given[index] != Given::Never;
             if is_sent {
@@ -100,13 +106,13 @@ impl Selector {
             }
             if aliased[index] {
                 let name = quote_name(&column.name);
-                let value = match is_sent.then(|| cast(&self.value(index, &given), &column.type_name)) {
+                let value = match is_sent.then(|| cast(&self.value(index, &given), column.declared_type())) {
                     Some(value) if has_flags(index) => {
-                        let choice = format!("if({}, {value}, {})", self.flags(index), default(column));
-                        cast(&choice, &column.type_name)
+                        let choice = format!("if({}, {value}, {})", self.flags(index), self.default(index, column));
+                        cast(&choice, column.declared_type())
                     }
                     Some(value) => value,
-                    None => default(column),
+                    None => self.default(index, column),
                 };
                 aliases.push(format!("{value} AS {name}"));
                 // Inserted even if no row has it, so that a random default is drawn once.
@@ -123,8 +129,11 @@ impl Selector {
         selection
     }
 
-    fn all_columns(&self) -> impl Iterator<Item = &Column> {
-        self.table.columns.iter().chain(&self.table.computed)
+    fn default(&self, index: usize, column: &Column) -> String {
+        match &self.defaults[index] {
+            Some(expression) => cast(&format!("({})", expression.text), column.declared_type()),
+            None => type_default(column.declared_type()),
+        }
     }
 
     fn values(&self, index: usize) -> String {
@@ -139,7 +148,7 @@ impl Selector {
     fn value(&self, index: usize, given: &[Given]) -> String {
         let (column, sent) = (&self.table.columns[index], self.values(index));
         let restored = wire::restore(&self.types[index], self.format, &sent, 0);
-        let value = restored.map_or(sent, |restored| cast(&restored, &column.type_name));
+        let value = restored.map_or(sent, |restored| cast(&restored, column.declared_type()));
         match self.nested.iter().find(|members| members.contains(&index)) {
             Some(members) if given[index] == Given::Sometimes && column.default.is_none() => {
                 let sent = members.iter().filter(|member| given[**member] != Given::Never);
@@ -151,41 +160,33 @@ impl Selector {
         }
     }
 
-    /// Marks these columns, and those that their defaults may mention, at any remove. One too many does no harm.
+    /// Marks these columns, and those that their defaults mention, at any remove.
     fn with_mentions(&self, mut open: Vec<usize>) -> Vec<bool> {
-        let columns: Vec<&Column> = self.all_columns().collect();
-        let mut marked = vec![false; columns.len()];
+        let mut marked = vec![false; self.defaults.len()];
         while let Some(index) = open.pop() {
             if !std::mem::replace(&mut marked[index], true)
-                && let Some(expression) = &columns[index].default
+                && let Some(expression) = &self.defaults[index]
             {
-                open.extend((0..columns.len()).filter(|other| may_mention(expression, &columns[*other].name)));
+                open.extend(expression.mentions.iter().map(|mention| mention.column));
             }
         }
         marked
     }
 }
 
-fn may_mention(expression: &str, name: &str) -> bool {
-    let is_word = |character: char| character.is_ascii_alphanumeric() || character == '_';
-    if !name.chars().all(is_word) {
-        // It may be spelled with escapes, or in parts.
-        return expression.contains(['`', '"', '.']);
+fn declared_type(column: &Column) -> Result<Type, String> {
+    let parse = |name: &str| name.parse::<Type>().map_err(|error| error.to_string());
+    let declared = parse(column.declared_type())?;
+    if declared.layout() != parse(&column.type_name)?.layout() {
+        return Err("its Variant has alternatives that differ only in naming the server's time zone".into());
     }
-    expression.split(|character| !is_word(character)).any(|word| word == name)
+    Ok(declared)
 }
 
-fn may_mention_part(expression: &str, name: &str) -> bool {
-    expression.contains('.') && [name, &quote_name(name)].iter().any(|name| expression.contains(&format!("{name}.")))
-}
-
-fn default(column: &Column) -> String {
-    match &column.default {
-        Some(expression) => cast(&format!("({expression})"), &column.type_name),
-        None => type_default(&column.type_name),
-    }
+fn all_columns(table: &Table) -> impl Iterator<Item = &Column> {
+    table.columns.iter().chain(&table.computed)
 }
 
 fn type_default(type_name: &str) -> String {
-    format!("defaultValueOfTypeName({})", super::quote_text(type_name))
+    format!("defaultValueOfTypeName({})", quote_text(type_name))
 }

@@ -126,8 +126,8 @@ pub(super) fn restore(ty: &Type, format: WireFormat, value: &str, depth: usize) 
         Type::Variant(alternatives) => {
             let branch = |(index, alternative): (usize, &Type)| {
                 let list = each(alternative, &element(index + 1)).unwrap_or_else(|| element(index + 1));
-                let variants = cast(&cast(&list, &format!("Array({alternative})")), &format!("Array({ty})"));
-                format!("{} = {index}, {variants}[1], ", element(0))
+                let variant = cast(&cast("held", &alternative.to_string()), &ty.to_string());
+                format!("{} = {index}, arrayMap(held -> {variant}, {list})[1], ", element(0))
             };
             let branches: String = alternatives.iter().enumerate().map(branch).collect();
             Some(format!("multiIf({branches}{})", cast("NULL", &ty.to_string())))

@@ -38,9 +38,11 @@ impl Server {
             let mut table = Table { name: name.clone(), label: label.clone(), columns: vec![], computed: vec![] };
             for column in listed.iter().filter(|column| column.database == name.database && column.table == name.name) {
                 let is_computed = matches!(column.default_kind.as_str(), "MATERIALIZED" | "ALIAS");
+                let type_name = with_zone(&column.r#type, &column.zone);
                 if is_computed { &mut table.computed } else { &mut table.columns }.push(Column {
                     name: column.name.clone(),
-                    type_name: with_zone(&column.r#type, &column.zone),
+                    declared: (type_name != column.r#type).then(|| column.r#type.clone()),
+                    type_name,
                     default: Some(column.default_expression.clone()).filter(|expression| !expression.is_empty()),
                 });
             }

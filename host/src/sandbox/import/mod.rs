@@ -14,6 +14,7 @@ mod rows;
 pub mod tests;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use arrow_array::cast::AsArray;
 use penstock_columns::{ColumnData, Type};
@@ -156,9 +157,9 @@ impl TableImporter {
     }
 }
 
-/// A column's type, or a message that names the column.
-pub fn column_type(table: &Table, column: &Column) -> Result<Type, String> {
-    column.type_name.parse().map_err(|error| format!("column `{}` of {}: {error}", column.name, table.name))
+/// A message about a column that cannot be filled.
+pub fn blame(table: &Table, column: &Column, why: impl Display) -> String {
+    format!("column `{}` of {}: {why}", column.name, table.name)
 }
 
 /// The positions of array columns whose names agree up to a dot. ClickHouse takes those for one `Nested`.

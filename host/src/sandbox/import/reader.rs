@@ -8,7 +8,7 @@ use penstock_columns::{Array, Column, ColumnData, Layout, NULL_VARIANT, Type};
 
 use super::arrays::{default_bytes, fixed, list, tuple};
 use super::json_text::JsonChecks;
-use super::{column_type, limits};
+use super::{blame, limits};
 use crate::sandbox::Values;
 use crate::schema;
 
@@ -22,9 +22,9 @@ pub struct ColumnReader {
 
 impl ColumnReader {
     pub fn new(table: &schema::Table, column: &schema::Column) -> Result<Self, String> {
-        let (name, ty) = (column.name.clone(), column_type(table, column)?);
-        Self::of(Column { name, ty, has_default: column.default.is_some() })
-            .map_err(|why| format!("column `{}` of {}: {why}", column.name, table.name))
+        let ty = column.type_name.parse().map_err(|why| blame(table, column, why))?;
+        Self::of(Column { name: column.name.clone(), ty, has_default: column.default.is_some() })
+            .map_err(|why| blame(table, column, why))
     }
 
     pub(super) fn of(mut column: Column) -> Result<Self, String> {

@@ -24,7 +24,8 @@ pub const MIXED_ROWS: [&str; 4] = [
 ];
 
 pub fn table(columns: &[(&str, &str)]) -> Table {
-    let column = |&(name, ty): &(&str, &str)| Column { name: name.into(), type_name: ty.into(), default: None };
+    let column =
+        |&(name, ty): &(&str, &str)| Column { name: name.into(), type_name: ty.into(), declared: None, default: None };
     let name = TableName { database: "db".into(), name: "t".into() };
     Table { name, label: "t".into(), columns: columns.iter().map(column).collect(), computed: Vec::new() }
 }

@@ -93,14 +93,19 @@ fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> an
         tokens.split_at(tokens.iter().position(|token| token.is_any(&EXPRESSIONS)).unwrap_or(tokens.len()));
     let default = expression.get(1..).map(|expression| sql::text(expression).to_owned());
     if expression.first().is_some_and(|kind| kind.is_any(&["MATERIALIZED", "ALIAS"])) {
-        table.computed.push(Column { name: name.to_owned(), type_name: sql::text(declared).to_owned(), default });
+        table.computed.push(Column {
+            name: name.to_owned(),
+            type_name: sql::text(declared).to_owned(),
+            declared: None,
+            default,
+        });
         return Ok(());
     }
     let column = |name: String, ty: Type| {
         let type_name = with_zone(&ty.to_string(), zone);
         let implicit = || format!("defaultValueOfTypeName({})", crate::block::quote_text(&type_name));
         let default = default.clone().map(|text| if text.is_empty() { implicit() } else { text });
-        Column { name, type_name, default }
+        Column { name, type_name, declared: None, default }
     };
     match column_type(declared)? {
         Type::Nested(fields) => table.columns.extend(fields.into_iter().map(|field| {
