@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tracing::Instrument;
 
 use super::error::{Error, code};
 use super::settings::{self, Settings};
@@ -237,7 +238,9 @@ impl Client {
             http.set_setting("query_id", id);
         }
         let limit = request.time_limit + GRACE;
-        match tokio::time::timeout(limit, transfer(http, &request.sql, exchange)).await {
+        // The library records into the current span, which would grow with each request if it were the pipeline's.
+        let transfer = transfer(http, &request.sql, exchange).instrument(tracing::error_span!("request"));
+        match tokio::time::timeout(limit, transfer).await {
             Ok(outcome) => outcome.map_err(|error| Error::from_client(error, &endpoint.url, &self.user)),
             Err(_) => Err(Error::timed_out(&endpoint.url, limit)),
         }
