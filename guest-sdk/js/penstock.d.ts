@@ -5,6 +5,9 @@
  * each chunk's first record; an exception there refuses the config. Neither may be async.
  */
 
+// biome-ignore lint/suspicious/noExplicitAny: as from `JSON.parse`, so that plain JavaScript needs no casts
+type Json = any;
+
 export interface KafkaRecord {
   readonly topic: string;
   readonly partition: number;
@@ -18,7 +21,7 @@ export interface KafkaRecord {
   /** The value as UTF-8. */
   text(): string;
   /** The value as JSON. An integer that a number cannot hold exactly becomes a bigint. */
-  json<T = any>(): T;
+  json<T = Json>(): T;
   /** The value of the last header of that name. */
   header(name: string): Uint8Array | null;
 }
@@ -46,7 +49,7 @@ export interface Table {
 export class Reject extends Error {}
 
 /** The pipeline's `config`. */
-export function config<T = any>(): T;
+export function config<T = Json>(): T;
 
 /** The pipeline's tables, each with the columns that a plugin may fill. */
 export function tables(): readonly Table[];

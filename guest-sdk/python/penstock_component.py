@@ -7,11 +7,10 @@ import os.path
 import traceback
 from collections.abc import Iterator, Sequence
 
-from componentize_py_types import Err
-from wit_world.imports import types
-
 import penstock
+from componentize_py_types import Err
 from penstock import Column, Output, Record, Reject, Table, _instance, _printable
+from wit_world.imports import types
 
 # The component holds only the modules that were imported while it was built. These are imported on first use.
 _CODECS = ["ascii", "cp1252", "latin_1", "utf_8_sig", "utf_16", "utf_16_be", "utf_16_le", "utf_32", "unicode_escape"]

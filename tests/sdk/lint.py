@@ -52,7 +52,7 @@ def js(scratch: Path) -> Iterator[Check]:
     yield SDKS / "js", [tools / "tsc"]
     for project in projects(scratch, "js", "plugin.js", "plugin.ts"):
         yield project, [tools / "tsc"]
-    yield REPOSITORY, [tools / "biome", "ci", "--error-on-warnings", SDKS / "js", *sources("plugin.js", "plugin.ts")]
+    yield REPOSITORY, [tools / "biome", "check", "--error-on-warnings", SDKS / "js", *sources("plugin.js", "plugin.ts")]
 
 
 def go(scratch: Path) -> Iterator[Check]:

@@ -39,7 +39,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
         writeln!(out, "{:#}", json!({ "pipelines": pipelines }))?;
     } else {
         for (name, verdict) in &verdicts {
-            writeln!(out, "{name}: {}{}", summary(verdict).0, if args.offline { " (no server was asked)" } else { "" })?;
+            writeln!(
+                out,
+                "{name}: {}{}",
+                summary(verdict).0,
+                if args.offline { " (no server was asked)" } else { "" }
+            )?;
             let details = match verdict {
                 Ok(findings) => findings.iter().map(Finding::to_string).collect(),
                 Err(outage) => vec![outage.clone()],
@@ -70,7 +75,8 @@ fn summary(verdict: &Verdict) -> (&'static str, Exit) {
 
 fn to_json(name: &str, verdict: &Verdict) -> serde_json::Value {
     let findings = verdict.iter().flatten();
-    let findings: Vec<_> =
-        findings.map(|found| json!({ "refusal": found.refusal, "problem": found.problem, "remedy": found.remedy })).collect();
+    let findings: Vec<_> = findings
+        .map(|found| json!({ "refusal": found.refusal, "problem": found.problem, "remedy": found.remedy }))
+        .collect();
     json!({ "name": name, "verdict": summary(verdict).0, "findings": findings, "outage": verdict.as_ref().err() })
 }

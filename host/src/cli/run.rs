@@ -26,8 +26,10 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let telemetry = Telemetry::new();
     let host = load_host(config, telemetry.clone())?;
     if let Some(address) = http {
-        let address =
-            telemetry.serve(address).await.with_context(|| format!("cannot listen on {address}, the config's `http`"))?;
+        let address = telemetry
+            .serve(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}, the config's `http`"))?;
         tracing::info!(url = %format_args!("http://{address}/"), "serving the status page");
     }
     let _progress = args.until_caught_up.then(|| Progress::show(telemetry));

@@ -22,7 +22,10 @@ export function setup({ least, region }: Config): void {
 }
 
 export function transform(record: KafkaRecord, out: Output): void {
-  if (record.value === null) return count("tombstones");
+  if (record.value === null) {
+    count("tombstones");
+    return;
+  }
   if (record.value.length === 0) throw new Reject("the value is empty");
   const { id, customer, note, tags, table, items } = record.json<Order>();
   const { least, region } = config<Config>();

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, bail, ensure};
 use wit_component::StringEncoding;
@@ -27,7 +27,7 @@ pub fn rust(project: &Path, output: &Path) -> anyhow::Result<()> {
         Path::new(libraries.trim()).is_dir(),
         "Rust lacks its WebAssembly target: run `rustup target add {RUST_TARGET}`"
     );
-    let mut cargo = tool("cargo", project);
+    let mut cargo = tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), project);
     cargo.args(["build", "--release", "--lib", "--target", RUST_TARGET, "--message-format=json-render-diagnostics"]);
     let messages = run(cargo.stdout(Stdio::piped()), INSTALL_RUST)?;
     let module = messages
