@@ -175,7 +175,7 @@ def test_many_hosts_make_the_own_tables_at_once(rig):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda _: findings(rig, file), range(4)))
     own = rig.db.column("SHOW TABLES LIKE 'penstock%'")
-    assert own == ["penstock_blobs", "penstock_dead_letters", "penstock_ledger", "penstock_probe"]
+    assert own == [f"penstock_{name}" for name in ("blobs", "dead_letters", "ledger", "probe", "replayed")]
 
 
 def test_pipelines_of_one_name_share_a_state_database_without_meeting(make_rig):
@@ -192,12 +192,12 @@ def test_pipelines_of_one_name_share_a_state_database_without_meeting(make_rig):
     assert sorted(letters) == sorted([(first.name, 20, 1), (second.name, 20, 1)])
 
 
-def test_a_database_that_is_made_again_under_an_old_name_gets_a_ledger_of_its_own(rig):
+def test_a_new_ledger_under_an_old_name_shares_nothing_with_the_old_one(rig):
     rig.topic().produce_events(5)
     rig.table()
     rig.load()
     rig.db.sql("RENAME TABLE penstock_ledger TO old_ledger")
-    findings(rig)
+    assert "committed by another ledger" in refusal(rig)["problem"]
     assert (rig.count("old_ledger"), rig.count("penstock_ledger")) == (2, 0)
 
 
