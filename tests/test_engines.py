@@ -102,7 +102,7 @@ def test_a_replay_completes_an_insert_that_reached_some_partitions_and_no_view(r
 
 def test_a_block_with_more_parts_than_the_window_trusts_is_proved_instead(rig):
     statement = events(rest="PARTITION BY id ORDER BY id").replace("2000", "1000")
-    host, held, _ = hold_the_block(rig, [statement], "reply")
+    host, held, _ = hold_the_block(rig, [statement], "request")
     held.discard()
     rig.wait_until_settled()
     rig.assert_exactly_once()
