@@ -1,0 +1,1 @@
+"""Three real hosts on real servers under random faults, judged by reading Kafka itself."""

@@ -1,0 +1,95 @@
+"""Strikes hosts, servers and requests at random, and mends each in time."""
+
+import collections
+import random
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness import Fault, Host, Proxy
+from services.server import Server
+
+_STEPS = ("insert",) * 5 + ("prepare", "prepare", "settle", "settle", "ticket", "record", "claim", "read", "baseline")
+
+
+class Faults:
+    def __init__(
+        self, seed: int, hosts: Sequence[Host], configs: Sequence[Path], servers: Sequence[Server], proxy: Proxy
+    ) -> None:
+        self._draw = random.Random(seed)
+        self._hosts, self._configs, self._servers, self._proxy = hosts, configs, servers, proxy
+        self._mends: list[tuple[float, object, Callable[[], object]]] = []
+        self._armed: list[tuple[str, Fault]] = []
+        self._counts = collections.Counter[str]()
+        self._server_turns = self._draw.sample(servers, len(servers))
+        # When ClickHouse was killed, in seconds since 1970.
+        self.clickhouse_kills: list[float] = []
+
+    def strike(self) -> None:
+        kinds = {self._kill_host: 3, self._swap_plugin: 2, self._freeze_host: 3, self._spoil_request: 9}
+        self._draw.choices(list(kinds), list(kinds.values()))[0]()
+
+    def kill_server(self) -> None:
+        """Each in turn, and ClickHouse twice as often."""
+        if not self._server_turns:
+            self._server_turns = self._draw.sample([*self._servers, self._servers[0]], len(self._servers) + 1)
+        server = self._server_turns.pop()
+        if self._is_well(server):
+            server.kill()
+            if server is self._servers[0]:
+                self.clickhouse_kills.append(time.time())
+            self._struck(f"kill of {server.name}", server, 3, server.start)
+
+    def mend(self, everything: bool = False) -> None:
+        for mend in [mend for mend in self._mends if everything or mend[0] <= time.monotonic()]:
+            self._mends.remove(mend)
+            mend[2]()
+        for _, fault in self._armed if everything else ():
+            fault.release()
+        for host in self._hosts:
+            if self._is_well(host) and not host.running:
+                raise ChildProcessError(f"{host.name} exited by itself with {host.wait()}:\n{host.log_tail()}")
+
+    def counts(self) -> collections.Counter[str]:
+        """Faults that were armed at the proxy count only if a request met them."""
+        return self._counts + collections.Counter(name for name, fault in self._armed if fault.struck)
+
+    def _kill_host(self) -> None:
+        if host := self._well_host():
+            host.kill()
+            self._struck("kill of a host", host, 3, host.start)
+
+    def _swap_plugin(self) -> None:
+        if host := self._well_host():
+            host.kill()
+            host.config = self._draw.choice([config for config in self._configs if config != host.config])
+            self._struck("restart under another plugin version", host, 1, host.start)
+
+    def _freeze_host(self) -> None:
+        if host := self._well_host():
+            host.freeze()
+            self._struck("freeze of a host", host, 10, host.thaw)
+
+    def _spoil_request(self) -> None:
+        step, seconds = self._draw.choice(_STEPS), self._draw.uniform(0.5, 8)
+        kinds: dict[str, Callable[[], Fault]] = {
+            "dropped request": lambda: self._proxy.drop(step, "request"),
+            "cut request": lambda: self._proxy.drop(step, "body"),
+            "dropped reply": lambda: self._proxy.drop(step, "reply"),
+            "late request": lambda: self._proxy.delay(step, seconds, "request"),
+            "stalled request": lambda: self._proxy.delay(step, seconds, "body"),
+            "late reply": lambda: self._proxy.delay(step, seconds, "reply"),
+        }
+        name = self._draw.choice(list(kinds))
+        self._armed.append((name, kinds[name]()))
+
+    def _well_host(self) -> Host | None:
+        host = self._draw.choice(self._hosts)
+        return host if self._is_well(host) else None
+
+    def _is_well(self, victim: object) -> bool:
+        return all(struck is not victim for _, struck, _ in self._mends)
+
+    def _struck(self, name: str, victim: object, longest: float, mend: Callable[[], object]) -> None:
+        self._counts[name] += 1
+        self._mends.append((time.monotonic() + self._draw.uniform(0, longest), victim, mend))
