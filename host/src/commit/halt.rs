@@ -64,7 +64,9 @@ impl Halt {
             }
             HaltKind::LogGap => format!("run `{rewind} --to earliest --forward-only` to go on without those records"),
             HaltKind::TopicRecreated => format!("run `{rewind} --topic {topic} --to earliest` to load the new topic"),
-            HaltKind::LogTruncated => format!("run `{rewind} --partition {partition} --to OFFSET` to choose where to go on"),
+            HaltKind::LogTruncated => {
+                format!("run `{rewind} --partition {partition} --to OFFSET` to choose where to go on")
+            }
             HaltKind::DeliveryChanged => {
                 format!("restore `delivery`, or run `{rewind} --to group` to go on from the group's offsets")
             }

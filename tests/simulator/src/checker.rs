@@ -46,6 +46,8 @@ impl fmt::Display for Failure {
 
 struct Account {
     record: Record,
+    /// `resolve --split` lets a dead letter stand in for its rows.
+    is_split_off: bool,
     landings: [u32; SINKS],
     may_be_lost: [bool; SINKS],
     may_be_doubled: [bool; SINKS],
@@ -53,7 +55,17 @@ struct Account {
 
 impl Account {
     fn new(record: Record) -> Self {
-        Self { record, landings: [0; SINKS], may_be_lost: [false; SINKS], may_be_doubled: [false; SINKS] }
+        Self {
+            record,
+            is_split_off: false,
+            landings: [0; SINKS],
+            may_be_lost: [false; SINKS],
+            may_be_doubled: [false; SINKS],
+        }
+    }
+
+    fn lacks(&self, sink: Sink) -> bool {
+        self.landings[sink as usize] == 0 && !self.may_be_lost[sink as usize]
     }
 
     fn describe(&self, sink: Sink) -> String {
@@ -92,11 +104,9 @@ impl Checker {
     }
 
     pub fn nothing_is_lost(&self) -> Result<(), Failure> {
-        for account in &self.accounts {
+        for account in self.accounts.iter().filter(|it| !it.is_split_off || it.lacks(Sink::DeadLetters)) {
             let mut sinks = Body::ALL.into_iter().filter(|body| body.takes(&account.record)).flat_map(Body::sinks);
-            let is_lost =
-                |sink: &&Sink| account.landings[**sink as usize] == 0 && !account.may_be_lost[**sink as usize];
-            if let Some(&sink) = sinks.find(is_lost) {
+            if let Some(&sink) = sinks.find(|&&sink| account.lacks(sink)) {
                 return Err(Failure::Loss(account.describe(sink)));
             }
         }
@@ -125,7 +135,7 @@ impl Checker {
 
     /// The operator made it a dead letter. Its rows that had landed stay.
     pub fn split_off(&mut self, record: &Record) {
-        self.accounts[record.number].record.kind = Kind::Rejected;
+        self.accounts[record.number].is_split_off = true;
     }
 
     /// The operator accepts the risk of the choice, for the inserts that are not known to have landed.

@@ -117,7 +117,7 @@ pub struct Server {
     pub cut_off: Range<Ms>,
     /// A Keeper session sees its own writes, and all before them.
     pub wrote_ledger_at: Ms,
-    /// The query id and the rows of each finished insert.
+    /// The query id and the written rows of each finished insert.
     pub query_log: Vec<(String, u64)>,
 }
 

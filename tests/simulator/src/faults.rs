@@ -203,8 +203,8 @@ impl World<'_> {
         let clickhouse = &mut self.clickhouse;
         clickhouse.definitions += u32::from(fault == Fault::Redefine);
         clickhouse.alterations += u64::from(fault == Fault::Alter);
-        let nearly_half = WINDOW_PARTS / 2 - self.random.u64(..8);
-        let parts = if self.random.u8(..3) == 0 { nearly_half } else { WINDOW_PARTS };
+        let nearly_half = WINDOW_PARTS / 2 - self.random.u64(1..5);
+        let parts = if self.random.bool() { nearly_half } else { WINDOW_PARTS };
         for table in &mut clickhouse.tables {
             if self.random.u8(..4) == 0 {
                 continue;

@@ -127,7 +127,8 @@ impl World<'_> {
     pub fn write_part(&mut self, number: u64) -> Result<(), Failure> {
         let Some(mut running) = self.clickhouse.running.remove(&number) else { return Ok(()) };
         let Some((table, token, rows)) = running.next_part() else {
-            let rows = running.insert.parts.iter().map(|(_, rows)| rows.len() as u64).sum();
+            // The log counts the rows of views too.
+            let rows = running.insert.parts.iter().map(|(_, rows)| (rows.len() * running.tables.len()) as u64).sum();
             self.clickhouse.servers[running.server].query_log.push((running.query_id, rows));
             self.coverage.add("insert", "finished");
             self.reply(&running.insert, Sent::Landed);

@@ -73,14 +73,15 @@ impl World<'_> {
         let body = Body::named(&order.body);
         // A replica that lags behind Keeper may still accept an earlier ticket, up to that sending's deadline.
         let wait = (order.ticketed_at + SEND_DEADLINE + DEADLINE_MARGIN).saturating_sub(self.clock());
-        if self.scenario.replicated && !wait.is_zero() && self.keeps(Rule::WaitForDeadline) {
+        let must_count = !self.is_logged(&order);
+        if must_count && self.scenario.replicated && !wait.is_zero() && self.keeps(Rule::WaitForDeadline) {
             self.coverage.add("wait", "for the deadline");
             // A driver may also give up, and the machine must still get there.
             if self.random.u8(..4) == 0 {
                 return self.answer(caller, 5000, Event::Proved { block: order.block, body: order.body, proof: None });
             }
             return self.after(wait.as_millis() as Ms + 1, Task::Host(caller, Job::Prove(order)));
-        } else if self.may_be_running(&order.token, body) {
+        } else if must_count && self.may_be_running(&order.token, body) {
             return self.after(ASK_AGAIN, Task::Host(caller, Job::Prove(order)));
         }
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
@@ -89,10 +90,14 @@ impl World<'_> {
         self.answer(caller, delay, Event::Proved { block: order.block, body: order.body, proof });
     }
 
+    fn is_logged(&self, order: &ProofOrder) -> bool {
+        let wanted = query_id(&order.token, &order.body);
+        let mut finished = self.clickhouse.servers.iter().flat_map(|server| &server.query_log);
+        self.scenario.has_query_log && finished.any(|(id, rows)| *id == wanted && *rows >= order.rows)
+    }
+
     fn proof(&mut self, caller: Caller, order: &ProofOrder, body: Body, as_of: Ms) -> Proof {
-        let finished = (query_id(&order.token, &order.body), order.rows);
-        let is_logged = self.clickhouse.servers.iter().any(|server| server.query_log.contains(&finished));
-        if is_logged && self.scenario.has_query_log {
+        if self.is_logged(order) {
             self.coverage.add("proof", "query log");
             return Proof::Landed;
         } else if body != Body::DeadLetters && !self.scenario.has_offset_columns {

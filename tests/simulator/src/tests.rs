@@ -41,17 +41,23 @@ fn may_need(rule: Rule, seed: u64) -> bool {
     rule != Rule::WaitForDeadline || (replicated && has_upset && faults.contains(&Fault::CutOff))
 }
 
+fn is_harm(rule: Rule, failure: &Failure) -> bool {
+    match failure {
+        Failure::Duplicate(_) | Failure::Loss(_) => true,
+        // The guard and the compare-and-set stop nearly all that a host does in the false belief that it has written.
+        Failure::Unfounded(_) => rule == Rule::ReadBack,
+        Failure::Stuck | Failure::Panic => false,
+    }
+}
+
 #[test]
-fn without_any_one_rule_rows_are_doubled_or_lost() {
+fn without_any_one_rule_the_promise_is_broken() {
     let is_needed = |rule: Rule| {
         let options = Options { without: Some(rule), trace: false };
         (0..SEARCH_SEEDS).filter(|&seed| may_need(rule, seed)).any(|seed| {
-            let Err(failure @ (Failure::Duplicate(_) | Failure::Loss(_))) =
-                run(seed, options, &mut Coverage::default())
-            else {
-                return false;
-            };
-            println!("without {rule:?}, seed {seed}: {failure}");
+            let failure = run(seed, options, &mut Coverage::default()).err();
+            let Some(harm) = failure.filter(|failure| is_harm(rule, failure)) else { return false };
+            println!("without {rule:?}, seed {seed}: {harm}");
             assert_eq!(run(seed, Options::default(), &mut Coverage::default()), Ok(()), "seed {seed} with all rules");
             true
         })
