@@ -1,11 +1,16 @@
 //! Logs, on standard error.
 
+use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tracing::level_filters::LevelFilter;
+use tracing::span::Record;
+use tracing_subscriber::field::RecordFields;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{DefaultFields, Writer};
+use tracing_subscriber::fmt::{FormatFields, FormattedFields};
 use tracing_subscriber::prelude::*;
 
 /// Libraries whose detail would drown Penstock's own, and may hold queries or payloads.
@@ -45,12 +50,26 @@ pub fn init(format: Format, level: Level) {
     match format {
         Format::Text => {
             let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
-            logs.with(lines.with_ansi(colour)).init();
+            logs.with(lines.with_ansi(colour).fmt_fields(FirstFields)).init();
         }
         Format::Json => {
             BARS.set_draw_target(ProgressDrawTarget::hidden());
             logs.with(lines.json().flatten_event(true).with_span_list(false)).init();
         }
+    }
+}
+
+/// Shows only the fields that a span was made with. The ClickHouse client records onto whichever span is current, and
+/// each request would otherwise add a space to every later line of its pipeline.
+struct FirstFields;
+
+impl<'w> FormatFields<'w> for FirstFields {
+    fn format_fields<R: RecordFields>(&self, writer: Writer<'w>, fields: R) -> fmt::Result {
+        DefaultFields::new().format_fields(writer, fields)
+    }
+
+    fn add_fields(&self, _: &'w mut FormattedFields<Self>, _: &Record<'_>) -> fmt::Result {
+        Ok(())
     }
 }
 
