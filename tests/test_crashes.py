@@ -1,7 +1,5 @@
 """A host dies at each step of the commit protocol, and its successor neither loses nor doubles a row."""
 
-import re
-
 import pytest
 
 from harness import wait_until
@@ -127,19 +125,18 @@ def test_a_block_is_rebuilt_byte_for_byte_with_other_fetch_sizes_and_threads(rig
         proxy = rig.proxy()
         fault = proxy.hold("insert")
         options = {"max.partition.fetch.bytes": str(fetch_bytes)}
-        config = rig.config(via=proxy, threads=threads, kafka={"options": options}, block=block)
-        host = rig.host(config, "--until-caught-up")
+        host = rig.host(rig.config(via=proxy, threads=threads, kafka={"options": options}, block=block))
         request = fault.wait()
         host.kill()
         fault.discard()
         return request, host
 
-    original, _ = first_insert(4, 1 << 20, {"format": wire_format, "max_wait": "1m"})
+    original, _ = first_insert(4, 1 << 20, {"format": wire_format, "max_rows": 40_000, "max_wait": "10m"})
     rebuilt, host = first_insert(1, 4096, {"max_rows": 1000})
 
-    assert len(original.body) > 100_000
-    assert rebuilt.body == original.body
+    assert len(original.data) > 3_000_000
+    assert rebuilt.data == original.data
     assert rebuilt.params["insert_deduplication_token"] == original.params["insert_deduplication_token"]
-    assert re.search(r"identical\W+true", host.wait_for("block rebuilt"))
+    assert "identical=true" in host.wait_for("block rebuilt")
     rig.load()
     rig.assert_exactly_once()

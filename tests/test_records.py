@@ -217,6 +217,6 @@ def test_an_empty_topic_is_caught_up_at_once(rig):
     rig.topic(partitions=2)
     rig.table()
 
-    assert "pipeline finished" in rig.load().stderr
+    assert 'INFO pipeline{pipeline="events"}: pipeline finished' in rig.load().stderr
 
     assert rig.count() == 0

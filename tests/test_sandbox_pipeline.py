@@ -73,7 +73,7 @@ def test_a_replay_is_byte_identical_despite_state_clocks_randomness_and_limits(r
 
     rig.load(rig.config(threads=1, kafka={"options": {"max.partition.fetch.bytes": "4096"}}, **keys))
     second = [request for request in proxy.requests("insert") if is_rows(request)][1]
-    assert len(first.body) > 50_000
-    assert second.body == first.body
+    assert len(first.data) > 50_000
+    assert second.data == first.data
     assert second.params["insert_deduplication_token"] == first.params["insert_deduplication_token"]
     rig.assert_exactly_once(dead_letters=3)

@@ -2,14 +2,19 @@
 
 import collections
 import contextlib
+import functools
 import http.client
+import re
 import socketserver
+import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
+
+import pyarrow
 
 from harness.clickhouse import connect
 from harness.waiting import PATIENCE, wait_until
@@ -19,6 +24,20 @@ from services.process import LOOPBACK
 Moment = Literal["request", "body", "reply"]
 
 _HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "host"}
+_INSERT = re.compile(rb"INSERT .*? FORMAT \w+\n", re.DOTALL)
+_CHECKSUM_BYTES = 16
+# The codec, the size of the frame from here on, and the size of its content.
+_FRAME_HEADER = struct.Struct("<BII")
+_CODECS = {0x82: "lz4_raw", 0x90: "zstd"}
+
+
+def _decompress(body: bytes) -> Iterator[bytes]:
+    """The frames of ClickHouse's own compressed format."""
+    end = 0
+    while (start := end + _CHECKSUM_BYTES) < len(body):
+        codec, size, plain_size = _FRAME_HEADER.unpack_from(body, start)
+        end = start + size
+        yield pyarrow.decompress(body[start + _FRAME_HEADER.size : end], plain_size, _CODECS[codec], asbytes=True)
 
 
 @dataclass
@@ -35,7 +54,23 @@ class Request:
 
     @property
     def sql(self) -> str:
-        return self.params.get("query") or self.body.decode(errors="replace")
+        return self.params.get("query") or self._plain[: self._data_start].decode(errors="replace").rstrip()
+
+    @property
+    def data(self) -> bytes:
+        """An insert's rows, uncompressed. `body` has the statement too, which differs for each sending."""
+        return self._plain[self._data_start :]
+
+    @functools.cached_property
+    def _plain(self) -> bytes:
+        return b"".join(_decompress(self.body)) if self.params.get("decompress") == "1" else self.body
+
+    @functools.cached_property
+    def _data_start(self) -> int:
+        if self.params.get("query"):
+            return 0
+        statement = _INSERT.match(self._plain)
+        return statement.end() if statement else len(self._plain)
 
     def is_step(self, step: str) -> bool:
         """`*` is any step. `settle+prepare` also counts as `settle` and as `prepare`."""
