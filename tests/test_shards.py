@@ -57,10 +57,8 @@ def sharded(shards_stack, make_rig):
 @pytest.mark.parametrize("key", KEYS)
 def test_every_block_is_replayed_and_each_shard_and_its_view_has_it_once(sharded, key):
     rig = sharded.rig
-    sharded.everywhere(
-        f"CREATE MATERIALIZED VIEW sums ENGINE = SummingMergeTree ORDER BY one {WINDOW} "
-        "AS SELECT 1 AS one, count() AS n FROM local"
-    )
+    sharded.everywhere(f"CREATE TABLE sums (one UInt8, n UInt64) ENGINE = SummingMergeTree ORDER BY one {WINDOW}")
+    sharded.everywhere("CREATE MATERIALIZED VIEW to_sums TO sums AS SELECT 1 AS one, count() AS n FROM local")
     sharded.distribute(key)
     topic, proxy, sent = rig.topic(), rig.proxy(), set()
 
@@ -70,7 +68,7 @@ def test_every_block_is_replayed_and_each_shard_and_its_view_has_it_once(sharded
         return is_new
 
     proxy.drop("insert", at="reply", times=None, where=is_first_sending)
-    rig.host(sharded.config(via=proxy))
+    rig.host(sharded.config(via=proxy)).wait_for("pipeline running", timeout=30)
     with topic.streaming():
         wait_until(lambda: len(sent) >= 3 and all(sharded.counts()), "rows on both shards")
     rig.wait_until_settled()
@@ -125,6 +123,13 @@ def test_a_table_that_one_shard_lacks_is_refused(sharded):
     sharded.shards[1].sql("DROP TABLE local")
     (refusal,) = sharded.refusals()
     assert "local is missing on shard 2" in refusal
+
+
+def test_inner_tables_that_were_made_shard_by_shard_are_refused(sharded):
+    sharded.distribute("id")
+    sharded.everywhere(f"CREATE MATERIALIZED VIEW ids ENGINE = MergeTree ORDER BY id {WINDOW} AS SELECT id FROM local")
+    (refusal,) = sharded.refusals()
+    assert "ids writes to tables of different names" in refusal
 
 
 @pytest.mark.parametrize("key", ["id + rand()", "toUnixTimestamp(seen)"])

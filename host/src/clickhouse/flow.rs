@@ -141,6 +141,12 @@ impl Server {
                         }
                         return Err(Error::Unusable(format!("{root} is a refreshable view, and takes no inserts")));
                     };
+                    if node.copies.iter().any(|copy| copy.view_target(&node.table).as_ref() != Some(&target)) {
+                        return Err(Error::Unusable(format!(
+                            "the view {} writes to tables of different names on different servers: create it ON CLUSTER, or with TO",
+                            node.table
+                        )));
+                    }
                     waiting.push((target, node.place.clone(), index));
                     Role::View
                 }

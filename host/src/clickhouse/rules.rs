@@ -103,22 +103,9 @@ pub(super) fn forgetful(flow: &Flow) -> Vec<Finding> {
             ),
             _ => {}
         }
-        let shapes: BTreeSet<_> = node
-            .copies
-            .iter()
-            .map(|copy| {
-                (
-                    &copy.engine,
-                    &copy.dependents,
-                    copy.view_target(table).filter(|target| !target.name.starts_with(".inner_id.")),
-                )
-            })
-            .collect();
-        if matches!(node.role, Role::View) && shapes.len() > 1
-            || shapes.iter().any(|(engine, ..)| **engine != described.engine)
-        {
+        if node.copies.iter().any(|copy| copy.engine != described.engine) {
             findings.push(
-                Finding::refusal(format!("{table} is not defined alike on all shards and replicas"))
+                Finding::refusal(format!("{table} does not have the same engine on all shards and replicas"))
                     .remedy("create it ON CLUSTER"),
             );
         }
