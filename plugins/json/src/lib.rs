@@ -1,35 +1,104 @@
-//! JSON messages into rows.
+//! JSON messages into rows. `docs/formats.md` describes the options.
 
-use penstock_sdk::json::{RowReader, each_row};
+mod config;
+mod connect;
+mod filter;
+mod message;
+mod route;
+mod source;
+mod table;
+
+use penstock_sdk::json::{Json, each_row};
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result};
+
+use crate::config::Settings;
+use crate::connect::Envelopes;
+use crate::route::Router;
+use crate::source::{Context, Source};
+use crate::table::{Fate, Filler};
 
 penstock_sdk::export!(JsonPlugin);
 
 pub struct JsonPlugin {
-    readers: Vec<RowReader>,
+    fillers: Vec<Filler>,
+    router: Option<Router>,
+    envelopes: Envelopes,
+    needs: Needs,
+    /// A message goes to one table, and nothing looks into it first.
+    is_direct: bool,
+    needs_key_as_json: bool,
 }
 
 impl Plugin for JsonPlugin {
-    fn new(_config: &Config, out: &mut Output) -> Result<Self> {
-        Ok(Self { readers: (0..out.table_count()).map(|table| RowReader::new(out.table(table))).collect() })
+    fn new(config: &Config, out: &mut Output) -> Result<Self> {
+        let settings: Settings = config.parse()?;
+        let router = settings.route.as_ref().map(|route| Router::new(route, out)).transpose()?;
+        let fillers = Filler::for_all_tables(&settings, out)?;
+        let sources = || fillers.iter().flat_map(Filler::sources).chain(router.as_ref().map(Router::source));
+        let needs = Needs {
+            keys: sources().any(|source| matches!(source, Source::Key(_))),
+            headers: sources().any(|source| matches!(source, Source::Header(_) | Source::Headers)),
+        };
+        let needs_key_as_json = sources().any(|source| matches!(source, Source::Key(path) if !path.0.is_empty()));
+        let unwraps = settings.envelope.unwrap_or_else(|| !fillers.iter().any(Filler::reads_payload));
+        let is_direct = router.is_none() && matches!(fillers.as_slice(), [only] if only.is_direct());
+        Ok(Self { envelopes: Envelopes::new(unwraps, out), fillers, router, needs, is_direct, needs_key_as_json })
     }
 
     fn needs(&self) -> Needs {
-        Needs::default()
+        self.needs
     }
 
     fn transform(&mut self, record: &Record, out: &mut Output) -> Result {
-        let Some(message) = record.value() else { return Ok(()) };
-        for (table, reader) in self.readers.iter_mut().enumerate() {
-            each_row(message, |at| {
-                let end = reader.read_at(out.table(table), message, at)?;
-                out.end_row(table).map(|()| end)
-            })?;
+        let Some(value) = record.value() else {
+            out.count("tombstones", 1);
+            return Ok(());
+        };
+        let message = message::bare(value)?;
+        let payload = self.envelopes.open(&message)?;
+        let message = payload.as_deref().unwrap_or(&message);
+        if payload.is_some() && message == b"null" {
+            out.count("tombstones", 1);
+            return Ok(());
         }
-        Ok(())
+
+        let in_key = |error| format!("the key: {error}");
+        let key = record.key().filter(|_| self.needs_key_as_json).map(message::bare).transpose().map_err(in_key)?;
+        let key_payload = key.as_deref().map(|key| self.envelopes.open(key)).transpose().map_err(in_key)?.flatten();
+        let key = key_payload.as_deref().or(key.as_deref()).map(Json::parse).transpose().map_err(in_key)?;
+        let context = Context { record, key };
+
+        if self.is_direct {
+            return Ok(each_row(message, |at| self.fillers[0].add_row_at(&context, message, at, out))?);
+        }
+        Ok(each_row(message, |at| {
+            let (object, end) = Json::parse_at(message, at)?;
+            self.distribute(&context, object, out).map(|()| end)
+        })?)
     }
 
     fn finish(self, out: &mut Output) {
-        out.count("unknown_fields", self.readers.iter().map(RowReader::unknown_count).sum());
+        out.count("unknown_fields", self.fillers.iter().map(Filler::unknown_count).sum());
     }
 }
+
+impl JsonPlugin {
+    fn distribute(&mut self, context: &Context, object: Json, out: &mut Output) -> Result<(), Fault> {
+        let chosen = self.router.as_ref().map(|router| router.tables(context, object)).transpose()?;
+        let mut fate = Fate::Filtered;
+        for (table, filler) in self.fillers.iter_mut().enumerate() {
+            if chosen.is_none_or(|chosen| chosen.contains(&table)) {
+                fate = fate.max(filler.add_rows(context, object, out)?);
+            }
+        }
+        match fate {
+            Fate::Filtered => out.count("filtered", 1),
+            Fate::NothingToExplode => out.count("nothing_to_explode", 1),
+            Fate::Rows => {}
+        }
+        Ok(())
+    }
+}
+
+/// Why a record is rejected.
+type Fault = penstock_sdk::columns::Error;

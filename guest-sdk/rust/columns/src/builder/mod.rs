@@ -151,6 +151,7 @@ impl Builder {
     fn push_converted(&mut self, value: Value<'_>) -> Result<(), Error> {
         match (value, self.kind) {
             (Value::Json(text), _) => json::read_whole(self, text),
+            (Value::Text(text), _) if json::try_text(self, text.as_bytes()) => Ok(()),
             (Value::Null, kind) if self.holds_null() || matches!(kind, Kind::List | Kind::Map | Kind::Json) => {
                 self.push_default();
                 Ok(())

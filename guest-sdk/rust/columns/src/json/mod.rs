@@ -13,6 +13,7 @@ pub(crate) mod simd;
 mod storable;
 
 pub use path::Path;
+pub(crate) use quick::try_text;
 pub use raw::Json;
 pub(crate) use read::read_whole;
 pub use rows::{RowReader, each_row};

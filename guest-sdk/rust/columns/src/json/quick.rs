@@ -37,6 +37,22 @@ pub(super) fn scalar(builder: &mut Builder, input: &[u8], at: usize) -> Option<u
     number(builder, input, at, is_quoted)
 }
 
+/// A number or a time that is all of `text`.
+pub(crate) fn try_text(builder: &mut Builder, text: &[u8]) -> bool {
+    if let (Kind::DateTime { .. } | Kind::Date, Some((moment, []))) = (builder.kind, parse_iso(text)) {
+        return builder.try_moment(moment);
+    }
+    if !matches!(builder.kind, Kind::Int { .. } | Kind::Float64 | Kind::Float32 | Kind::Decimal { .. }) {
+        return false;
+    }
+    let len = builder.len;
+    let is_whole = number(builder, text, 0, false) == Some(text.len());
+    if !is_whole {
+        builder.truncate(len);
+    }
+    is_whole
+}
+
 #[inline(always)]
 pub(super) fn string(builder: &mut Builder, input: &[u8], at: usize) -> Option<usize> {
     let start = builder.data.len();

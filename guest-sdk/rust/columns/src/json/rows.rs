@@ -318,7 +318,8 @@ impl Reading<'_> {
             self.table.fill(column, |list| {
                 if list.shape() != Shape::List {
                     let why = format!("`{}` runs through an array, so it has many values", target.path);
-                    return if array.items().next().is_some() { Err(list.misfit(array.into(), &why)) } else { Ok(()) };
+                    let is_there = array.items().any(|item| item.at(&path).is_some());
+                    return if is_there { Err(list.misfit(array.into(), &why)) } else { Ok(()) };
                 }
                 for item in array.items() {
                     match item.at(&path).filter(|value| !value.is_null()) {

@@ -1,0 +1,216 @@
+//! Separated values into rows. `docs/formats.md` describes the options.
+
+mod lines;
+mod literal;
+
+use std::collections::BTreeMap;
+
+use penstock_sdk::columns::{Shape, TableBuilder};
+use penstock_sdk::{Config, Conversion, DateOrder, Needs, Output, Plugin, Record, Result, TimeUnit, Value};
+use serde::Deserialize;
+
+use crate::lines::{Cell, Dialect, Lines};
+
+penstock_sdk::export!(CsvPlugin);
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Settings {
+    separator: Option<String>,
+    quote: Option<String>,
+    escape: Option<String>,
+    trim: bool,
+    header: Option<bool>,
+    fields: Option<Vec<String>>,
+    nulls: Option<Vec<String>>,
+    columns: BTreeMap<String, Conversion>,
+    time_unit: Option<TimeUnit>,
+    time_zone: Option<String>,
+    date_order: Option<DateOrder>,
+    round: Option<bool>,
+}
+
+pub struct CsvPlugin {
+    dialect: Dialect,
+    has_header: Option<bool>,
+    /// What the fields are where no header says so.
+    layout: Layout,
+    has_named_fields: bool,
+    nulls: Vec<String>,
+    unknown_fields: u64,
+}
+
+/// Where each field of a line goes.
+struct Layout {
+    names: Vec<String>,
+    /// For each table, each field's column.
+    columns: Vec<Vec<Option<usize>>>,
+    /// How many fields have no column in any table.
+    unknown: usize,
+}
+
+impl Layout {
+    fn new(names: Vec<String>, out: &mut Output) -> Result<Self, String> {
+        let mut columns = Vec::new();
+        for table in 0..out.table_count() {
+            let rows = out.table(table);
+            let is_exact = |name: &String, column: usize| rows.columns()[column].name == *name;
+            let exact: Vec<_> =
+                names.iter().filter_map(|name| rows.find(name).filter(|at| is_exact(name, *at))).collect();
+            let found = |name| rows.find(name).filter(|at| is_exact(name, *at) || !exact.contains(at));
+            let found: Vec<_> = names.iter().map(|name: &String| found(name)).collect();
+            let mut is_taken = vec![false; rows.columns().len()];
+            if let Some(&twice) = found.iter().flatten().find(|column| std::mem::replace(&mut is_taken[**column], true))
+            {
+                return Err(format!("two fields are named `{}`", rows.columns()[twice].name));
+            }
+            columns.push(found);
+        }
+        let unknown = (0..names.len()).filter(|field| columns.iter().all(|table| table[*field].is_none())).count();
+        if unknown == names.len() {
+            return Err(format!("none of `{:.200}` is a column; is the separator right?", names.join("`, `")));
+        }
+        Ok(Self { names, columns, unknown })
+    }
+}
+
+impl Plugin for CsvPlugin {
+    fn new(config: &Config, out: &mut Output) -> Result<Self> {
+        let settings: Settings = config.parse()?;
+        let dialect = Dialect::new(settings.separator, settings.quote, settings.escape, settings.trim)?;
+        let Settings { time_unit, time_zone, date_order, round, .. } = settings;
+        configure(&Conversion { time_unit, time_zone, date_order, round }, &settings.columns, out)?;
+        let has_named_fields = settings.fields.is_some();
+        if !has_named_fields && out.table_count() != 1 && settings.header != Some(true) {
+            return Err("with several tables, set `fields` to the names of the fields, or `header: true`".into());
+        }
+        let in_table_order = || out.table(0).columns().iter().map(|column| column.name.clone()).collect();
+        let names = settings.fields.unwrap_or_else(in_table_order);
+        let layout = Layout::new(names, out).map_err(|why| format!("fields: {why}"))?;
+        let nulls = settings.nulls.unwrap_or_else(|| vec![r"\N".to_owned()]);
+        Ok(Self { dialect, has_header: settings.header, layout, has_named_fields, nulls, unknown_fields: 0 })
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn transform(&mut self, record: &Record, out: &mut Output) -> Result {
+        let Some(message) = record.value() else {
+            out.count("tombstones", 1);
+            return Ok(());
+        };
+        let (mut lines, mut cells) = (Lines::new(message, &self.dialect)?, Vec::with_capacity(self.layout.names.len()));
+        if !lines.next(&mut cells)? {
+            return Err("the message is empty".into());
+        }
+        let mut own_layout = None;
+        if self.has_header.unwrap_or_else(|| self.looks_like_header(&cells, out)) {
+            let names = cells.iter().map(|cell| String::from_utf8_lossy(cell.text.trim_ascii()).into_owned()).collect();
+            if self.has_header.is_none() || !self.has_named_fields {
+                own_layout = Some(Layout::new(names, out).map_err(|why| format!("the header: {why}"))?);
+            }
+            if !lines.next(&mut cells)? {
+                return self.lone_header(own_layout, out);
+            }
+        }
+        let layout = own_layout.as_ref().unwrap_or(&self.layout);
+        loop {
+            self.add_line(layout, &cells, out).map_err(|error| lines.locate(&error))?;
+            self.unknown_fields += layout.unknown as u64;
+            if !lines.next(&mut cells)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn finish(self, out: &mut Output) {
+        out.count("unknown_fields", self.unknown_fields);
+    }
+}
+
+impl CsvPlugin {
+    /// All of the cells are names of fields or columns, or most are and none is a number.
+    fn looks_like_header(&self, cells: &[Cell], out: &mut Output) -> bool {
+        if cells.iter().any(|cell| cell.text.first().is_some_and(u8::is_ascii_digit)) {
+            return false;
+        }
+        let mut is_name = |cell: &&Cell| {
+            str::from_utf8(cell.text.trim_ascii()).is_ok_and(|text| {
+                self.layout.names.iter().any(|name| name.eq_ignore_ascii_case(text))
+                    || (0..out.table_count()).any(|table| out.table(table).find(text).is_some())
+            })
+        };
+        cells.iter().filter(&mut is_name).count() * 2 > cells.len()
+    }
+
+    /// No state outlives a chunk, so a header in a message of its own cannot speak for later messages.
+    fn lone_header(&self, layout: Option<Layout>, out: &mut Output) -> Result {
+        match layout {
+            Some(layout) if self.has_header.is_none() && layout.columns != self.layout.columns => {
+                let names = layout.names.join(", ");
+                Err(format!("this header does not apply to later messages: set `fields: [{names:.600}]`").into())
+            }
+            _ => {
+                out.count("headers", 1);
+                Ok(())
+            }
+        }
+    }
+
+    fn add_line(&self, layout: &Layout, cells: &[Cell], out: &mut Output) -> Result {
+        let wanted = layout.names.len();
+        let ends_in_separator = cells.len() == wanted + 1 && cells[wanted].is_blank();
+        if cells.len() != wanted && !ends_in_separator {
+            let hint = if cells.len() == 1 { "; is the separator right?" } else { "" };
+            return Err(format!(
+                "expected {wanted} fields ({:.200}), found {}{hint}",
+                layout.names.join(", "),
+                cells.len()
+            )
+            .into());
+        }
+        for (table, columns) in layout.columns.iter().enumerate() {
+            for (cell, column) in cells.iter().zip(columns) {
+                if let Some(column) = *column {
+                    self.add_cell(cell, out.table(table), column)?;
+                }
+            }
+            out.end_row(table)?;
+        }
+        Ok(())
+    }
+
+    fn add_cell(&self, cell: &Cell, rows: &mut TableBuilder, column: usize) -> Result {
+        let shape = rows.builder(column).shape();
+        let takes_text = shape == Shape::Any;
+        let is_null = (!cell.is_quoted || !takes_text) && self.nulls.iter().any(|null| null.as_bytes() == cell.raw);
+        if is_null || (!takes_text && cell.text.eq_ignore_ascii_case(b"null")) {
+            return Ok(rows.set(column, Value::Null)?);
+        }
+        if cell.is_blank() || (!takes_text && cell.text.trim_ascii().is_empty()) {
+            return Ok(());
+        }
+        Ok(match (shape, str::from_utf8(&cell.text)) {
+            (Shape::Any, Err(_)) => rows.set(column, &*cell.text),
+            (_, Err(_)) => {
+                return Err(format!("column `{}`: the field is not UTF-8", rows.columns()[column].name).into());
+            }
+            (Shape::Any | Shape::Scalar, Ok(text)) => rows.set(column, text),
+            (_, Ok(text)) => rows.set(column, &*literal::to_json(text)),
+        }?)
+    }
+}
+
+fn configure(general: &Conversion, own: &BTreeMap<String, Conversion>, out: &mut Output) -> Result {
+    let mut unused: Vec<_> = own.keys().collect();
+    for table in 0..out.table_count() {
+        let rows = out.table(table);
+        for column in 0..rows.columns().len() {
+            let name = &rows.columns()[column].name;
+            unused.retain(|other| *other != name);
+            rows.configure(column, &own.get(name).unwrap_or(general).over(general))?;
+        }
+    }
+    unused.first().map_or(Ok(()), |name| Err(format!("columns: there is no column `{name}` to fill").into()))
+}

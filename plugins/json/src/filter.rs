@@ -1,0 +1,48 @@
+//! Which objects become rows.
+
+use penstock_sdk::Result;
+use penstock_sdk::json::Json;
+use penstock_sdk::serde_json::Value;
+
+use crate::source::{Context, Source};
+
+pub struct Condition {
+    pub source: Source,
+    /// `Null` stands for missing, too.
+    choices: Vec<Value>,
+    is_negated: bool,
+}
+
+impl Condition {
+    pub fn new(source: &str, wanted: &Value) -> Result<Self> {
+        let negated = wanted.as_object().filter(|object| object.len() == 1).and_then(|object| object.get("not"));
+        let wanted = negated.unwrap_or(wanted);
+        let choices = wanted.as_array().cloned().unwrap_or_else(|| vec![wanted.clone()]);
+        if choices.iter().any(|choice| choice.is_object() || choice.is_array()) {
+            return Err(
+                format!("filter.{source}: expected a value, a list of values, or `{{not: …}}` of either").into()
+            );
+        }
+        let source = source.parse().map_err(|error| format!("filter: {error}"))?;
+        Ok(Self { source, choices, is_negated: negated.is_some() })
+    }
+
+    pub fn holds(&self, context: &Context, object: Json) -> bool {
+        let found = self.source.text(context, object);
+        self.choices.iter().any(|choice| is_same(choice, found.as_deref())) != self.is_negated
+    }
+}
+
+/// Quotes make no difference, as they make none to a column.
+fn is_same(choice: &Value, found: Option<&str>) -> bool {
+    match (choice, found) {
+        (Value::Null, None) => true,
+        (Value::String(choice), Some(found)) => choice == found,
+        (Value::Bool(choice), Some(found)) => found.parse() == Ok(*choice),
+        (Value::Number(choice), Some(found)) => match (choice.as_i128(), found.parse::<i128>()) {
+            (Some(choice), Ok(found)) => choice == found,
+            _ => choice.as_f64() == found.parse().ok(),
+        },
+        _ => false,
+    }
+}
