@@ -2,6 +2,8 @@
 
 mod lines;
 mod literal;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

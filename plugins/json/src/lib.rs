@@ -7,6 +7,8 @@ mod message;
 mod route;
 mod source;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use penstock_sdk::json::{Json, each_row};
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result};

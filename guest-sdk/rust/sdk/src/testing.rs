@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
+
 use crate::columns::{Column, ColumnData, Type};
 use crate::record::{Chunk, Slices};
 use crate::{Level, Plugin, run};
@@ -75,6 +77,50 @@ pub fn run<P: Plugin>(config: &str, tables: &[(&str, &str)], messages: &[Message
     let rejections = run::transform(plugin, &chunk, &mut out);
     let tables = out.tables.into_iter().map(|table| table.rows.finish()).collect();
     Ok(Outcome { tables, rejections, counters: out.counters })
+}
+
+/// Feeds the plugin damaged copies of the samples, from fixed seeds. `PENSTOCK_FUZZ` multiplies how many.
+///
+/// Panics if the plugin does, if a column is out of step with the rows, or if a rejected record leaves a trace.
+pub fn fuzz<P: Plugin>(config: &str, tables: &[(&str, &str)], samples: &[Message]) {
+    let factor = std::env::var("PENSTOCK_FUZZ").map_or(1, |factor| factor.parse().expect("PENSTOCK_FUZZ is a number"));
+    let run = |messages: &[Message]| run::<P>(config, tables, messages).expect("the config is accepted");
+    assert_eq!(run(samples).rejections, [], "the samples themselves must pass");
+    for seed in 0..20 * factor {
+        let rng = &mut Rng::with_seed(seed);
+        let messages: Vec<_> = (0..200).map(|index| damaged(rng, &samples[index % samples.len()])).collect();
+        let all = run(&messages);
+        let is_accepted = |index: &u32| all.rejections.binary_search_by_key(index, |(record, _)| *record).is_err();
+        let accepted = (0..).zip(&messages).filter(|(index, _)| is_accepted(index)).map(|(_, message)| message.clone());
+        let alone = run(&accepted.collect::<Vec<_>>());
+        assert_eq!(alone.rejections, [], "seed {seed}");
+        for ((records, columns), (_, columns_alone)) in all.tables.iter().zip(&alone.tables) {
+            assert!(records.iter().all(is_accepted), "seed {seed}: a rejected record has rows");
+            let mut outermost = columns.iter().filter_map(|column| column.arrays.first());
+            assert!(
+                outermost.all(|array| array.length as usize == records.len()),
+                "seed {seed}: a column is out of step"
+            );
+            assert!(columns == columns_alone, "seed {seed}: a rejected record left a trace");
+        }
+    }
+}
+
+fn damaged(rng: &mut Rng, sample: &Message) -> Message {
+    let mut message = sample.clone();
+    let part = if message.key.is_some() && rng.u8(..4) == 0 { &mut message.key } else { &mut message.value };
+    let bytes = part.get_or_insert_default();
+    for _ in 0..rng.u8(..4) {
+        let (start, at) = (rng.usize(..=bytes.len()), rng.usize(..=bytes.len()));
+        let span = start..rng.usize(start..=bytes.len().min(start + 12));
+        let replacement = match rng.u8(..4) {
+            0 => Vec::new(),
+            1 => vec![rng.u8(..)],
+            _ => bytes[at..].iter().take(rng.usize(1..12)).copied().collect(),
+        };
+        bytes.splice(if rng.bool() { span } else { start..span.end.min(start + 1) }, replacement);
+    }
+    message
 }
 
 fn columns(list: &str) -> Result<Vec<Column>, String> {

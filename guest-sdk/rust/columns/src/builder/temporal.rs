@@ -64,8 +64,7 @@ impl Builder {
             (Value::LocalTimestamp(ticks, unit), _) => Ok(Reading::Local(unit.to_nanos(ticks), None)),
             (Value::Date(days), _) => Ok(Reading::Local(i128::from(days) * i128::from(DAY) * NANOS, None)),
             (_, Some(exact)) => {
-                let whole = exact.floor(0).and_then(|whole| i64::try_from(whole).ok());
-                match (self.unit.or(whole.and_then(Unit::infer)), value) {
+                match (self.unit.or_else(|| inferred_unit(exact)), value) {
                     (Some(unit), _) => Ok(Reading::Instant(exact.floor(9 - unit.digits()).ok_or(OUT_OF_RANGE)?)),
                     // `20231114` and `20231114221320` are no number of time in any unit.
                     (None, Value::Text(text)) => Ok(parse_moment(text, None).or(Err(UNKNOWN_UNIT))?.into()),
@@ -84,6 +83,17 @@ impl Builder {
 
 fn as_number(value: Value<'_>) -> Option<Exact> {
     if matches!(value, Value::Bool(_)) { None } else { Exact::of(value) }
+}
+
+fn inferred_unit(number: Exact) -> Option<Unit> {
+    let whole = number.floor(0).filter(|whole| *whole != 0 || number.digits.is_zero())?;
+    match i64::try_from(whole) {
+        Ok(whole) => Unit::infer(whole),
+        // Nanoseconds outgrow 64 bits in 2262.
+        Err(_) => {
+            Unit::infer((whole / 1000).try_into().ok()?).filter(|unit| *unit == Unit::Micros).and(Some(Unit::Nanos))
+        }
+    }
 }
 
 fn seconds(nanos: i128) -> Result<i64, Why> {

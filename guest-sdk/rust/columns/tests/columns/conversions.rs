@@ -1,0 +1,105 @@
+use penstock_columns::json::RowReader;
+use penstock_columns::time::{civil_from_days, days_from_civil};
+use penstock_columns::{DateOrder, Options, Unit, Value, Wide};
+
+use crate::{assert_outcome, converted};
+
+pub fn cases() -> impl Iterator<Item = [&'static str; 3]> {
+    let lines = include_str!("conversions.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| line.split(" | ").collect::<Vec<_>>().try_into().unwrap())
+}
+
+#[test]
+fn json_values_are_converted_exactly_or_refused() {
+    for [ty, json, expected] in cases() {
+        // The end of the input, and what follows a value, take different paths.
+        for row in [format!(r#"{{"c":{json}}}"#), format!(r#"{{ "c" : {json} , "a long key after it": 0 }}"#)] {
+            let found = converted(ty, |table| RowReader::new(table).read(table, row.as_bytes()));
+            assert_outcome(&found, expected, (ty, row));
+        }
+        assert_outcome(&converted(ty, |table| table.set(0, Value::Json(json.as_bytes()))), expected, (ty, json));
+    }
+}
+
+#[test]
+fn typed_values_are_converted_exactly_or_refused() {
+    let decimal = |bytes: &[u8], scale| Value::Decimal { unscaled: Wide::from_be_bytes(bytes).unwrap(), scale };
+    let millis = Value::Timestamp(1_700_000_000_123, Unit::Millis);
+    let cases = [
+        ("Decimal(22, 3)", decimal(&[0xFF], 3), "-1"),
+        ("Decimal(9, 4)", decimal(&[0x04, 0xD2], 2), "123400"),
+        ("Decimal(9, 1)", decimal(&[0x04, 0xD2], 2), "!decimal places"),
+        ("Float64", decimal(&[0x04, 0xD2], 2), "12.34"),
+        ("String", decimal(&[0xFF], 3), "-0.001"),
+        ("Int32", decimal(&[5], -2), "500"),
+        ("Decimal(9, 2)", Value::Float32(0.1), "10"),
+        ("Decimal(9, 2)", Value::Float(f64::NAN), "!out of range"),
+        ("UInt64", Value::Float(9_223_372_036_854_775_808.0), "9223372036854775808"),
+        ("UInt64", Value::UInt(u64::MAX), "18446744073709551615"),
+        ("Int64", Value::UInt(u64::MAX), "!out of range"),
+        ("Float32", Value::Float(1e300), "!out of range"),
+        ("Float32", Value::Float(1e-300), "!out of range"),
+        ("DateTime64(9, 'UTC')", millis, "1700000000123000000"),
+        ("DateTime('UTC')", millis, "1700000000"),
+        ("DateTime64(9, 'UTC')", Value::Timestamp(i64::MAX, Unit::Seconds), "!out of range"),
+        ("Date", millis, "19675"),
+        ("Int64", millis, "1700000000123"),
+        ("String", millis, "2023-11-14T22:13:20.123Z"),
+        ("Dynamic", millis, "\"2023-11-14T22:13:20.123Z\""),
+        ("DateTime('Europe/Berlin')", Value::LocalTimestamp(1_700_000_000, Unit::Seconds), "1699996400"),
+        ("DateTime('Europe/Berlin')", Value::Date(19_675), "1699916400"),
+        ("Date", Value::Date(i64::MIN), "!out of range"),
+        ("Time64(6)", Value::Time(1_500, Unit::Millis), "1500000"),
+        ("String", Value::Time(-1_500, Unit::Millis), "-00:00:01.500"),
+        ("UUID", Value::Bytes(&[0xAB; 16]), "abababababababababababababababab"),
+        ("IPv4", Value::Bytes(&[1, 2, 3, 4]), "1.2.3.4"),
+        ("UInt8", Value::Bytes(b"42"), "42"),
+        ("UInt8", Value::Text("42x"), "!not a number"),
+        ("Array(UInt8)", Value::Bytes(&[0xFF, 1]), "[255,1]"),
+        ("UInt8", Value::Null, "-"),
+    ];
+    for (ty, value, expected) in cases {
+        assert_outcome(&converted(ty, |table| table.set(0, value)), expected, (ty, value));
+    }
+}
+
+#[test]
+fn options_settle_what_a_value_leaves_open() {
+    let unit = |unit| Options { unit: Some(unit), ..Options::default() };
+    let zone = |name: &str| Options { zone: Some(name.to_owned()), ..Options::default() };
+    let order = |order| Options { date_order: Some(order), ..Options::default() };
+    let round = || Options { round: true, ..Options::default() };
+    let cases = [
+        ("DateTime64(3, 'UTC')", unit(Unit::Millis), "-5", "-5"),
+        ("Array(DateTime64(3, 'UTC'))", unit(Unit::Seconds), "[5, -0.0005]", "[5000,-1]"),
+        ("DateTime('UTC')", unit(Unit::Seconds), "1700000000123", "!out of range"),
+        ("Date", unit(Unit::Seconds), "86400", "1"),
+        ("Time", unit(Unit::Millis), "61000", "61"),
+        ("DateTime('UTC')", zone("Europe/Berlin"), "\"2023-11-14 22:13:20\"", "1699996400"),
+        ("Date", zone("Asia/Tokyo"), "1700000000", "19676"),
+        ("Date", zone("Mars/Olympus"), "1", "!the time zone `Mars/Olympus` is unknown"),
+        ("Date", order(DateOrder::DayFirst), "\"02.01.1970\"", "1"),
+        ("Date", order(DateOrder::MonthFirst), "\"2/1/1970\"", "31"),
+        ("Decimal(9, 2)", round(), "0.30000000000000004", "30"),
+        ("Decimal(9, 2)", round(), "-1.005", "-101"),
+        ("Decimal(9, 2)", round(), "-1e-900", "0"),
+        ("Decimal(3, 2)", round(), "9.999", "!out of range"),
+    ];
+    for (ty, options, json, expected) in cases {
+        let found = converted(ty, |table| {
+            table.configure(0, &options)?;
+            table.set(0, Value::Json(json.as_bytes()))
+        });
+        assert_outcome(&found, expected, (ty, options, json));
+    }
+}
+
+#[test]
+fn the_calendar_agrees_with_jiff() {
+    let mut date = jiff::civil::date(1900, 1, 1);
+    for days in -25_567..=120_529 {
+        let civil = (date.year().into(), date.month() as u32, date.day() as u32);
+        assert_eq!((civil_from_days(days), days_from_civil(civil.0, civil.1, civil.2)), (civil, days));
+        date = date.tomorrow().unwrap();
+    }
+}
