@@ -1,21 +1,14 @@
 //! Builds each folder in `plugins/` as WebAssembly, and lists the results in `$OUT_DIR/bundled.rs`.
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-/// What every plugin is made of, besides its own folder.
-const SHARED_SOURCES: [&str; 7] = [
-    "Cargo.toml",
-    "Cargo.lock",
-    "wit",
-    "guest-sdk/rust/columns/Cargo.toml",
-    "guest-sdk/rust/columns/src",
-    "guest-sdk/rust/sdk/Cargo.toml",
-    "guest-sdk/rust/sdk/src",
-];
+/// All that the plugins are made of.
+const SOURCES: [&str; 6] = ["Cargo.toml", "Cargo.lock", "host/build.rs", "wit", "guest-sdk/rust", "plugins"];
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -32,23 +25,54 @@ fn main() -> ExitCode {
 fn bundle() -> Result<()> {
     let (host, out) = (path_from("CARGO_MANIFEST_DIR")?, path_from("OUT_DIR")?);
     let root = host.parent().ok_or("the host has no workspace around it")?;
-    for source in SHARED_SOURCES.into_iter().chain(["plugins"]) {
+    let mut digest = DefaultHasher::new();
+    rustc(&["-vV"])?.hash(&mut digest);
+    for source in SOURCES {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
+        hash_contents(&root.join(source), &mut digest)?;
     }
-    let names = plugin_names(&root.join("plugins"))?;
     // Beside the profiles' folders, so that all of them, and clippy, share it.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("plugins");
-    require_target()?;
-    build(root, &target_dir, &names)?;
+    // Cargo goes by file times, and would optimise every plugin again after a fresh checkout or a change of branch.
+    let finished = target_dir.join(format!("finished/{:016x}", digest.finish()));
+    let names = plugin_names(&root.join("plugins"))?;
+    if !finished.is_dir() {
+        build(root, &target_dir, &names)?;
+        keep(&target_dir, &names, &finished)?;
+    }
 
     let mut entries = String::new();
     for name in names {
-        let built = target_dir.join(format!("{TARGET}/plugin/penstock_plugin_{}.wasm", name.replace('-', "_")));
         let copy = out.join(format!("{name}.wasm"));
-        fs::copy(&built, &copy).map_err(|error| format!("{}: {error}", built.display()))?;
+        fs::copy(finished.join(format!("{name}.wasm")), &copy)?;
         entries += &format!("    ({name:?}, include_bytes!({copy:?}) as &[u8]),\n");
     }
     Ok(fs::write(out.join("bundled.rs"), format!("&[\n{entries}]\n"))?)
+}
+
+fn hash_contents(path: &Path, digest: &mut DefaultHasher) -> Result<()> {
+    path.file_name().hash(digest);
+    if path.is_file() {
+        fs::read(path)?.hash(digest);
+    } else if path.is_dir() {
+        let mut entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        entries.sort();
+        entries.iter().try_for_each(|entry| hash_contents(entry, digest))?;
+    }
+    Ok(())
+}
+
+/// `finished` appears whole or not at all.
+fn keep(target_dir: &Path, names: &[String], finished: &Path) -> Result<()> {
+    let draft = finished.with_extension(std::process::id().to_string());
+    fs::create_dir_all(&draft)?;
+    for name in names {
+        let built = target_dir.join(format!("{TARGET}/plugin/penstock_plugin_{}.wasm", name.replace('-', "_")));
+        fs::copy(&built, draft.join(format!("{name}.wasm")))
+            .map_err(|error| format!("{}: {error}", built.display()))?;
+    }
+    // Another build may have got there first.
+    Ok(fs::rename(&draft, finished).or_else(|error| if finished.is_dir() { Ok(()) } else { Err(error) })?)
 }
 
 fn path_from(variable: &str) -> Result<PathBuf> {
@@ -67,15 +91,16 @@ fn plugin_names(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn require_target() -> Result<()> {
-    let printed = Command::new(path_from("RUSTC")?).args(["--print", "target-libdir", "--target", TARGET]).output()?;
-    if Path::new(String::from_utf8_lossy(&printed.stdout).trim()).is_dir() {
-        return Ok(());
-    }
-    Err(format!("the bundled plugins need Rust's WebAssembly target: run `rustup target add {TARGET}`").into())
+fn rustc(arguments: &[&str]) -> Result<String> {
+    Ok(String::from_utf8(Command::new(path_from("RUSTC")?).args(arguments).output()?.stdout)?)
 }
 
 fn build(root: &Path, target_dir: &Path, names: &[String]) -> Result<()> {
+    if !Path::new(rustc(&["--print", "target-libdir", "--target", TARGET])?.trim()).is_dir() {
+        return Err(
+            format!("the bundled plugins need Rust's WebAssembly target: run `rustup target add {TARGET}`").into()
+        );
+    }
     let mut cargo = Command::new(path_from("CARGO")?);
     cargo.current_dir(root).args(["build", "--profile", "plugin", "--target", TARGET, "--target-dir"]).arg(target_dir);
     cargo.args(names.iter().map(|name| format!("--package=penstock-plugin-{name}")));
