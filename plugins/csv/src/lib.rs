@@ -56,11 +56,10 @@ impl Layout {
         let mut columns = Vec::new();
         for table in 0..out.table_count() {
             let rows = out.table(table);
-            let is_exact = |name: &String, column: usize| rows.columns()[column].name == *name;
-            let exact: Vec<_> =
-                names.iter().filter_map(|name| rows.find(name).filter(|at| is_exact(name, *at))).collect();
-            let found = |name| rows.find(name).filter(|at| is_exact(name, *at) || !exact.contains(at));
-            let found: Vec<_> = names.iter().map(|name: &String| found(name)).collect();
+            // A name in another letter case yields to the exact one.
+            let is_its = |name: &String, column: &String| name == column || !names.contains(column);
+            let column = |name: &String| rows.find(name).filter(|column| is_its(name, &rows.columns()[*column].name));
+            let found: Vec<_> = names.iter().map(column).collect();
             let mut is_taken = vec![false; rows.columns().len()];
             if let Some(&twice) = found.iter().flatten().find(|column| std::mem::replace(&mut is_taken[**column], true))
             {
