@@ -23,6 +23,10 @@ impl Bitmap {
         }
     }
 
+    pub fn has_one_below(&self, length: usize) -> bool {
+        (0..length).any(|bit| self.0.get(bit / 8).is_none_or(|byte| byte >> (bit % 8) & 1 == 1))
+    }
+
     /// Empty if it is all ones.
     pub fn finish(mut self, length: usize) -> Vec<u8> {
         if self.0.iter().all(|byte| *byte == 0xFF) {

@@ -197,7 +197,7 @@ impl TableBuilder {
         let finish = |mut cells: Cells| {
             cells.truncate(rows);
             let mut data = ColumnData::default();
-            if cells.builder.len > 0 {
+            if cells.present.has_one_below(cells.builder.len) {
                 cells.align(rows);
                 data.present = cells.present.finish(rows);
                 cells.builder.finish(&mut data.arrays);
