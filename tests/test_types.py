@@ -285,7 +285,8 @@ def test_the_reported_cases(loader):
     assert sorted([*stored, *reasons]) == list(range(len(cases)))
     for offset, (name, given, wanted) in enumerate(cases):
         if isinstance(wanted, ValueError):
-            assert f"column `{name}`" in reasons[offset] and str(wanted) in reasons[offset]
+            assert f"column `{name}`" in reasons[offset]
+            assert str(wanted) in reasons[offset]
         else:
             assert stored[offset][name] == wanted, (name, given)
 
