@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::wire::cast;
 use super::{quote_name, quote_text};
 use crate::schema::Table;
 
@@ -17,6 +18,8 @@ pub struct Body {
     pub with: String,
     /// Each column's name, and the expression that fills it.
     pub selects: Vec<(String, String)>,
+    /// Conditions on each row, which hold or throw.
+    pub checks: Vec<String>,
     pub settings: Vec<(&'static str, &'static str)>,
 }
 
@@ -29,6 +32,24 @@ impl Body {
         let names: Vec<_> = pairs().map(|(name, _)| quote_name(name)).collect();
         let values: Vec<_> = pairs().map(|(_, value)| value.as_str()).collect();
         let (names, values, structure) = (names.join(", "), values.join(", "), quote_text(&self.structure));
-        format!("({names}) SELECT * FROM ({}SELECT {values} FROM input({structure}))", self.with)
+        let checks = if self.checks.is_empty() { String::new() } else { format!(" WHERE {}", self.checks.join(" AND ")) };
+        format!("({names}) SELECT * FROM ({}SELECT {values} FROM input({structure}){checks})", self.with)
+    }
+
+    /// Makes the insert throw if a column has another type `now`, and a value would not survive the way there and back.
+    pub fn refuse_lossy_conversions(&mut self, now: &Table) {
+        for (name, value) in &self.selects {
+            let type_in = |table: &Table| {
+                table.columns.iter().find(|column| column.name == *name).map(|column| column.declared_type().to_owned())
+            };
+            if let (Some(old), Some(new)) = (type_in(&self.table), type_in(now))
+                && old != new
+            {
+                let value = cast(value, &old);
+                let returned = cast(&cast(&value, &new), &old);
+                let why = quote_text(&format!("column `{name}` is now {new}, which would change a value of {old}"));
+                self.checks.push(format!("NOT throwIf(toJSONString({returned}) != toJSONString({value}), {why})"));
+            }
+        }
     }
 }

@@ -204,6 +204,7 @@ impl Target {
             structure,
             with,
             selects,
+            checks: Vec::new(),
         };
         let origins: Origins = shares.into_iter().map(|(partition, share)| (partition, share.offsets)).collect();
         (body, Built { sent, origins })

@@ -41,10 +41,8 @@ impl Server {
     async fn insert_request(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> Result<Request, Error> {
         let version = self.client.catalog().await?.version.clone();
         let (mut body, mut extra) = (body.clone(), Vec::new());
-        if guard.is_some_and(|(_, order)| order.omit_gone_columns) {
-            let now = self.tables(&[(String::new(), body.table.name.clone())]).await?;
-            body.selects
-                .retain(|(name, _)| now.iter().flat_map(|table| &table.columns).any(|column| column.name == *name));
+        if let Some((_, order)) = guard.filter(|(_, order)| !order.is_first) {
+            self.fit_to_table(&mut body, order.omit_gone_columns).await?;
         }
         if body.table.name == self.dead_letters() {
             extra.push(("database".into(), quote_text(&self.config.database)));
@@ -67,6 +65,20 @@ impl Server {
             request = request.set(MAX_PARTITIONS, room.clamp(1, limit));
         }
         Ok(request)
+    }
+
+    /// Readies a body for a table that may have been altered since the body was built.
+    pub(super) async fn fit_to_table(&self, body: &mut Body, omit_gone_columns: bool) -> Result<(), Error> {
+        if body.table.name == self.dead_letters() {
+            return Ok(());
+        }
+        for now in self.tables(&[(String::new(), body.table.name.clone())]).await? {
+            if omit_gone_columns {
+                body.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
+            }
+            body.refuse_lossy_conversions(&now);
+        }
+        Ok(())
     }
 
     pub(super) fn insert_with(&self, step: &str, sql: String, body: &Body) -> Request {

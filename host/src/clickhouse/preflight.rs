@@ -316,6 +316,7 @@ fn probe_body(table: &TableName, run: &str) -> Body {
         structure: "run String".into(),
         with: String::new(),
         selects: vec![("run".into(), "run".into())],
+        checks: Vec::new(),
         settings: Vec::new(),
     }
 }

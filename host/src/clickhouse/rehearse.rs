@@ -16,12 +16,14 @@ const ABANDONED_AFTER_SECONDS: u64 = 3600;
 impl Server {
     /// Gives the server's words if the table or one of its views would refuse these rows.
     pub async fn rehearse(&self, body: &Body) -> Result<Option<String>, Error> {
+        let mut body = body.clone();
+        self.fit_to_table(&mut body, false).await?;
         let flow = self.flow(STEP, &body.table.name).await?;
         let on_cluster = self.spread().await?.clause();
         let run = format!("{PREFIX}{:08x}_{:08x}_", flow.root().described().server_time, fastrand::u32(..));
         let stage =
             Stage { flow: &flow, on_cluster: &on_cluster, name: |index| self.own_table(&format!("{run}{index:03}")) };
-        let outcome = self.perform(&stage, body).await;
+        let outcome = self.perform(&stage, &body).await;
         let abandoned =
             format!("{PREFIX}{:08x}", flow.root().described().server_time.saturating_sub(ABANDONED_AFTER_SECONDS));
         for table in self.own_tables(None).await?.iter().rev() {

@@ -153,7 +153,8 @@ impl Machine {
         match std::mem::replace(&mut flight.phase, Phase::Settling) {
             Phase::Preparing(_) => {
                 let age = flight.baseline_age;
-                let sendings = flight.block.plan.targets.iter().map(|target| Sending::whole(target, age)).collect();
+                let first = |target| Sending { is_first: true, ..Sending::whole(target, age) };
+                let sendings = flight.block.plan.targets.iter().map(first).collect();
                 self.send(id, sendings);
             }
             Phase::Ticketing { ticket, .. } => {
@@ -237,7 +238,7 @@ impl Machine {
         flight.ticketed_at = None;
         let PendingBlock { token, ticket, ranges, plan } = &flight.block;
         let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
-        for Sending { body, deadline, max_parts, only, omit_gone_columns } in sendings {
+        for Sending { body, deadline, max_parts, only, omit_gone_columns, is_first } in sendings {
             let target = plan.targets.iter().find(|target| target.body == body).expect("a sending has a target");
             let salt = target.salt.map(|salt| format!("-{salt:016x}")).unwrap_or_default();
             self.actions.push(Action::Insert(InsertOrder {
@@ -252,6 +253,7 @@ impl Machine {
                 max_parts,
                 only,
                 omit_gone_columns,
+                is_first,
             }));
         }
         flight.phase =

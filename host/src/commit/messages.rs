@@ -172,6 +172,8 @@ pub struct InsertOrder {
     /// Send the rows of these records alone.
     pub only: Option<Records>,
     pub omit_gone_columns: bool,
+    /// It follows its prepare at once, so the table's columns have just been read.
+    pub is_first: bool,
 }
 
 /// The same for every sending of one body, so that two never run at once on a server.

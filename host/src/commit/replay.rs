@@ -21,6 +21,7 @@ pub(super) struct Sending {
     pub max_parts: Option<u64>,
     pub only: Option<Records>,
     pub omit_gone_columns: bool,
+    pub is_first: bool,
 }
 
 impl Sending {
@@ -32,6 +33,7 @@ impl Sending {
             max_parts: None,
             only: None,
             omit_gone_columns: target.replay,
+            is_first: false,
         }
     }
 }
