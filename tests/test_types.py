@@ -199,7 +199,7 @@ def test_columns_named_like_the_ledger_s_do_not_reach_the_guard(loader):
 def test_any_table_name(rig, name):
     rig.table("n UInt8", name=quote(name, "`"))
     rig.topic().produce([{"n": 1}])
-    rig.load(rig.config(tables=[name]))
+    rig.load(rig.config(tables=[f'"{name}"']))
     assert rig.db.sql(f"SELECT n FROM {quote(name, '`')}") == [(1,)]
 
 
@@ -364,12 +364,12 @@ def test_host_columns_take_the_types_that_they_are_given(loader, stored):
 
 def test_a_key_that_does_not_fit_is_a_dead_letter_that_keeps_its_record(loader):
     key = "00112233-4455-6677-8899-aabbccddeeff"
-    loader.load("_key UUID, _offset Int64", [Record({}, key), Record("{ }", b"\xff", HEADERS, 1700000000123)])
+    loader.load("_key UUID, _offset Int64", [Record({}, key), Record('{"a": 1}', b"\xff", HEADERS, 1700000000123)])
     assert loader.rows("_key") == [(key,)]
     assert "column `_key`" in loader.reasons()[1]
     kept = "hex(key), value, CAST(headers, 'Array(Tuple(String, Nullable(String)))'), toUnixTimestamp64Milli(timestamp)"
     letters = loader.rig.db.sql(f"SELECT {kept} FROM penstock_dead_letters")
-    assert letters == [("FF", "{ }", [["h", "1"], ["h", None]], 1700000000123)] * len(loader.ways)
+    assert letters == [("FF", '{"a": 1}', [["h", "1"], ["h", None]], 1700000000123)] * len(loader.ways)
 
 
 @pytest.mark.parametrize("column", ["state AggregateFunction(sum, UInt8)", "_offset String"])

@@ -32,7 +32,8 @@ impl Body {
         let names: Vec<_> = pairs().map(|(name, _)| quote_name(name)).collect();
         let values: Vec<_> = pairs().map(|(_, value)| value.as_str()).collect();
         let (names, values, structure) = (names.join(", "), values.join(", "), quote_text(&self.structure));
-        let checks = if self.checks.is_empty() { String::new() } else { format!(" WHERE {}", self.checks.join(" AND ")) };
+        let checks =
+            if self.checks.is_empty() { String::new() } else { format!(" WHERE {}", self.checks.join(" AND ")) };
         format!("({names}) SELECT * FROM ({}SELECT {values} FROM input({structure}){checks})", self.with)
     }
 

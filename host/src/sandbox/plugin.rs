@@ -201,20 +201,21 @@ impl Work<'_> {
         }
         let raw_rows = returned.rows.into_iter().map(Into::into).collect();
         let rejections = returned.rejections.into_iter().map(|rejection| (rejection.record, rejection.reason));
-        let output = plugin
+        let mut output = plugin
             .importer
             .import(run.len(), raw_rows, rejections.collect())
             .map_err(|fault| Failure::Guest(format!("returned malformed output ({fault})")))?;
 
         (self.rows, self.bytes) = (rows, bytes);
         self.lookups.extend(lookups);
-        self.count(returned.counters);
+        self.count(output.counters.drain(..));
+        self.count(returned.counters.into_iter().map(|counter| (counter.name, counter.count)));
         self.passed.push((run, output));
         Ok(())
     }
 
-    fn count(&mut self, counters: Vec<abi::Counter>) {
-        for abi::Counter { name, count } in counters {
+    fn count(&mut self, counters: impl Iterator<Item = (String, u64)>) {
+        for (name, count) in counters {
             let name = printable(shorten(&name, MAX_COUNTER_NAME_BYTES));
             if self.counters.len() < MAX_COUNTERS || self.counters.contains_key(&name) {
                 let total = self.counters.entry(name).or_default();

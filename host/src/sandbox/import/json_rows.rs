@@ -3,7 +3,7 @@
 use penstock_columns::json::RowReader;
 use penstock_columns::{ColumnData, TableBuilder};
 
-use super::ColumnReader;
+use super::{ColumnReader, Findings};
 
 pub(super) struct JsonRows {
     /// Both are empty, and cloned for each chunk.
@@ -22,7 +22,7 @@ impl JsonRows {
         &self,
         text: &[u8],
         records: &[u32],
-        rejections: &mut Vec<(u32, String)>,
+        findings: &mut Findings,
     ) -> Result<(Vec<u32>, Vec<ColumnData>), String> {
         let lines = memchr::memchr_iter(b'\n', text).count();
         if lines != records.len() || text.last().is_some_and(|last| *last != b'\n') {
@@ -38,9 +38,10 @@ impl JsonRows {
                 table.take_back(record);
                 rejected = Some(record);
                 let context = if error.is_syntax() { "the plugin's row: " } else { "" };
-                rejections.push((record, format!("{context}{error}")));
+                findings.rejections.push((record, format!("{context}{error}")));
             }
         }
+        findings.unknown_fields += reader.unknown_count();
         Ok(table.finish())
     }
 }

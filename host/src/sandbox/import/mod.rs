@@ -57,12 +57,18 @@ struct TableImporter {
     json: JsonRows,
 }
 
+#[derive(Default)]
+struct Findings {
+    rejections: Vec<(u32, String)>,
+    unknown_fields: u64,
+}
+
 impl Importer {
     pub fn new(tables: &[Table]) -> Result<Self, String> {
         Ok(Self { tables: tables.iter().map(TableImporter::new).collect::<Result<_, _>>()? })
     }
 
-    /// Fills `tables` and `rejections`. An error says how the output is malformed.
+    /// Fills `tables` and `rejections`, and counts the unknown fields of JSON rows. An error says how the output is malformed.
     pub fn import(
         &self,
         record_count: usize,
@@ -74,7 +80,7 @@ impl Importer {
         }
         let mut output = self.join(Vec::new());
         let mut seen = vec![false; self.tables.len()];
-        let mut misfits = Vec::new();
+        let mut findings = Findings::default();
         for RawRows { table, records, data } in rows {
             let index = table as usize;
             let importer = self.tables.get(index).ok_or_else(|| format!("there is no table number {table}"))?;
@@ -83,9 +89,12 @@ impl Importer {
                 return Err(malformed("it appears twice".into()));
             }
             check_records(&records, record_count, &rejections).map_err(malformed)?;
-            output.tables[index] = importer.import(records, data, &mut misfits).map_err(malformed)?;
+            output.tables[index] = importer.import(records, data, &mut findings).map_err(malformed)?;
         }
-        rejections.append(&mut misfits);
+        if findings.unknown_fields > 0 {
+            output.counters.push(("unknown_fields".into(), findings.unknown_fields));
+        }
+        rejections.append(&mut findings.rejections);
         for (_, reason) in &mut rejections {
             shorten(reason);
         }
@@ -119,7 +128,7 @@ impl TableImporter {
         Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns), columns, nested })
     }
 
-    fn import(&self, records: Vec<u32>, data: RawData, rejections: &mut Vec<(u32, String)>) -> Result<Rows, String> {
+    fn import(&self, records: Vec<u32>, data: RawData, findings: &mut Findings) -> Result<Rows, String> {
         let row_bytes: usize = self.columns.iter().map(|reader| least_bytes(&reader.column().ty.layout())).sum();
         if row_bytes.saturating_mul(records.len()) > MAX_ROWS_BYTES {
             return Err(format!("{} rows take more than {} MiB", records.len(), MAX_ROWS_BYTES >> 20));
@@ -127,7 +136,7 @@ impl TableImporter {
         let mut misfits = Vec::new();
         let (records, columns) = match data {
             RawData::Columns(columns) => (records, columns),
-            RawData::Json(text) => self.json.convert(&text, &records, rejections)?,
+            RawData::Json(text) => self.json.convert(&text, &records, findings)?,
         };
         if columns.len() != self.columns.len() {
             return Err(format!("there are {} columns instead of {}", columns.len(), self.columns.len()));
@@ -136,7 +145,7 @@ impl TableImporter {
         let columns = self.columns.iter().zip(columns).map(read).collect::<Result<_, _>>()?;
         let rows = Rows { records, columns };
         self.nested.iter().for_each(|members| self.check_nested(&rows, members, &mut misfits));
-        rejections.extend(misfits.into_iter().map(|(row, reason)| (rows.records[row], reason)));
+        findings.rejections.extend(misfits.into_iter().map(|(row, reason)| (rows.records[row], reason)));
         Ok(rows)
     }
 

@@ -61,6 +61,12 @@ fn rows_are_rendered_as_they_were_written() {
 }
 
 #[test]
+fn keys_that_name_no_column_are_counted() {
+    let output = import_json(&table(&[("n", "UInt8")]), &[0, 1], &[r#"{"m":1,"n":1}"#, r#"{"m":1}"#]);
+    assert_eq!(output.counters, [("unknown_fields".into(), 2)]);
+}
+
+#[test]
 fn a_stored_number_outside_its_type_rejects_only_its_record() {
     for (ty, width, last_good, bad, reason) in [
         ("Bool", 1, 1, 2, "Bool cannot store 2"),
@@ -212,7 +218,7 @@ fn damaged_columns_are_refused_or_give_rows_that_load_again() {
     let table = table(&MIXED_COLUMNS);
     let text = MIXED_ROWS.join("\n") + "\n";
     let json = TableImporter::new(&table).unwrap().json;
-    let (records, columns) = json.convert(text.as_bytes(), &[0, 1, 2, 3], &mut Vec::new()).unwrap();
+    let (records, columns) = json.convert(text.as_bytes(), &[0, 1, 2, 3], &mut Findings::default()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let (mut malformed, mut rejected) = (0, 0);
     for _ in 0..2000 {
