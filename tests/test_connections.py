@@ -236,8 +236,7 @@ def test_tokens_are_renewed_and_an_outage_of_their_issuer_loses_nothing(guarded,
     guarded.wait_for_rows(100)
     with guarded.topics[0].streaming(100):
         issuer.down = True
-        host.wait_for("cannot get an OAuth token")
-        time.sleep(TOKEN_SECONDS + 2)
+        host.wait_for("retrying cause=cannot get an OAuth token")
         issuer.down = False
     guarded.wait_until_settled()
 

@@ -41,6 +41,8 @@ struct Tokens {
     oauth: OAuth,
     extensions: Vec<String>,
     due: Mutex<Instant>,
+    /// Why the last renewal failed.
+    failure: Mutex<Option<Error>>,
 }
 
 pub struct Context {
@@ -65,7 +67,12 @@ impl Client {
         let native = options::client_config(kafka, role).create_with_context(context);
         let native = native.map_err(|error| Error::refusal(options::refused(kafka, &error)))?;
         let extensions = oauth::extensions(kafka).map_err(Error::refusal)?;
-        let tokens = kafka.oauth.clone().map(|oauth| Tokens { oauth, extensions, due: Mutex::new(Instant::now()) });
+        let tokens = kafka.oauth.clone().map(|oauth| Tokens {
+            oauth,
+            extensions,
+            due: Mutex::new(Instant::now()),
+            failure: Mutex::default(),
+        });
         Ok(Self { native, brokers: kafka.brokers.clone(), tokens })
     }
 
@@ -96,8 +103,14 @@ impl Client {
         lock(&self.native.context().diagnosis)
     }
 
+    /// A token that could not be renewed explains why a broker refuses the old one.
+    pub fn take_diagnosis(&self) -> Option<Error> {
+        let diagnosis = self.diagnosis().take();
+        self.tokens.as_ref().and_then(|tokens| lock(&tokens.failure).clone()).or(diagnosis)
+    }
+
     fn renew_token(&self) {
-        let Some(Tokens { oauth, extensions, due }) = &self.tokens else { return };
+        let Some(Tokens { oauth, extensions, due, failure }) = &self.tokens else { return };
         let mut due = lock(due);
         if Instant::now() < *due {
             return;
@@ -105,6 +118,7 @@ impl Client {
         let renewed = oauth::fetch_token(oauth)
             .and_then(|token| ffi::set_token(self, &token, &oauth.client_id, extensions).map(|()| token.lifetime));
         *due = Instant::now() + renewed.as_ref().map_or(TOKEN_RETRY, |lifetime| *lifetime / 2);
+        *lock(failure) = renewed.as_ref().err().cloned();
         if let Err(error) = renewed {
             tracing::debug!(%error, "the OAuth token was not renewed");
             *self.diagnosis() = Some(error);

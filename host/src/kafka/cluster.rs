@@ -1,13 +1,13 @@
 //! Questions about topics, offsets and groups.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::client::{Client, spawn};
+use super::client::{Client, lock, spawn};
 use super::cutter::ChunkRule;
 use super::error::Error;
 use super::ffi::{Entry, List, admin};
@@ -40,22 +40,13 @@ pub struct Topic {
 #[derive(Clone)]
 pub struct Cluster {
     kafka: Arc<Kafka>,
-    client: Arc<Client>,
+    client: Arc<Mutex<Arc<Client>>>,
 }
 
 impl Cluster {
     /// Does not wait for a broker.
     pub fn new(kafka: &Kafka) -> Result<Self, Error> {
-        let client = Arc::new(Client::new(kafka, Role::Admin)?);
-        let served = client.clone();
-        spawn("kafka-admin", move || {
-            // This thread lets go last, as destroying a client blocks.
-            while Arc::strong_count(&served) > 1 {
-                served.serve();
-                thread::sleep(SERVE_INTERVAL);
-            }
-        })?;
-        Ok(Self { kafka: Arc::new(kafka.clone()), client })
+        Ok(Self { kafka: Arc::new(kafka.clone()), client: Arc::new(Mutex::new(connect(kafka)?)) })
     }
 
     /// The topics with these names or `^patterns` that exist now. Never from a cache, and never creates one.
@@ -126,10 +117,40 @@ impl Cluster {
         &self,
         question: impl FnOnce(&Client) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (client, (sender, answer)) = (self.client.clone(), oneshot::channel());
-        spawn("kafka-request", move || drop(sender.send(question(&client))))?;
+        let (cluster, (sender, answer)) = (self.clone(), oneshot::channel());
+        spawn("kafka-request", move || {
+            let (client, began) = (lock(&cluster.client).clone(), Instant::now());
+            let answer = question(&client);
+            if answer.is_err() && began.elapsed() >= admin::PATIENCE {
+                cluster.replace(&client);
+            }
+            drop(sender.send(answer));
+        })?;
         answer.await.unwrap_or_else(|_| Err(Error::outage("a request to Kafka ended without an answer")))
     }
+
+    /// After all brokers were down, librdkafka can wait for ever on a group's coordinator as it knew it before.
+    fn replace(&self, unanswered: &Arc<Client>) {
+        let mut current = lock(&self.client);
+        if Arc::ptr_eq(&current, unanswered)
+            && let Ok(fresh) = connect(&self.kafka)
+        {
+            *current = fresh;
+        }
+    }
+}
+
+fn connect(kafka: &Kafka) -> Result<Arc<Client>, Error> {
+    let client = Arc::new(Client::new(kafka, Role::Admin)?);
+    let served = client.clone();
+    spawn("kafka-admin", move || {
+        // This thread lets go last, as destroying a client blocks.
+        while Arc::strong_count(&served) > 1 {
+            served.serve();
+            thread::sleep(SERVE_INTERVAL);
+        }
+    })?;
+    Ok(client)
 }
 
 #[derive(Default)]

@@ -21,5 +21,4 @@ pub use consumer::{Consumer, Feed, Read};
 pub use cutter::{Chunk, ChunkRule, Cutter};
 pub use error::Error;
 pub use options::check_options;
-pub use ranges::RangeReader;
 pub use records::{Header, Record, Records, Slices};

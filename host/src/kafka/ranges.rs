@@ -112,7 +112,7 @@ fn read(
         let trouble = fetcher.trouble().cloned();
         if moved_at.elapsed() > STALL_LIMIT || trouble.as_ref().is_some_and(|error| !error.is_outage()) {
             let stalled = || Error::outage(format!("cannot read {stuck}: nothing came for {STALL_LIMIT:?}"));
-            return Err(trouble.or_else(|| client.diagnosis().take()).unwrap_or_else(stalled));
+            return Err(trouble.or_else(|| client.take_diagnosis()).unwrap_or_else(stalled));
         }
         thread::park_timeout(IDLE_WAIT);
     }

@@ -17,7 +17,9 @@ use crate::kafka::error::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request waits while connections are known to fail.
-const PATIENCE: Duration = Duration::from_secs(3);
+pub const PATIENCE: Duration = Duration::from_secs(3);
+/// And while they are known to be refused.
+const REFUSED_PATIENCE: Duration = Duration::from_secs(1);
 const POLL_MS: i32 = 100;
 
 type Options = *mut c::rd_kafka_AdminOptions_t;
@@ -33,7 +35,7 @@ fn ask(client: &Client, doing: &str, send: impl FnOnce(Options, Queue)) -> Resul
         let options = Owned(options, c::rd_kafka_AdminOptions_destroy);
         c::rd_kafka_AdminOptions_set_request_timeout(options.0, TIMEOUT.as_millis() as i32, ptr::null_mut(), 0);
         send(options.0, queue.0);
-        while began.elapsed() < if client.diagnosis().is_some() { PATIENCE } else { TIMEOUT } {
+        while began.elapsed() < patience(client) {
             let event = Owned(c::rd_kafka_queue_poll(queue.0, POLL_MS), c::rd_kafka_event_destroy);
             if event.0.is_null() {
                 continue;
@@ -49,13 +51,17 @@ fn ask(client: &Client, doing: &str, send: impl FnOnce(Options, Queue)) -> Resul
     Err(failure(client, doing, Code::OperationTimedOut, "no broker answered in time"))
 }
 
+fn patience(client: &Client) -> Duration {
+    client.diagnosis().as_ref().map_or(TIMEOUT, |error| if error.is_outage() { PATIENCE } else { REFUSED_PATIENCE })
+}
+
 /// Prefers the reason that connections fail to the time-out that it causes.
 fn failure(client: &Client, doing: &str, code: Code, detail: &str) -> Error {
     if !matches!(code, Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown) {
         return Error::answer(doing, code, detail);
     }
     // Taken, so that a broker which is merely slow gets its full time at the next request.
-    let diagnosis = client.diagnosis().take();
+    let diagnosis = client.take_diagnosis();
     diagnosis.unwrap_or_else(|| Error::outage(format!("cannot {doing} at {}: {detail}", client.brokers)))
 }
 
@@ -80,8 +86,7 @@ unsafe fn read_error(error: *const c::rd_kafka_error_t) -> Option<(Code, String)
 
 /// Of all topics that the user may see, or of one. This also renews the client's cache of leaders.
 pub fn topic_names(client: &Client, only: Option<&str>) -> Result<Vec<String>, Error> {
-    let timeout = if client.diagnosis().is_some() { PATIENCE } else { TIMEOUT };
-    let metadata = client.native.fetch_metadata(only, timeout).map_err(|error| {
+    let metadata = client.native.fetch_metadata(only, patience(client)).map_err(|error| {
         let code = error.rdkafka_error_code().unwrap_or(Code::InvalidArgument);
         failure(client, "list Kafka's topics", code, &code.to_string())
     })?;
