@@ -48,6 +48,8 @@ BAD = [
     (added("delivery: exactly-one"), 10, "did you mean `exactly-once`?"),
     (changed("    tables", "\ttables"), 8, "indent with plain spaces"),
     (changed("topics: [events]", "topics: [${TOPIC}]"), 7, "put a variable in quotes"),
+    (changed("brokers: ", "brokers:\xa0").replace("clickhouse:", "  options: {}"), 3, "no-break spaces"),
+    (f"```yaml\n{GOOD}```\n", 1, "Markdown fence"),
     (changed("topics: [events]", "topics: []"), 7, "name at least one"),
     (changed("topics: [events]", "topics:\n      - a\n      - events-*"), 9, "start a pattern with `^`"),
     (changed("topics: [events]", 'topics: ["^(a"]'), 7, "not a valid pattern"),

@@ -89,5 +89,7 @@ def lay_out(project: Path, language: str, *sources: Path) -> None:
     built = shutil.ignore_patterns(".penstock", ".venv", "node_modules", "target", "*.wasm")
     for source in sources:
         shutil.copytree(source, project, ignore=built, dirs_exist_ok=True)
+    if language == "rust":
+        shutil.copy(REPOSITORY / "Cargo.lock", project)
     if language == "js":
         (project / "node_modules").symlink_to(node_modules())

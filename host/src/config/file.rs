@@ -1,5 +1,6 @@
 //! The config as it is written. The comments on the fields are the descriptions in its JSON Schema.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -130,13 +131,9 @@ pub(super) struct Pipeline {
     /// What to do when nothing shows whether a block landed. `replay` risks duplicates. Default: halt.
     pub when_unsure: Option<WhenUnsure>,
     /// Where a partition that is new to the ledger starts: earliest (the default), latest, a time or {group: NAME}.
-    #[serde(default, deserialize_with = "word_or_map::<_, StartMap>")]
-    #[schemars(schema_with = "word_or_map_schema::<StartMap>", !default)]
-    pub start: Option<Start>,
+    pub start: Option<WordOr<StartMap>>,
     /// What to stop before: a time, or {offsets: {TOPIC/PARTITION: OFFSET}}.
-    #[serde(default, deserialize_with = "word_or_map::<_, EndMap>")]
-    #[schemars(schema_with = "word_or_map_schema::<EndMap>", !default)]
-    pub end: Option<End>,
+    pub end: Option<WordOr<EndMap>>,
     /// A block is inserted when it reaches any of these limits.
     pub block: Option<Block>,
     pub dead_letters: Option<DeadLetters>,
@@ -175,7 +172,7 @@ pub(super) struct Limits {
 }
 
 /// The map form of a value that may also be one word.
-trait LongForm: de::DeserializeOwned {
+pub(super) trait LongForm: de::DeserializeOwned {
     type Value;
     fn from_word(word: &str) -> Result<Self::Value, String>;
     fn into_value(self) -> Self::Value;
@@ -183,7 +180,7 @@ trait LongForm: de::DeserializeOwned {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct StartMap {
+pub(super) struct StartMap {
     /// Starts at this consumer group's offsets. It must have no members.
     group: Text,
 }
@@ -210,7 +207,7 @@ impl LongForm for StartMap {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct EndMap {
+pub(super) struct EndMap {
     /// The first offset not to load, by TOPIC/PARTITION.
     offsets: BTreeMap<Partition, Offset>,
 }
@@ -230,28 +227,38 @@ impl LongForm for EndMap {
 }
 
 /// An untagged enum would lose the place and the message of an error.
-fn word_or_map<'de, D: Deserializer<'de>, M: LongForm>(deserializer: D) -> Result<Option<M::Value>, D::Error> {
-    struct Either<M>(PhantomData<M>);
+pub(super) struct WordOr<M: LongForm>(pub M::Value);
 
-    impl<'de, M: LongForm> de::Visitor<'de> for Either<M> {
-        type Value = M::Value;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a word or a map")
-        }
-
-        fn visit_str<E: de::Error>(self, word: &str) -> Result<M::Value, E> {
-            M::from_word(word).map_err(E::custom)
-        }
-
-        fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<M::Value, A::Error> {
-            M::deserialize(MapAccessDeserializer::new(map)).map(M::into_value)
-        }
+impl<'de, M: LongForm> Deserialize<'de> for WordOr<M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Either::<M>(PhantomData)).map(Self)
     }
-
-    deserializer.deserialize_any(Either::<M>(PhantomData)).map(Some)
 }
 
-fn word_or_map_schema<M: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
-    json_schema!({ "anyOf": [{ "type": ["string", "integer"] }, generator.subschema_for::<M>()] })
+impl<M: LongForm + JsonSchema> JsonSchema for WordOr<M> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("WordOr{}", M::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": ["string", "integer"] }, generator.subschema_for::<M>()] })
+    }
+}
+
+struct Either<M>(PhantomData<M>);
+
+impl<'de, M: LongForm> de::Visitor<'de> for Either<M> {
+    type Value = M::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a word or a map")
+    }
+
+    fn visit_str<E: de::Error>(self, word: &str) -> Result<M::Value, E> {
+        M::from_word(word).map_err(E::custom)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<M::Value, A::Error> {
+        M::deserialize(MapAccessDeserializer::new(map)).map(M::into_value)
+    }
 }

@@ -217,8 +217,8 @@ impl Loader<'_> {
             group: text(pipeline.group).unwrap_or_else(|| format!("penstock.{database}.{name}")),
             delivery: pipeline.delivery.unwrap_or_default(),
             when_unsure: pipeline.when_unsure.unwrap_or_default(),
-            start: pipeline.start.unwrap_or_default(),
-            end: pipeline.end,
+            start: pipeline.start.map(|start| start.0).unwrap_or_default(),
+            end: pipeline.end.map(|end| end.0),
             block: BlockOptions {
                 max_rows: block.max_rows.map_or(usual_block.max_rows, |count| count.0),
                 max_bytes: block.max_bytes.map_or(usual_block.max_bytes, |size| size.0),

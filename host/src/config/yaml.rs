@@ -90,6 +90,10 @@ fn syntax_error(text: &str, error: &ScanError) -> Problem {
     let indent = &line[..line.len() - line.trim_start().len()];
     let hint = if indent.contains(|blank| blank != ' ') {
         "indent with plain spaces"
+    } else if text.lines().take(place.line).any(|line| line.contains(":\u{a0}") || line.contains("-\u{a0}")) {
+        "replace the no-break spaces on or above this line with plain ones"
+    } else if line.starts_with("```") {
+        "remove the Markdown fence"
     } else if line.split_once("${").is_some_and(|(before, _)| before.contains(['[', '{'])) {
         "inside [ ] or { }, put a variable in quotes"
     } else {

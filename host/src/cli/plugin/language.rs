@@ -16,6 +16,8 @@ pub const WIT: &str = include_str!("../../../../wit/plugin.wit");
 static SDKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../guest-sdk");
 static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
 
+/// Starts a project on the versions that the SDK was tested with. Cargo drops the rest at the first build.
+const RUST_LOCK: &[u8] = include_bytes!("../../../../Cargo.lock");
 /// The Rust SDK's crates inherit these.
 const RUST_WORKSPACE: &str = concat!(
     "[workspace]\nresolver = \"3\"\nmembers = [\"rust/*\"]\n\n[workspace.lints]\n\n[workspace.package]\n",
@@ -83,6 +85,9 @@ impl Language {
     }
 
     pub fn write_template(self, project: &Path) -> anyhow::Result<()> {
+        if self == Self::Rust {
+            write(&project.join("Cargo.lock"), RUST_LOCK)?;
+        }
         unpack(&TEMPLATES, "shared", project)?;
         unpack(&TEMPLATES, self.folder(), project)
     }
