@@ -12,6 +12,12 @@ from sdk.toolchains import CONFORMANCE, EXAMPLES, LANGUAGES, lay_out
 
 FLAGS = ["--topic", "shop", "--file", "region=region.txt"]
 EXAMPLE_LANGUAGES = {"access-log": "go", "mask": "python", "orders": "js"}
+EXAMPLE_NAMES = sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir())
+
+
+def case(value, language):
+    """A Python or JavaScript plugin holds its interpreter, and takes half a minute to build and compile."""
+    return pytest.param(value, marks=[pytest.mark.slow] if language in ("python", "js") else [])
 
 
 @pytest.fixture(scope="session")
@@ -85,14 +91,14 @@ def test_every_language_loads_a_topic(conforming, language, rig):
     rig.load(rig.config(plugin=project.plugin, tables=tables, config=config, files=files, cache_dir=cache))
     orders = "count(), uniqExact(id), countIf(key = 'k' || toString(id) AND trace = 't'), max(lengthUTF8(customer))"
     assert rig.db.sql(f"SELECT {orders}, any(note), uniqExact(position) FROM orders") == [
-        [12_001, 12_001, 12_000, 150_000, "none", 12_001]
+        (12_001, 12_001, 12_000, 150_000, "none", 12_001)
     ]
     assert rig.db.value("SELECT toString(sum(price * quantity)) FROM items") == "30002.5"
     (letter,) = rig.dead_letters()
     assert "crashed on purpose" in letter["reason"]
 
 
-@pytest.mark.parametrize("name", sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir()))
+@pytest.mark.parametrize("name", [case(name, EXAMPLE_LANGUAGES[name]) for name in EXAMPLE_NAMES])
 def test_an_example_gives_its_expected_rows(workshop, name):
     report = Project.built(workshop / name, EXAMPLE_LANGUAGES[name], EXAMPLES / name).test()
     assert report["compared_with"] == "expected.jsonl"
@@ -108,9 +114,7 @@ def new_project(penstock, tmp_path, language):
     return project
 
 
-@pytest.mark.parametrize(
-    "language", [pytest.param(name, marks=[pytest.mark.slow] if name in ("python", "js") else []) for name in LANGUAGES]
-)
+@pytest.mark.parametrize("language", [case(language, language) for language in LANGUAGES])
 def test_a_new_project_builds_and_passes_as_it_stands(penstock, tmp_path, language):
     project = new_project(penstock, tmp_path, language)
     project.build()

@@ -13,7 +13,7 @@ export const tables = () => running().tables;
 
 /** @type {typeof import("./penstock.js").lookup} */
 export function lookup(name) {
-  const answer = running().answers.get(name) ?? host.lookup(name);
+  const answer = running().answers.get(name) ?? new Uint8Array(host.lookup(name));
   instance.answers.set(name, answer);
   return answer;
 }

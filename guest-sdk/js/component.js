@@ -24,9 +24,34 @@ export function world(plugin) {
      */
     transform(setup, chunk) {
       const reason = start(plugin, setup);
-      if (reason === undefined) return transformChunk(plugin, chunk);
+      if (reason === undefined) return transformChunk(plugin, adopt(chunk));
       return { rows: [], rejections: Array.from(chunk.offsets, (_, record) => ({ record, reason })), counters: [] };
     },
+  };
+}
+
+/**
+ * The bindings live in another realm, whose arrays fail `instanceof` here and are slow to reach.
+ * @param {wit.Chunk} chunk
+ * @returns {wit.Chunk}
+ */
+function adopt(chunk) {
+  /** @param {wit.Slices} slices */
+  const copy = ({ validity, offsets, data }) => ({
+    validity: new Uint8Array(validity),
+    offsets: new Uint32Array(offsets),
+    data: new Uint8Array(data),
+  });
+  return {
+    topic: chunk.topic,
+    partition: chunk.partition,
+    offsets: new BigInt64Array(chunk.offsets),
+    timestamps: new BigInt64Array(chunk.timestamps),
+    values: copy(chunk.values),
+    keys: copy(chunk.keys),
+    headerOffsets: new Uint32Array(chunk.headerOffsets),
+    headerNames: copy(chunk.headerNames),
+    headerValues: copy(chunk.headerValues),
   };
 }
 
