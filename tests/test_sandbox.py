@@ -96,6 +96,10 @@ def test_there_are_no_files_and_no_environment(run, project):
     assert said(report) == ["denied", "denied", "0"]
 
 
+def test_there_are_no_sockets(run):
+    assert said(run(["socket tcp", "socket udp"])) == ["access-denied", "access-denied"]
+
+
 def test_time_is_virtual_and_nans_are_canonical(run):
     assert said(run(["clock", "sleep", "nan"])) == ["1700000000000000000", "3600", "7ff8000000000000"]
 

@@ -10,7 +10,7 @@ use wasmtime_wasi::I32Exit;
 
 use super::abi::HOST_INTERFACE;
 use super::code::Code;
-use super::data::{Answer, Interrupted, Lookups, Outage};
+use super::data::{Answer, Interrupted, Lookups};
 use super::log::{Console, Level, Log, printable, shorten};
 use super::meter::{Exceeded, MemoryMeter, thread_time};
 use super::wasi::{self, Position, Skew, World};
@@ -18,6 +18,10 @@ use super::wasi::{self, Position, Skew, World};
 const MAX_LOOKUP_NAME_BYTES: usize = 1024;
 /// For one instance. Each answer is stored with the block.
 const MAX_LOOKUPS: usize = 1024;
+/// For all instances of one chunk.
+const MAX_LOOKUP_BYTES: usize = 128 << 20;
+/// At least a name and an error's text.
+const BYTES_PER_LOOKUP: usize = 4 * MAX_LOOKUP_NAME_BYTES;
 const MAX_CAUSE_BYTES: usize = 200;
 
 pub struct State {
@@ -31,20 +35,26 @@ pub struct State {
 /// Gives a name the same answer in every instance that works on one chunk.
 pub struct Answers {
     source: Arc<dyn Lookups>,
-    known: Mutex<BTreeMap<String, Answer>>,
+    /// With the bytes that were added to them.
+    known: Mutex<(BTreeMap<String, Answer>, usize)>,
 }
 
 impl Answers {
     pub fn new(source: Arc<dyn Lookups>, known: BTreeMap<String, Answer>) -> Arc<Self> {
-        Arc::new(Self { source, known: Mutex::new(known) })
+        Arc::new(Self { source, known: Mutex::new((known, 0)) })
     }
 
-    fn get(&self, name: &str) -> Result<Answer, Outage> {
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        if !known.contains_key(name) {
-            known.insert(name.to_owned(), self.source.fetch(name)?);
+    fn get(&self, name: &str) -> wasmtime::Result<Answer> {
+        let (known, bytes) = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(answer) = known.get(name) {
+            return Ok(answer.clone());
         }
-        Ok(known[name].clone())
+        let answer = self.source.fetch(name).map_err(Interrupted::from)?;
+        let total = *bytes + BYTES_PER_LOOKUP + answer.as_ref().map_or(0, |found| found.len());
+        wasmtime::ensure!(total <= MAX_LOOKUP_BYTES, "it looked up more than {} MiB", MAX_LOOKUP_BYTES >> 20);
+        *bytes = total;
+        known.insert(name.to_owned(), answer.clone());
+        Ok(answer)
     }
 }
 
@@ -71,7 +81,7 @@ impl State {
             self.asked.len() < MAX_LOOKUPS || self.asked.contains_key(&name),
             "it looked up more than {MAX_LOOKUPS} names"
         );
-        let answer = self.answers.get(&name).map_err(Interrupted::from)?;
+        let answer = self.answers.get(&name)?;
         self.asked.insert(name, answer.clone());
         Ok(answer.map(|bytes| bytes.to_vec()))
     }

@@ -5,6 +5,7 @@
 
 #![cfg(target_arch = "wasm32")]
 
+mod sockets;
 mod system;
 
 use std::hint::black_box;
@@ -108,6 +109,7 @@ fn obey(command: &str) -> Result<String, String> {
         "fickle" => format!("{} {} {}", obey("count")?, obey("clock")?, obey("random")?),
         "nan" => format!("{:x}", (black_box(0.0_f64) / black_box(0.0)).to_bits()),
         "open" => if system::can_open(argument) { "opened" } else { "denied" }.into(),
+        "socket" => sockets::create(argument).into(),
         "environment" => system::variable_count().to_string(),
         "lookup" => lookup(argument)?.iter().map(|byte| char::from(*byte)).filter(|c| matches!(c, ' '..='~')).collect(),
         "lookups" => (0..).map(|index| lookup(&format!("file:{index}"))).filter(Result::is_ok).count().to_string(),
