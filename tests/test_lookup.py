@@ -5,6 +5,7 @@ import json
 import ssl
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -23,12 +24,14 @@ class Registry(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.address = f"127.0.0.1:{self.server_port}"
         self.reply = (200, SCHEMA)
+        self.delay = 0
         self.requests = []
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers["Authorization"]))
+        time.sleep(self.server.delay)
         if reply := self.server.reply:
             self.send_response_only(reply[0])
             self.send_header("Location", "/elsewhere")
@@ -60,7 +63,7 @@ def look_up(tmp_path, penstock, registry):
             "pipelines": {"events": pipeline},
         }
         (tmp_path / "penstock.yaml").write_text(json.dumps(config))
-        arguments = ["--from", "penstock.yaml", "--table", "table.sql", "--sample", "-", "--json"]
+        arguments = ["--from", "penstock.yaml", "--table", "table.sql", "--sample", "-", "--time", "300ms", "--json"]
         result = penstock("plugin", "test", *arguments, stdin="\n".join(f"lookup {name}" for name in names), code=code)
         if code:
             return result.stderr
@@ -88,6 +91,11 @@ def test_only_named_files_and_real_zones_are_found(look_up):
 def test_a_schema_is_fetched_once_with_the_credentials(look_up, registry, options, header):
     assert look_up("registry:schemas/ids/7", "registry:/schemas/ids/7", **options) == ([SCHEMA, SCHEMA], [])
     assert registry.requests == [("/api/schemas/ids/7", header)]
+
+
+def test_waiting_for_the_registry_does_not_count_against_the_time_limit(look_up, registry):
+    registry.delay = 1
+    assert look_up("registry:schemas/ids/7") == ([SCHEMA], [])
 
 
 def test_a_plugin_can_ask_the_registry_for_nothing_but_schemas(look_up, registry):

@@ -109,6 +109,11 @@ def test_it_warns_of_what_output_should_not_depend_on(project, penstock, command
     assert [f"depends on {cause}" in warning for warning in warnings] == ([True] if cause else [])
 
 
+def test_it_warns_of_a_misspelled_column(project, penstock):
+    (warning,) = report(penstock, "--sample", "-", stdin='{"idd":1}')["warnings"]
+    assert "match no column" in warning
+
+
 def test_a_sample_can_give_keys_headers_and_timestamps(project, penstock):
     records = [
         {"key": {"id": 7}, "value": "position", "headers": [["a", "1"], ["a", None]], "timestamp": 5},

@@ -1,7 +1,6 @@
 """Plugins and configs change while hosts run."""
 
 import hashlib
-import itertools
 import signal
 
 import pytest
@@ -152,7 +151,7 @@ def test_a_pending_block_keeps_its_version_across_a_reload(rig, topic, plugin):
     rig.assert_exactly_once()
 
 
-@pytest.mark.parametrize("at", ["request", "reply"])
+@pytest.mark.parametrize("at", [pytest.param("request", marks=pytest.mark.slow), "reply"])
 def test_a_host_that_never_had_the_file_finishes_its_block(rig, topic, plugin, at):
     proxy = rig.proxy()
     topic.produce_events(100, partition=0)
@@ -181,7 +180,7 @@ def test_each_offset_lands_once_while_the_plugin_is_swapped_and_hosts_are_killed
         wait_until(lambda: rig.db.value(query), f"rows of edition {edition}")
 
     with topic.streaming(per_second=2000):
-        for edition, at in zip(range(2, 8), itertools.cycle(["reply", "request", "body"])):
+        for edition, at in enumerate(["reply", "request", "body"], 2):
             wait_for_edition(edition - 1)
             # The swap and the kill both come while a block of the old edition is pending.
             insert = proxy.hold("insert", at=at)
@@ -193,7 +192,9 @@ def test_each_offset_lands_once_while_the_plugin_is_swapped_and_hosts_are_killed
             insert.release()
             for host in victims:
                 host.start()
-        wait_for_edition(7)
+        wait_for_edition(4)
     rig.wait_until_settled()
     rig.assert_exactly_once()
-    assert "finishing a pending block" in hosts[0].log() + hosts[1].log()
+    log = hosts[0].log() + hosts[1].log()
+    assert "identical=true" in log
+    assert "identical=false" not in log

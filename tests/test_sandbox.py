@@ -1,9 +1,12 @@
 """The sandbox holds. These run hostile plugins through `penstock plugin test`, which needs no server."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
+from harness.host import binary
 from plugins import hostile
 
 GOOD = '{"id":1}'
@@ -82,6 +85,25 @@ def test_endless_records_share_a_bounded_time_and_spare_their_neighbours(run):
 def test_a_chunk_that_only_as_a_whole_needs_too_much_loses_no_record(run):
     report = run(["nibble"] * 40, "--memory", "16MiB")
     assert (len(report["rows"]), report["rejections"]) == (40, [])
+
+
+def run_under_ulimit(project, limit, record):
+    script = f'ulimit {limit} && exec "$0" plugin test --sample - --memory 2GiB --time 60s'
+    return subprocess.run(["sh", "-c", script, binary()], cwd=project, input=record, capture_output=True, text=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce this limit")
+def test_a_shortage_on_the_host_blames_no_record(project):
+    result = run_under_ulimit(project, "-d 300000", "eat")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "the host could not run the plugin" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce this limit")
+def test_plugins_run_where_address_space_is_too_short_for_a_pool(project):
+    result = run_under_ulimit(project, "-v 3000000", GOOD)
+    assert "1 record: 1 row" in result.stdout
+    assert "no address space for a pool" in result.stderr
 
 
 def test_a_flood_of_log_lines_is_bounded_and_cannot_steer_the_terminal(run):

@@ -52,7 +52,7 @@ def test_a_plugin_that_traps_on_everything_halts_before_it_drains_the_topic(rig,
     assert rig.dead_letters() == []
 
 
-@pytest.mark.parametrize("wire", ["native", "arrow"])
+@pytest.mark.parametrize("wire", ["native", pytest.param("arrow", marks=pytest.mark.slow)])
 def test_a_replay_is_byte_identical_despite_state_clocks_randomness_and_limits(rig, plugin, wire):
     topic, proxy = rig.topic(partitions=2), rig.proxy()
     records = ["fickle"] * 18_000

@@ -20,7 +20,9 @@ REJECTIONS = {
 @pytest.fixture(scope="module", params=list(REJECTIONS))
 def project(request, tmp_path_factory):
     language = request.param
-    return Project.built(tmp_path_factory.mktemp(language) / "plugin", language, Path(__file__).parent / "plugins" / language)
+    return Project.built(
+        tmp_path_factory.mktemp(language) / "plugin", language, Path(__file__).parent / "plugins" / language
+    )
 
 
 def run(project, commands, *flags):

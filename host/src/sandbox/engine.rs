@@ -52,7 +52,7 @@ impl Sandbox {
         let engine = Engine::new(config.clone().allocation_strategy(pool(threads)))
             .or_else(|error| {
                 tracing::warn!(%error, "no address space for a pool of plugin instances; plugins will run more slowly");
-                Engine::new(&config)
+                Engine::new(config.memory_reservation(0).memory_reservation_for_growth(32 << 20))
             })
             .map_err(|error| anyhow!("cannot start the WebAssembly runtime: {error:#}"))?;
         let linker = instance::linker(&engine).map_err(|error| anyhow!("cannot set up the sandbox: {error:#}"))?;

@@ -105,7 +105,8 @@ fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> an
         let type_name = with_zone(&ty.to_string(), zone);
         let implicit = || format!("defaultValueOfTypeName({})", crate::block::quote_text(&type_name));
         let default = default.clone().map(|text| if text.is_empty() { implicit() } else { text });
-        Column { name, type_name, declared: None, default }
+        let declared = Some(ty.to_string()).filter(|declared| *declared != type_name);
+        Column { name, type_name, declared, default }
     };
     match column_type(declared)? {
         Type::Nested(fields) => table.columns.extend(fields.into_iter().map(|field| {

@@ -57,6 +57,11 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
     let failed: Vec<_> = outputs.iter().flat_map(|output| &output.host_rejected).map(|(offset, _)| *offset).collect();
     let sound: Vec<_> = (0..report.records).filter(|index| failed.binary_search(&(*index as i64)).is_err()).collect();
     report.warnings = trial.dependencies(&sound)?;
+    if let Some(count) = report.counters.get("unknown_fields").filter(|count| **count > 0) {
+        report
+            .warnings
+            .push(format!("fields that match no column were ignored ({count} in all); check their spelling"));
+    }
     report.records_per_second = trial.speed(&sound)?;
 
     let fates = trial.fates(&chunks, &outputs);
