@@ -21,7 +21,7 @@ REJECTIONS = {
 def project(request, tmp_path_factory):
     language = request.param
     return Project.built(
-        tmp_path_factory.mktemp(language) / "plugin", language, Path(__file__).parent / "plugins" / language
+        tmp_path_factory.mktemp(language) / "plugin", language, Path(__file__).parent / "sdk/hostile" / language
     )
 
 

@@ -22,6 +22,8 @@ const KEEP_RESIDENT: usize = 8 << 20;
 const WASM_STACK: usize = 1 << 20;
 const MEMORIES_PER_PLUGIN: u32 = 4;
 const TABLES_PER_PLUGIN: u32 = 16;
+/// Tables are mapped writable, which a system may count as memory in use, so the pool has fewer than the most.
+const USUAL_TABLES: u32 = 4;
 /// A Python plugin has a module for each native library.
 const MODULES_PER_PLUGIN: u32 = 512;
 const PLUGINS_KEPT: usize = 8;
@@ -87,7 +89,7 @@ fn pool(threads: usize) -> PoolingAllocationConfig {
     pool.total_component_instances(instances)
         .total_core_instances(instances * MODULES_PER_PLUGIN)
         .total_memories(instances * MEMORIES_PER_PLUGIN)
-        .total_tables(instances * TABLES_PER_PLUGIN)
+        .total_tables(instances * USUAL_TABLES)
         .total_stacks(0)
         .max_core_instances_per_component(MODULES_PER_PLUGIN)
         .max_memories_per_component(MEMORIES_PER_PLUGIN)
