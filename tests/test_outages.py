@@ -29,6 +29,22 @@ def test_clickhouse_or_its_keeper_is_killed_under_load(stack, make_rig, victim):
     survive_an_outage(rig, rig.topic(partitions=3), server, "ClickHouse")
 
 
+def test_hosts_that_start_while_a_new_kafka_has_no_group_coordinator(stack, make_rig):
+    """The first question about a group makes Kafka create its offsets topic, and it turns some away until it has."""
+    kafka = stack.add_kafka(properties={"offsets.topic.num.partitions": 50})
+    stack.start()
+    rigs = [make_rig(kafka=kafka) for _ in range(4)]
+    for rig in rigs:
+        rig.table()
+        rig.topic().produce_events(10)
+
+    hosts = [rig.host(rig.config(), "--until-caught-up") for rig in rigs]
+
+    assert [host.wait() for host in hosts] == [0] * len(hosts)
+    for rig in rigs:
+        rig.assert_exactly_once()
+
+
 @pytest.mark.slow
 def test_kafka_is_killed_under_load(stack, make_rig):
     kafka = stack.add_kafka()
@@ -39,6 +55,7 @@ def test_kafka_is_killed_under_load(stack, make_rig):
     survive_an_outage(rig, rig.topic(partitions=3), kafka, "Kafka")
 
 
+@pytest.mark.slow
 def test_a_host_that_starts_before_kafka_waits_for_it(stack, make_rig):
     kafka = stack.add_kafka()
     stack.start()

@@ -40,25 +40,30 @@ pub struct Topic {
 #[derive(Clone)]
 pub struct Cluster {
     kafka: Arc<Kafka>,
-    client: Arc<Mutex<Arc<Client>>>,
+    connection: Arc<Mutex<Option<Connection>>>,
+}
+
+struct Connection {
+    client: Arc<Client>,
+    has_group: bool,
 }
 
 impl Cluster {
     /// Does not wait for a broker.
     pub fn new(kafka: &Kafka) -> Result<Self, Error> {
-        Ok(Self { kafka: Arc::new(kafka.clone()), client: Arc::new(Mutex::new(connect(kafka)?)) })
+        Ok(Self { kafka: Arc::new(kafka.clone()), connection: Arc::new(Mutex::new(Some(connect(kafka, None)?))) })
     }
 
     /// The topics with these names or `^patterns` that exist now. Never from a cache, and never creates one.
     pub async fn topics(&self, subscription: &[String]) -> Result<BTreeMap<String, Topic>, Error> {
         let subscription = Subscription::new(subscription)?;
-        self.ask(move |client| subscription.resolve(client)).await
+        self.ask(None, move |client| subscription.resolve(client)).await
     }
 
     /// Answers for all the partitions, or fails.
     pub async fn offsets(&self, partitions: &[PartitionId], at: At) -> Result<BTreeMap<PartitionId, i64>, Error> {
         let partitions = partitions.iter().cloned().collect();
-        self.ask(move |client| offsets(client, &partitions, at)?.complete()).await
+        self.ask(None, move |client| offsets(client, &partitions, at)?.complete()).await
     }
 
     /// Leaves out partitions for which the group has no offset.
@@ -68,7 +73,7 @@ impl Cluster {
         partitions: &[PartitionId],
     ) -> Result<BTreeMap<PartitionId, GroupOffset>, Error> {
         let (group, partitions) = (group.to_owned(), partitions.iter().cloned().collect());
-        self.ask(move |client| group_offsets(client, &group, &partitions)).await
+        self.ask(Some(group.clone()), move |client| group_offsets(client, &group, &partitions)).await
     }
 
     /// Works only while the group has no members.
@@ -82,7 +87,7 @@ impl Cluster {
             return Ok(());
         }
         let (group, offsets, mark) = (group.to_owned(), offsets.to_vec(), mark.to_owned());
-        self.ask(move |client| {
+        self.ask(Some(group.clone()), move |client| {
             let mut list = List::new();
             offsets.iter().try_for_each(|(partition, offset)| list.add(partition, *offset, -1, &mark))?;
             admin::set_group_offsets(client, &group, &list)
@@ -92,7 +97,7 @@ impl Cluster {
 
     pub async fn group_is_active(&self, group: &str) -> Result<bool, Error> {
         let group = group.to_owned();
-        self.ask(move |client| admin::group_has_members(client, &group)).await
+        self.ask(Some(group.clone()), move |client| admin::group_has_members(client, &group)).await
     }
 
     /// Leaves out partitions that do not exist, or whose leader does not answer.
@@ -103,7 +108,7 @@ impl Cluster {
     ) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
         let (group, start) = (pipeline.group.clone(), pipeline.start.clone());
         let partitions = partitions.iter().cloned().collect();
-        self.ask(move |client| locate(client, &group, &start, partitions)).await
+        self.ask(Some(group.clone()), move |client| locate(client, &group, &start, partitions)).await
     }
 
     /// Reads ranges that the log has, outside any group, and cuts them as they were first cut. Each range's chunks come
@@ -115,33 +120,37 @@ impl Cluster {
     /// On a thread of its own, since tokio would wait for one of its blocking threads at exit.
     async fn ask<T: Send + 'static>(
         &self,
+        about_group: Option<String>,
         question: impl FnOnce(&Client) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (cluster, (sender, answer)) = (self.clone(), oneshot::channel());
         spawn("kafka-request", move || {
-            let (client, began) = (lock(&cluster.client).clone(), Instant::now());
-            let answer = question(&client);
-            if answer.is_err() && began.elapsed() >= admin::PATIENCE {
-                cluster.replace(&client);
-            }
+            let answer = cluster.client(about_group.as_deref()).and_then(|client| {
+                let began = Instant::now();
+                // librdkafka keeps asking a group's old coordinator, after it has moved or all brokers were down.
+                question(&client).inspect_err(|_| {
+                    if about_group.is_some() || began.elapsed() >= admin::PATIENCE {
+                        lock(&cluster.connection).take_if(|current| Arc::ptr_eq(&current.client, &client));
+                    }
+                })
+            });
             drop(sender.send(answer));
         })?;
         answer.await.unwrap_or_else(|_| Err(Error::outage("a request to Kafka ended without an answer")))
     }
 
-    /// After all brokers were down, librdkafka can wait for ever on a group's coordinator as it knew it before.
-    fn replace(&self, unanswered: &Arc<Client>) {
-        let mut current = lock(&self.client);
-        if Arc::ptr_eq(&current, unanswered)
-            && let Ok(fresh) = connect(&self.kafka)
-        {
-            *current = fresh;
+    /// librdkafka crashes if a coordinator turns away a question about offsets from a client that has no group.
+    fn client(&self, about_group: Option<&str>) -> Result<Arc<Client>, Error> {
+        let mut connection = lock(&self.connection);
+        match &*connection {
+            Some(current) if current.has_group || about_group.is_none() => Ok(current.client.clone()),
+            _ => Ok(connection.insert(connect(&self.kafka, about_group)?).client.clone()),
         }
     }
 }
 
-fn connect(kafka: &Kafka) -> Result<Arc<Client>, Error> {
-    let client = Arc::new(Client::new(kafka, Role::Admin)?);
+fn connect(kafka: &Kafka, group: Option<&str>) -> Result<Connection, Error> {
+    let client = Arc::new(Client::new(kafka, Role::Admin(group))?);
     let served = client.clone();
     spawn("kafka-admin", move || {
         // This thread lets go last, as destroying a client blocks.
@@ -150,7 +159,7 @@ fn connect(kafka: &Kafka) -> Result<Arc<Client>, Error> {
             thread::sleep(SERVE_INTERVAL);
         }
     })?;
-    Ok(client)
+    Ok(Connection { client, has_group: group.is_some() })
 }
 
 #[derive(Default)]

@@ -39,8 +39,8 @@ pub const DEFAULT_REFRESH_MS: u64 = 10_000;
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
-    /// Asks questions.
-    Admin,
+    /// Asks questions. It never joins the group that it is given.
+    Admin(Option<&'a str>),
     /// Belongs to this group, and fetches nothing.
     Member(&'a str),
     /// Fetches outside any group, with queues sized for a budget of this many bytes.
@@ -143,7 +143,10 @@ pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
     }
     let classic = option(kafka, "group.protocol").is_none_or(|protocol| protocol.eq_ignore_ascii_case("classic"));
     match role {
-        Role::Admin => {}
+        Role::Admin(None) => {}
+        Role::Admin(Some(group)) => {
+            config.set("group.id", group);
+        }
         Role::Member(group) => {
             config.set("group.id", group);
             // Under the newer protocol the broker decides these.
