@@ -46,6 +46,10 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn new(name: &str, type_name: &str) -> Self {
+        Self { name: name.into(), type_name: type_name.into(), default: None, declared: None }
+    }
+
     pub fn declared_type(&self) -> &str {
         self.declared.as_deref().unwrap_or(&self.type_name)
     }

@@ -8,11 +8,13 @@ use anyhow::Result;
 
 use super::Exit;
 use crate::config;
-use crate::operator::{self, Choice, Desk, Letters, Partitions, Place, Report, Rewind};
+use crate::operator::{self, Choice, Desk, Init, Letters, Partitions, Place, Report, Rewind};
 use crate::pipeline::Services;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Sample a topic, and propose a table and a config
+    Init(Init),
     /// Show each partition's owner, position, lag and pending block, and any halt
     Status(Target),
     /// Compare Kafka with the tables, and name missing and doubled offsets
@@ -115,6 +117,7 @@ pub struct Target {
 impl Command {
     pub(super) async fn run(self) -> Result<Exit> {
         match self {
+            Self::Init(wish) => print(&operator::init(&wish).await?, wish.json),
             Self::Status(target) => target.print(operator::status(&target.desks()?).await?),
             Self::Audit { target, partitions, from, to } => {
                 target.print(operator::audit(&target.desk()?, &partitions, from, to).await?)
@@ -159,8 +162,12 @@ impl Target {
     }
 
     fn print(&self, report: impl Report) -> Result<Exit> {
-        let text = if self.json { serde_json::to_string_pretty(&report)? + "\n" } else { report.to_string() };
-        io::stdout().write_all(text.as_bytes())?;
-        Ok(if report.is_well() { Exit::Done } else { Exit::Failed })
+        print(&report, self.json)
     }
+}
+
+fn print(report: &impl Report, as_json: bool) -> Result<Exit> {
+    let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(if report.is_well() { Exit::Done } else { Exit::Failed })
 }

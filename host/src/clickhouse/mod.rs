@@ -5,6 +5,7 @@ mod blobs;
 mod client;
 mod columns;
 mod count;
+mod ddl;
 mod describe;
 mod error;
 mod finding;
@@ -28,6 +29,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 pub use columns::with_zone;
+pub use ddl::{add_column, create_table};
 pub use error::Error;
 pub use finding::Finding;
 pub use ledger::Ledger;

@@ -99,7 +99,7 @@ impl Server {
         })
     }
 
-    pub(super) async fn define(&self, sql: String) -> Result<(), Error> {
+    pub async fn define(&self, sql: String) -> Result<(), Error> {
         let request = Request::new("define", sql).set("flatten_nested", 0).set("data_type_default_nullable", 0);
         self.client.execute(request).await
     }

@@ -1,0 +1,38 @@
+//! The statements that `penstock init` proposes.
+
+use serde::de::IgnoredAny;
+
+use super::client::Request;
+use super::sql::{comma_separated, show_table};
+use super::{Error, Server};
+use crate::block::{quote_name, quote_text};
+use crate::schema::{Column, Table, TableName};
+
+/// With the settings that keep the promise through replays and a loss of power.
+pub fn create_table(table: &Table, engine: &str, order: &[String]) -> String {
+    let columns: Vec<_> = table.columns.iter().map(|column| format!("    {}", declare(column))).collect();
+    format!(
+        "CREATE TABLE {}\n(\n{}\n)\nENGINE = {engine}\nORDER BY ({})\n\
+         SETTINGS non_replicated_deduplication_window = 1000, fsync_after_insert = 1, fsync_part_directory = 1",
+        show_table(&table.name),
+        columns.join(",\n"),
+        comma_separated(order.iter().map(|name| quote_name(name))),
+    )
+}
+
+pub fn add_column(table: &TableName, column: &Column) -> String {
+    format!("ALTER TABLE {} ADD COLUMN {}", show_table(table), declare(column))
+}
+
+/// Always quoted, as a field may be named like a keyword.
+fn declare(column: &Column) -> String {
+    format!("{} {}", quote_name(&column.name), column.type_name)
+}
+
+impl Server {
+    pub async fn has_table(&self, table: &TableName) -> Result<bool, Error> {
+        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
+        let sql = format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name}");
+        Ok(!self.client.rows::<IgnoredAny>(Request::new("tables", sql)).await?.is_empty())
+    }
+}

@@ -1,0 +1,80 @@
+//! The proposed config, as the text that a user would have written.
+
+use std::io::Write as _;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Init;
+use crate::config::{self, Config};
+use crate::operator::Mistake;
+
+pub struct Draft {
+    /// All but the plugin and its config.
+    head: String,
+    plugin: &'static str,
+    config: Value,
+}
+
+pub fn parse_option(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write KEY=VALUE".into())
+}
+
+impl Draft {
+    pub fn new(wish: &Init) -> Result<Self, Mistake> {
+        let mut lines = vec!["kafka:".to_owned(), format!("  brokers: {}", address("KAFKA_BROKERS", &wish.brokers)?)];
+        lines.extend(wish.options.first().map(|_| "  options:".to_owned()));
+        lines.extend(wish.options.iter().map(|(key, value)| format!("    {}: {}", scalar(key), scalar(value))));
+        lines.extend(["clickhouse:".to_owned(), format!("  url: {}", address("CLICKHOUSE_URL", &wish.url)?)]);
+        lines.extend(wish.database.iter().map(|name| format!("  database: {}", scalar(name))));
+        lines.extend(wish.user.iter().map(|name| format!("  user: {}", scalar(name))));
+        lines.push("  password: ${CLICKHOUSE_PASSWORD:-}".into());
+        if let Some(url) = &wish.registry {
+            lines.extend(["schema_registry:".to_owned(), format!("  url: {}", address("SCHEMA_REGISTRY_URL", url)?)]);
+        }
+        let name = wish.topic.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+        lines.extend([
+            "pipelines:".to_owned(),
+            format!("  {}:", scalar(&name)),
+            format!("    topics: [{}]", scalar(&wish.topic)),
+            format!("    tables: [{}]", scalar(wish.table.as_ref().unwrap_or(&name))),
+        ]);
+        Ok(Self { head: lines.join("\n"), plugin: "raw", config: Value::Null })
+    }
+
+    pub fn set_plugin(&mut self, plugin: &'static str, config: Value) {
+        (self.plugin, self.config) = (plugin, config);
+    }
+
+    pub fn text(&self) -> String {
+        // A record's text must not turn into a variable.
+        let config = self.config.to_string().replace("${", "$${");
+        let config = if self.config.is_null() { String::new() } else { format!("    config: {config}\n") };
+        format!("{}\n    plugin: {}\n{config}", self.head, self.plugin)
+    }
+
+    /// Goes through the same loader as any file, so what is proposed is what was tried.
+    pub fn load(&self) -> Result<Config> {
+        let mut file = tempfile::Builder::new().prefix("penstock-init-").suffix(".yaml").tempfile()?;
+        file.write_all(self.text().as_bytes())?;
+        Ok(config::load(file.path())?)
+    }
+}
+
+/// One that came from its variable stays there, with any password that it holds.
+fn address(variable: &str, value: &str) -> Result<String, Mistake> {
+    match (std::env::var(variable).is_ok_and(|set| set == value), value.contains('@')) {
+        (true, true) => Ok(format!("${{{variable}}}")),
+        (true, false) => Ok(scalar(&format!("${{{variable}:-{value}}}"))),
+        (false, true) => Err(Mistake(format!("an address with a password belongs in the variable {variable}"))),
+        (false, false) => Ok(scalar(value)),
+    }
+}
+
+/// JSON's quoting is also YAML's.
+fn scalar(text: &str) -> String {
+    let is_word = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    let is_keyword = ["true", "false", "null", "yes", "no", "on", "off", "y", "n"].contains(&&*text.to_lowercase());
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(is_word);
+    if is_plain && !is_keyword { text.to_owned() } else { Value::from(text).to_string() }
+}

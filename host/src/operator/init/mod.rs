@@ -1,0 +1,170 @@
+//! `penstock init`
+
+mod draft;
+mod format;
+mod infer;
+mod sample;
+
+use std::fmt;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use serde::Serialize;
+
+use self::draft::Draft;
+use self::format::{Format, detect};
+use self::sample::{Trial, sample, try_plugin};
+use super::Report;
+use super::choice::Mistake;
+use super::text::printable;
+use crate::clickhouse::{add_column, create_table};
+use crate::pipeline::Services;
+use crate::schema::{Column, Table, TableName};
+
+#[derive(clap::Args)]
+pub struct Init {
+    /// The topic to sample
+    #[arg(long, value_name = "NAME")]
+    topic: String,
+    /// The table to fit, or to propose if it does not exist; by default, named after the topic
+    #[arg(long, value_name = "[DATABASE.]NAME")]
+    table: Option<String>,
+    /// Kafka's brokers
+    #[arg(long, env = "KAFKA_BROKERS", default_value = "localhost:9092")]
+    brokers: String,
+    /// A librdkafka property; can be repeated. Write a secret as '${VARIABLE}'
+    #[arg(long = "option", short = 'X', value_name = "KEY=VALUE", value_parser = draft::parse_option)]
+    options: Vec<(String, String)>,
+    /// ClickHouse's HTTP address. The password is taken from CLICKHOUSE_PASSWORD
+    #[arg(long, env = "CLICKHOUSE_URL", hide_env_values = true, default_value = "http://localhost:8123")]
+    url: String,
+    /// ClickHouse's database
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
+    /// ClickHouse's user
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// A schema registry, for Avro and Protobuf
+    #[arg(long, env = "SCHEMA_REGISTRY_URL", hide_env_values = true, value_name = "URL")]
+    registry: Option<String>,
+    /// How many of the newest records to look at
+    #[arg(long, value_name = "COUNT", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    sample: u32,
+    /// Write the config to this file, which must not exist, rather than print it
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Create the proposed table
+    #[arg(long)]
+    create: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Serialize)]
+pub struct Proposal {
+    format: &'static str,
+    table: String,
+    /// For a table that does not exist yet.
+    create: Option<String>,
+    created: bool,
+    /// For one that does.
+    advice: Vec<Advice>,
+    config: String,
+    written_to: Option<PathBuf>,
+    #[serde(flatten)]
+    trial: Trial,
+}
+
+#[derive(Serialize)]
+struct Advice {
+    /// Without it, `check` refuses the table.
+    required: bool,
+    why: String,
+    statement: Option<String>,
+}
+
+pub async fn init(wish: &Init) -> Result<Proposal> {
+    if let Some(path) = wish.output.as_ref().filter(|path| path.exists()) {
+        return Err(Mistake(format!("{} exists already; choose another file", path.display())).into());
+    }
+    let mut draft = Draft::new(wish)?;
+    let services = Arc::new(Services::new(draft.load()?)?);
+    let chunks = sample(&services, &wish.topic, wish.sample).await?;
+    let format = detect(&services, &chunks).await?;
+    draft.set_plugin(format.plugin, format.config.clone());
+    let config = draft.load()?;
+    let pipeline = config.pipeline(None)?;
+    let (label, name) = pipeline.tables[0].clone();
+
+    let (mut create, mut advice) = (None, Vec::new());
+    let table = if services.server.has_table(&name).await? {
+        let table = services.server.tables(&pipeline.tables).await?.remove(0);
+        let findings = services.server.preflight(pipeline).await?.into_iter();
+        advice.extend(findings.map(|it| Advice { required: it.refusal, why: it.problem, statement: it.remedy }));
+        advice.extend(lacking(&table, &format));
+        table
+    } else {
+        let table = proposed(label, name.clone(), &format);
+        create = Some(create_table(&table, &format.engine, &format.order));
+        table
+    };
+    let trial = try_plugin(&services, pipeline, table, chunks).await?;
+    if let Some(statement) = create.as_ref().filter(|_| wish.create) {
+        services.server.define(statement.clone()).await?;
+    }
+    if let Some(path) = &wish.output {
+        let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(draft.text().as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let (created, written_to) = (wish.create && create.is_some(), wish.output.clone());
+    Ok(Proposal { format: format.name, table: name.to_string(), create, created, advice, config: draft.text(), written_to, trial })
+}
+
+/// With the columns by which `audit` and proofs find a record's rows.
+fn proposed(label: String, name: TableName, format: &Format) -> Table {
+    let position = [("_topic", "LowCardinality(String)"), ("_partition", "Int32"), ("_offset", "Int64")];
+    let own = format.columns.iter().filter(|column| !column.is_filled_by_host()).cloned();
+    let columns = own.chain(position.map(|(name, type_name)| Column::new(name, type_name))).collect();
+    Table { name, label, columns, computed: Vec::new() }
+}
+
+fn lacking(table: &Table, format: &Format) -> Vec<Advice> {
+    let is_taken = |field: &Column| {
+        let outermost = field.name.split('.').next().unwrap_or_default();
+        let mut all = table.columns.iter().chain(&table.computed);
+        all.any(|column| [&field.name, outermost].iter().any(|name| column.name.eq_ignore_ascii_case(name)))
+    };
+    let advice = |field: &Column| Advice {
+        required: false,
+        why: format!("the field `{}` has no column, so it is not loaded", field.name),
+        statement: Some(add_column(&table.name, field)),
+    };
+    format.columns.iter().filter(|field| !is_taken(field)).map(advice).collect()
+}
+
+impl Report for Proposal {}
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Trial { sampled, rejected, first_reason } = &self.trial;
+        writeln!(f, "The topic holds {}. Of {sampled} records, {} fit {}.", self.format, sampled - rejected, self.table)?;
+        if let Some(reason) = first_reason {
+            writeln!(f, "The other {rejected} would be dead letters. For example: {}", printable(reason))?;
+        }
+        if let Some(statement) = &self.create {
+            let lead = if self.created { "Created this table:" } else { "Create this table, or add --create:" };
+            writeln!(f, "\n{lead}\n\n{statement};")?;
+        }
+        for Advice { required, why, statement } in &self.advice {
+            writeln!(f, "\n{}: {}", if *required { "Required" } else { "Optional" }, printable(why))?;
+            statement.iter().try_for_each(|statement| writeln!(f, "  {statement}"))?;
+        }
+        match &self.written_to {
+            Some(path) => writeln!(f, "\nWrote {0}. Next: penstock check {0}", path.display()),
+            None => write!(f, "\nSave this config, or add --output penstock.yaml:\n\n{}", self.config),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Reads a topic's newest records, and tries a plugin on them.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use serde::Serialize;
+
+use crate::commit::Range;
+use crate::config::{Pipeline, suggest};
+use crate::kafka::{At, Chunk, ChunkRule};
+use crate::lookup::Sources;
+use crate::operator::Mistake;
+use crate::pipeline::{Services, partitions_of};
+use crate::sandbox::{Limits, Mode, Plugin, plugin_bytes};
+use crate::schema::Table;
+
+const MAX_SAMPLE_BYTES: usize = 64 << 20;
+/// Each partition gives at least this many offsets, as its last may all be markers.
+const LEAST_OFFSETS: i64 = 20;
+
+#[derive(Default, Serialize)]
+pub struct Trial {
+    pub sampled: usize,
+    pub rejected: usize,
+    pub first_reason: Option<String>,
+}
+
+pub async fn sample(services: &Services, topic: &str, count: u32) -> Result<Vec<Chunk>> {
+    let cluster = &services.cluster;
+    let partitions = partitions_of(&cluster.topics(&[topic.to_owned()]).await?);
+    if partitions.is_empty() {
+        let all = cluster.topics(&["^.*".to_owned()]).await?;
+        let names: Vec<_> = all.keys().map(String::as_str).collect();
+        let near = suggest(topic, &names).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
+        let some = names[..names.len().min(30)].join(", ");
+        return Err(Mistake(format!("there is no topic `{topic}`.{near} Kafka has: {some}")).into());
+    }
+    let (starts, ends) = (cluster.offsets(&partitions, At::Earliest).await?, cluster.offsets(&partitions, At::LastStable).await?);
+    let all = starts.into_iter().filter_map(|(partition, start)| Some(Range { end: *ends.get(&partition)?, partition, start }));
+    let mut ranges: Vec<_> = all.filter(|range| range.start < range.end).collect();
+    let each = (i64::from(count) / ranges.len().max(1) as i64).max(LEAST_OFFSETS);
+    ranges.iter_mut().for_each(|range| range.start = range.start.max(range.end - each));
+
+    let (mut chunks, mut bytes) = (Vec::new(), 0);
+    let mut reader = cluster.read(ranges, ChunkRule::default(), services.budget.clone())?;
+    while bytes < MAX_SAMPLE_BYTES
+        && let Some(chunk) = reader.next().await?
+    {
+        bytes += chunk.records.bytes();
+        chunks.extend((!chunk.records.is_empty()).then_some(chunk));
+    }
+    if chunks.is_empty() {
+        bail!("the topic `{topic}` has no records to learn from yet");
+    }
+    Ok(chunks)
+}
+
+pub async fn try_plugin(services: &Arc<Services>, pipeline: &Pipeline, table: Table, chunks: Vec<Chunk>) -> Result<Trial> {
+    let registry = services.config.schema_registry.as_ref();
+    let sources = Arc::new(Sources::new(registry, &pipeline.files, tokio::runtime::Handle::current())?);
+    let (sandbox, pipeline) = (services.sandbox.clone(), pipeline.clone());
+    let trial = move || {
+        let code = sandbox.compile(plugin_bytes(&pipeline.plugin, None).map_err(|cause| anyhow!(cause))?)?;
+        let name = pipeline.plugin.to_string();
+        let plugin = Plugin::load(&code, &name, &pipeline.config, &[table], Limits::default(), sources)?;
+        let mut trial = Trial::default();
+        for chunk in chunks {
+            let rejections = plugin.transform(&chunk, Mode::First)?.rejections;
+            trial.sampled += chunk.records.len();
+            trial.rejected += rejections.len();
+            trial.first_reason = trial.first_reason.or(rejections.into_iter().next().map(|(_, reason)| reason));
+        }
+        Ok(trial)
+    };
+    services.work(trial).await
+}
