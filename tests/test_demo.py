@@ -16,3 +16,14 @@ def test_the_demo_loads_every_flight_once_through_three_kills(addresses):
     assert re.search(r"rows +336,776 +336,776 +ok", done.stdout)
     assert re.search(r"distinct offsets +336,776 +336,776 +ok", done.stdout)
     assert re.search(r"miles in the view +350,217,607 +350,217,607 +ok", done.stdout)
+
+
+def test_the_demo_loads_a_newcomers_own_file(addresses, tmp_path):
+    file = tmp_path / "orders.jsonl"
+    file.write_text('{"order": 1, "at": "2026-03-01 12:00:00"}\r\n\n{"order": 2, "note": "gift"}\n{"order": \n')
+    command = [REPOSITORY / "dev", "demo", file]
+    done = subprocess.run(command, env=os.environ | addresses, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    for said in ("CREATE TABLE", "Loaded 2 rows", "1 dead letters", "0 missing, 0 doubled"):
+        assert said in done.stdout
