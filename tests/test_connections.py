@@ -14,8 +14,9 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import admin
 
-from harness import REPOSITORY, Kafka, Record, wait_until
+from harness import REPOSITORY, Kafka, wait_until
 from harness.tls import Authority, TlsProxy
+from plugins import hostile, install
 from services import Stack, User, free_port
 
 # Every secret here has this in it, so that one search finds any of them.
@@ -23,7 +24,7 @@ MARK = "s3cr3t"
 PASSWORD = f"{MARK}-p&ss:w0rd"
 WRONG = f"{MARK}-wrong"
 TOKEN_SECONDS = 6
-SCHEMA = {"type": "record", "name": "e", "fields": [{"name": "id", "type": "long"}, {"name": "amount", "type": "int"}]}
+LOOKUP = "lookup registry:schemas/ids/7"
 MANUAL = REPOSITORY / "docs/security.md"
 
 
@@ -291,26 +292,27 @@ def registry():
         if login(headers) != f"loader:{PASSWORD}":
             return 401, {"error_code": 401, "message": login(headers)}
         assert path.startswith("/schemas/ids/7")
-        return 200, {"schema": json.dumps(SCHEMA)}
+        return 200, {"schema": "first"}
 
     with serving(answer) as url:
         yield url
 
 
-def produce_avro(topic):
-    """Ten events under schema 7. Avro doubles a small number."""
-    topic.produce(Record(bytes([0, 0, 0, 0, 7, 2 * n, 2])) for n in range(10))
+def prepare_lookups(rig):
+    """Ten records that need the registry. Returns their plugin."""
+    rig.topic().produce([LOOKUP] * 10)
+    rig.table("said String, _partition Int32, _offset Int64")
+    return install(rig.folder / "plugin.wasm", hostile())
 
 
 @pytest.mark.parametrize("fault", [*CERTIFICATE_FAULTS, "password"])
 def test_a_registry_that_refuses_is_named_and_no_record_is_blamed(rig, pki, registry, fault):
-    produce_avro(rig.topic())
-    rig.table()
+    plugin = prepare_lookups(rig)
     right = (pki.server, https_keys(pki.ca, pki.client), "credentials")
     identity, tls, cause = right if fault == "password" else certificate_fault(pki, fault)
     with TlsProxy(registry, identity, clients=pki.ca) as proxy:
         keys = {"url": proxy.url, "tls": tls, "user": "loader", "password": WRONG}
-        host = rig.host(rig.config(plugin="avro", schema_registry=keys))
+        host = rig.host(rig.config(plugin=plugin, schema_registry=keys))
         assert "schema registry" in host.wait_for(cause)
     assert (rig.count(), rig.dead_letters()) == (0, [])
     assert MARK not in host.log()
@@ -327,14 +329,16 @@ def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(
     clickhouse = stack.add_clickhouse(stack.add_zookeeper())
     stack.start()
     rig = make_rig(kafka=broker, clickhouse=clickhouse)
-    clickhouse.users["penstock"] = User(PASSWORD, manuals_grants(rig.name))
+    clickhouse.users["penstock"] = User(PASSWORD, manuals_grants(rig.name), database=rig.name)
     clickhouse.restart()
-    topic = rig.topic()
-    rig.table()
+    plugin = prepare_lookups(rig)
+    window = "SETTINGS non_replicated_deduplication_window = 1000"
+    rig.db.sql(f"CREATE TABLE events_totals (n UInt64) ENGINE = SummingMergeTree ORDER BY tuple() {window}")
+    rig.db.sql("CREATE MATERIALIZED VIEW events_view TO events_totals AS SELECT count() AS n FROM events")
+    (topic,) = rig.topics
     allow_read(rig.kafka, "TOPIC", topic.name)
     allow_read(rig.kafka, "GROUP", rig.group)
-    produce_avro(topic)
-    topic.produce([b"not Avro"])
+    topic.produce(["reject on purpose"])
     (rig.folder / "password").write_text(PASSWORD + "\n")
     faults = rig.proxy()
     port, env = free_port(), {"PASSWORD": PASSWORD, "PENSTOCK_LOG_LEVEL": "trace"}
@@ -346,7 +350,8 @@ def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(
             clickhouse={"url": front.url, "user": "penstock", "password": "${file:password}", "tls": tls},
             schema_registry={"url": schemas.url, "user": "loader", "password": "${PASSWORD}", "tls": tls},
             http=f"127.0.0.1:{port}",
-            plugin="avro",
+            plugin=plugin,
+            config={"key": "${PASSWORD}"},
         )
         # A crash and a restart of the server, so that recovery and proof run under these grants too.
         unanswered = faults.hold("insert", at="reply")
@@ -367,9 +372,11 @@ def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(
             written[command] = rig.penstock(*command.split(), config, env=env).output
 
     rig.assert_exactly_once(dead_letters=1)
+    assert rig.db.value("SELECT sum(n) FROM events_totals") == 10
     rig.db.sql("SYSTEM FLUSH LOGS")
     own_tables = rig.db.column("SHOW TABLES LIKE 'penstock%'")
     assert "penstock_ledger" in own_tables
     for table in [*own_tables, "system.query_log"]:
         written[table] = rig.db.raw(f"SELECT * FROM {table} FORMAT RowBinary").decode(errors="replace")
+    assert "${PASSWORD}" in written["penstock_blobs"]
     assert [place for place, text in written.items() if MARK in text] == []

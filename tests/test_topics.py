@@ -73,9 +73,8 @@ def test_partitions_that_are_added_while_running_are_read_from_their_start(rig, 
     rig.host(rig.config(kafka=kafka_keys(protocol)))
     rig.wait_for_rows(100)
 
-    with topic.streaming():
-        topic.grow(5)
-        topic.produce_events(500)
+    topic.grow(5)
+    topic.produce_events(500)
     rig.wait_until_settled()
 
     rig.assert_exactly_once()

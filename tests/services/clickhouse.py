@@ -17,6 +17,8 @@ class User:
     password: str = ""
     # Whole GRANT statements without the TO part. None allows everything.
     grants: Sequence[str] | None = None
+    # This engine's `default` also serves files, so `input()` there needs READ ON FILE.
+    database: str = ""
 
 
 class ClickHouseServer(Server):
@@ -95,6 +97,7 @@ class ClickHouseServer(Server):
             users += (
                 f"<{name}><password>{escape(user.password)}</password><networks><ip>{LOOPBACK}</ip></networks>"
                 "<profile>default</profile><quota>default</quota>"
+                f"{user.database and f'<default_database>{user.database}</default_database>'}"
                 f"{'' if user.grants is None else f'<grants>{grants}</grants>'}</{name}>"
             )
         defaults = "<profiles><default/></profiles><quotas><default/></quotas>"
