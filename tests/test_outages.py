@@ -94,7 +94,10 @@ def test_many_retries_make_one_warning(rig, begins):
 
 
 @pytest.mark.parametrize("moment", ["request", "reply"])
-@pytest.mark.parametrize("step", ["create", "place", "prepare", "insert", "settle"])
+@pytest.mark.parametrize(
+    "step",
+    [*(pytest.param(step, marks=pytest.mark.slow) for step in ("create", "place")), "prepare", "insert", "settle"],
+)
 def test_a_connection_is_lost_at_each_step(rig, step, moment):
     rig.topic(partitions=3).produce_events(3000)
     rig.table()

@@ -80,7 +80,7 @@ class Topic:
     def create(self) -> None:
         new = admin.NewTopic(self.name, self.partitions, config=self.config)
         self.kafka.admin.create_topics([new])[self.name].result()
-        self._wait_for_leaders()
+        self.end_offsets()
 
     def delete(self) -> None:
         self.kafka.admin.delete_topics([self.name])[self.name].result()
@@ -90,7 +90,7 @@ class Topic:
         self.kafka.admin.create_partitions([admin.NewPartitions(self.name, partitions)])[self.name].result()
         self.partitions = partitions
         self.__dict__.pop("_producer", None)
-        self._wait_for_leaders()
+        self.end_offsets()
 
     def delete_records(self, partition: int, before: int) -> None:
         for done in self.kafka.admin.delete_records([ck.TopicPartition(self.name, partition, before)]).values():
@@ -129,14 +129,24 @@ class Topic:
             streamed.result()
 
     def end_offsets(self) -> dict[int, int]:
-        """Each partition's high watermark."""
-        wanted = {ck.TopicPartition(self.name, n): admin.OffsetSpec.latest() for n in range(self.partitions)}
-        return {at.partition: end.result().offset for at, end in self.kafka.admin.list_offsets(wanted).items()}
+        """Each partition's high watermark, once all have leaders."""
+
+        def answer() -> dict[int, int] | None:
+            wanted = {ck.TopicPartition(self.name, n): admin.OffsetSpec.latest() for n in range(self.partitions)}
+            with contextlib.suppress(ck.KafkaException):
+                # The client would otherwise remember that the topic was missing.
+                self.kafka.admin.list_topics(self.name, PATIENCE)
+                return {at.partition: end.result().offset for at, end in self.kafka.admin.list_offsets(wanted).items()}
+            return None
+
+        return wait_until(answer, f"the partitions of {self.name} to have leaders")
 
     def group_offsets(self, group: str) -> dict[int, int]:
-        request = ck.ConsumerGroupTopicPartitions(group)
-        found = self.kafka.admin.list_consumer_group_offsets([request])[group].result().topic_partitions
-        return {at.partition: at.offset for at in found if at.topic == self.name}
+        # An admin client would crash the process if the coordinator turned it away. This consumer never joins.
+        options = self.kafka.options | {"group.id": group, "enable.auto.commit": False}
+        with contextlib.closing(ck.Consumer(options)) as consumer:
+            found = consumer.committed([ck.TopicPartition(self.name, n) for n in range(self.partitions)], PATIENCE)
+        return {at.partition: at.offset for at in found if at.offset >= 0}
 
     def set_group_offsets(self, group: str, offsets: Mapping[int, int]) -> None:
         """As `kafka-consumer-groups --reset-offsets` does. Waits until the group has no members."""
@@ -176,16 +186,6 @@ class Topic:
     @functools.cached_property
     def _producer(self) -> "Producer":
         return self.producer()
-
-    def _wait_for_leaders(self) -> None:
-        def answers() -> dict[int, int] | None:
-            with contextlib.suppress(ck.KafkaException):
-                # The client would otherwise remember that the topic was missing.
-                self.kafka.admin.list_topics(self.name, PATIENCE)
-                return self.end_offsets()
-            return None
-
-        wait_until(answers, f"the partitions of {self.name} to have leaders")
 
 
 class Producer:
