@@ -8,9 +8,10 @@ import yaml
 
 from harness import Record
 from sdk.projects import Project
-from sdk.toolchains import CONFORMANCE, EXAMPLES, LANGUAGES, lay_out
+from sdk.toolchains import CONFORMANCE, EXAMPLES, LANGUAGES, REPOSITORY, TEMPLATES, lay_out
 
 FLAGS = ["--topic", "shop", "--file", "region=region.txt"]
+NOON = "2026-03-01T12:00:00.000Z"
 EXAMPLE_LANGUAGES = {"access-log": "go", "mask": "python", "orders": "js"}
 EXAMPLE_NAMES = sorted(folder.name for folder in EXAMPLES.iterdir() if folder.is_dir())
 
@@ -104,6 +105,65 @@ def test_an_example_gives_its_expected_rows(workshop, name):
     assert report["compared_with"] == "expected.jsonl"
     assert len(report["rows"]) >= 3
     assert report["warnings"] == []
+
+
+EXPRESSIONS = {
+    "python": [
+        ("{'text': decimal.Decimal('1E+30')}", {"text": "1" + "0" * 30}),
+        ("{'text': uuid.UUID(int=1)}", {"text": "00000000-0000-0000-0000-000000000001"}),
+        ("{'text': ipaddress.ip_address(1)}", {"text": "0.0.0.1"}),
+        ("{'text': b'\\xe9'.decode('cp1252')}", {"text": "é"}),
+        ("{'time': datetime.datetime.strptime('2026-03-01 13 +0100', '%Y-%m-%d %H %z')}", {"time": NOON}),
+        ("{'number': 1, 'nmuber': 2}", {"number": 1}),
+        ("{'text': b'\\xff'}", "UnicodeDecodeError"),
+        ("{'text': '\\ud800'}", "UnicodeEncodeError"),
+        ("{'number': float('nan')}", "Out of range float"),
+        ("{'list': {1, 2}}", "type set"),
+        ("[1]", "a row is a dict"),
+        ("{}['id']", "KeyError: 'id' (plugin.py, line"),
+        ("__import__('csv')", "import it at the top"),
+        ("penstock.count('n', -1)", "whole numbers"),
+    ],
+    "js": [
+        ("{ text: 2n ** 70n }", {"text": str(2**70)}),
+        ("{ text: new Map([['a', 1n]]) }", {"text": '{"a":1}'}),
+        ("{ text: new TextEncoder().encode('é'), number: undefined }", {"text": "é"}),
+        ("{ list: new Set([1, 2]) }", {"list": [1, 2]}),
+        ("{ list: BigInt64Array.of(-1n) }", {"list": [-1]}),
+        ("{ time: new Date('2026-03-01T13:00+01:00') }", {"time": NOON}),
+        ("{ number: 1, nmuber: 2 }", {"number": 1}),
+        ("{ number: Number(undefined) }", "`number` is NaN"),
+        ("{ time: new Date('soon') }", "invalid Date"),
+        ("{ text: Uint8Array.of(255) }", "TypeError"),
+        ("[1]", "a row is an object"),
+        ("penstock.lookup('file:absent')", "absent"),
+        ("penstock.count('n', -1)", "whole numbers"),
+    ],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("language", EXPRESSIONS)
+def test_a_languages_own_values_arrive_whole_or_are_rejected(workshop, language, tmp_path):
+    project = Project.built(
+        workshop / f"expressions-{language}", language, CONFORMANCE.parent / "expressions" / language
+    )
+    (tmp_path / "sample").write_text("\n".join(expression for expression, _ in EXPRESSIONS[language]))
+    report = project.test("--sample", tmp_path / "sample")
+    rows = {found["offset"]: found["row"] for found in report["rows"]}
+    reasons = {found["offset"]: found["reason"] for found in report["rejections"]}
+    for offset, (expression, wanted) in enumerate(EXPRESSIONS[language]):
+        if isinstance(wanted, str):
+            assert wanted in reasons.get(offset, ""), (expression, rows.get(offset))
+        else:
+            assert rows.get(offset) == wanted, (expression, reasons.get(offset))
+    assert report["counters"] == {"unknown_fields": 1}
+
+
+def test_the_manual_shows_the_templates():
+    shown = re.findall(r"```(?:rust|python|js|go|c)\n(.*?)```", (REPOSITORY / "docs/plugins.md").read_text(), re.DOTALL)
+    files = ["rust/src/lib.rs", "python/plugin.py", "js/plugin.js", "go/plugin.go", "c/plugin.c"]
+    assert shown == [(TEMPLATES / file).read_text() for file in files]
 
 
 def new_project(penstock, tmp_path, language):
