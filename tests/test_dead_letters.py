@@ -96,7 +96,7 @@ def test_an_incident_from_a_bad_deploy_to_a_clean_audit(rig):
     topic.produce_events(100)
     rig.wait_until_settled()
 
-    rig.config(file=config, plugin="csv", config={"columns": ["id", "amount"]})
+    rig.config(file=config, plugin="csv", config={"fields": ["id", "amount"], "header": False})
     host.wait_for("plugin loaded", count=2)
     topic.produce_events(600)
     rig.wait_until_settled()

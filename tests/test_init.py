@@ -45,7 +45,7 @@ def test_a_table_and_a_config_for_json_pass_the_check_and_load_the_topic(rig):
         "price": "Float64",
         "user.id": "Int64",
         "user.name": "String",
-        "tags": "Array(String)",
+        "tags": "Array(LowCardinality(String))",
         "odd `name`; --": "Nullable(Int64)",
     }
     assert rig.db.sql("SELECT count(), sum(`user.id`), sum(length(tags)) FROM t") == [(100, 4950, 99)]

@@ -22,15 +22,16 @@ def crash_with_a_pending_block(rig, at, **keys):
     held.discard()
 
 
-def outrun_the_window(rig, table="events"):
-    """As another writer, in partitions of the table that hold no real row. Then drops those."""
-    rows = "SELECT 1000000 + number, -1 FROM numbers(1100)"
-    rig.db.raw(f"INSERT INTO {table} (id, _partition) {rows}", max_partitions_per_insert_block=0)
-    rig.db.sql(f"DELETE FROM {table} WHERE _partition = -1")
-
-
 def spacious_table(rig):
-    rig.table(WITH_OFFSETS, clauses="PARTITION BY if(id < 1000000, 0, id)")
+    rig.table(WITH_OFFSETS, clauses="PARTITION BY _partition")
+
+
+def outrun_the_window(rig):
+    """As another writer, with a part for each row, in a partition of the table that is then dropped."""
+    parts = {"max_block_size": 1, "min_insert_block_size_rows": 1, "min_insert_block_size_bytes": 1}
+    tokens = {"insert_deduplication_token": "other", "deduplicate_insert_select": "enable_even_for_bad_queries"}
+    rig.db.raw("INSERT INTO events (id, _partition) SELECT number, -1 FROM numbers(1010)", **parts, **tokens)
+    rig.db.sql("ALTER TABLE events DROP PARTITION -1")
 
 
 def test_a_frozen_host_wakes_after_another_finished_its_block_and_outran_the_window(rig):
@@ -171,10 +172,11 @@ def test_of_two_hosts_that_race_for_a_pending_block_one_knows_that_it_lost(rig):
     first = proxy.hold("insert")
     hosts = [rig.host(rig.config(via=proxy)) for _ in range(2)]
     overtaken = first.wait()
-    rig.wait_until_settled()
+    rig.wait_for_rows(100)
 
     first.release()
     wait_until(lambda: [host for host in hosts if host.lines("took over the pending block")], "the loser to notice")
+    rig.wait_until_settled()
     assert overtaken.status != 200
     rig.assert_exactly_once()
 
