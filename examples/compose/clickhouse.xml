@@ -1,0 +1,19 @@
+<clickhouse>
+  <zookeeper>
+    <node><host>keeper</host><port>9181</port></node>
+  </zookeeper>
+  <keeper_map_path_prefix>/keeper_map</keeper_map_path_prefix>
+  <macros>
+    <replica from_env="REPLICA"/>
+  </macros>
+  <remote_servers>
+    <main>
+      <secret>trial</secret>
+      <shard>
+        <internal_replication>true</internal_replication>
+        <replica><host>clickhouse-1</host><port>9000</port></replica>
+        <replica><host>clickhouse-2</host><port>9000</port></replica>
+      </shard>
+    </main>
+  </remote_servers>
+</clickhouse>

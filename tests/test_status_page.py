@@ -1,0 +1,68 @@
+"""The routes of a running host, and its page in a real browser."""
+
+import os
+import re
+import shutil
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from harness import wait_until
+from services import free_port
+
+
+def get(port, path):
+    try:
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def total(port, name):
+    return sum(map(float, re.findall(rf"^penstock_{name}{{.*}} (\S+)$", get(port, "/metrics")[1], re.MULTILINE)))
+
+
+def test_metrics_follow_the_work_and_an_outage_fails_readiness_alone(rig):
+    topic = rig.topic(partitions=2)
+    topic.produce_events(100)
+    topic.produce(["not json"])
+    rig.table()
+    port, proxy = free_port(), rig.proxy()
+    rig.host(rig.config(http=port, via=proxy))
+    rig.wait_until_settled()
+    assert [total(port, name) for name in ("records_total", "rows_total", "dead_letters_total")] == [101, 100, 1]
+    assert (total(port, "lag_records"), get(port, "/readyz")[0]) == (0, 200)
+
+    outage = proxy.drop("*", times=None)
+    topic.produce_events(30)
+    wait_until(lambda: total(port, "lag_records") == 30, "the lag to show")
+    wait_until(lambda: get(port, "/readyz")[0] == 503, "readiness to fail")
+    assert get(port, "/healthz")[0] == 200
+
+    outage.release()
+    wait_until(lambda: total(port, "rows_total") == 130 and get(port, "/readyz")[0] == 200, "it to be well again")
+
+
+@pytest.mark.slow
+def test_the_page_shows_a_halt_and_keeps_a_records_text_as_text(rig, tmp_path):
+    chromium = shutil.which("chromium")
+    assert chromium, "this test needs Chromium on the PATH: apt-get install chromium"
+    topic = rig.topic()
+    topic.produce([{"id": "<img src=x>"}])
+    rig.table()
+    port = free_port()
+    rig.host(rig.config(http=port, dead_letters={"max_share": 0})).wait_for("pipeline halted")
+
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [chromium, *flags, "--virtual-time-budget=3000", "--dump-dom", f"http://127.0.0.1:{port}/"]
+    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+    assert re.search(r'data-field="state"[^>]*>halted<', page, re.IGNORECASE)
+    assert "penstock resume" in page
+    assert "&lt;img src=x&gt;" in page
+    assert '<img src="x"' not in page
