@@ -121,14 +121,14 @@ def seeds(quick, all):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, all))]
 
 
-@pytest.mark.parametrize("seed", seeds(4, 40))
+@pytest.mark.parametrize("seed", seeds(2, 40))
 def test_random_rows_written_out_by_the_server_load_back_equal(loader, seed):
     columns, lines = fill_source(loader, random_schema(seed))
     loader.load(columns, lines)
     loader.assert_equal_to("source")
 
 
-@pytest.mark.parametrize("seed", seeds(2, 20))
+@pytest.mark.parametrize("seed", seeds(1, 20))
 def test_a_value_of_any_type_that_is_left_out_gets_its_default(loader, seed):
     """Each column has two twins, which every third row leaves out: one has it for its default, and one has none."""
     schema = random_schema(1000 + seed)

@@ -4,6 +4,8 @@ use super::*;
 use crate::block::render_rows;
 use crate::schema::TableName;
 
+type Rejections = Vec<(u32, String)>;
+
 /// Columns of every layout, and rows that fill them in different ways.
 pub const MIXED_COLUMNS: [(&str, &str); 9] = [
     ("n", "Int32"),
@@ -42,7 +44,7 @@ fn import(table: &Table, records: &[u32], data: RawData) -> Result<Output, Strin
 }
 
 /// The rendered rows and the rejections of a table with the one column `c`, and a row for each record.
-fn column(ty: &str, present: &[u8], arrays: Vec<Array>) -> Result<(Vec<String>, Vec<(u32, String)>), String> {
+fn column(ty: &str, present: &[u8], arrays: Vec<Array>) -> Result<(Vec<String>, Rejections), String> {
     let (table, records) = (table(&[("c", ty)]), Vec::from_iter(0..arrays[0].length));
     let output = import(&table, &records, RawData::Columns(vec![ColumnData { present: present.to_vec(), arrays }]))?;
     Ok((render_rows(&table, &output.tables[0]), output.rejections))
