@@ -330,11 +330,14 @@ def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(
     stack.start()
     rig = make_rig(kafka=broker, clickhouse=clickhouse)
     clickhouse.users["penstock"] = User(PASSWORD, manuals_grants(rig.name), database=rig.name)
+    half_blind = [grant for grant in manuals_grants(rig.name) if "SHOW" not in grant]
+    clickhouse.users["half_blind"] = User("", half_blind, database=rig.name)
     clickhouse.restart()
     plugin = prepare_lookups(rig)
     window = "SETTINGS non_replicated_deduplication_window = 1000"
     rig.db.sql(f"CREATE TABLE events_totals (n UInt64) ENGINE = SummingMergeTree ORDER BY tuple() {window}")
     rig.db.sql("CREATE MATERIALIZED VIEW events_view TO events_totals AS SELECT count() AS n FROM events")
+    assert_refused(rig, rig.config(plugin=plugin, clickhouse={"user": "half_blind"}), "cannot see the views")
     (topic,) = rig.topics
     allow_read(rig.kafka, "TOPIC", topic.name)
     allow_read(rig.kafka, "GROUP", rig.group)

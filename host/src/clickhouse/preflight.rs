@@ -13,7 +13,7 @@ use super::insert::{FENCED, guard_condition, statement};
 use super::own_tables::{self, OwnTable};
 use super::sql::{quote_table, quote_texts, show_name, show_table};
 use super::{Finding, Server, rules, settings, stability};
-use crate::block::{Body, quote_text};
+use crate::block::{Body, quote_name, quote_text};
 use crate::commit::PartitionId;
 use crate::config::{Delivery, Pipeline};
 use crate::schema::{Table, TableName};
@@ -69,6 +69,7 @@ impl Server {
         if pipeline.delivery == Delivery::AtLeastOnce {
             return Ok(findings);
         }
+        findings.extend(self.hidden_views(table).await?);
         let flow = self.flow(STEP, table).await?;
         let has_many_topics = pipeline.topics.len() > 1 || pipeline.topics.iter().any(|topic| topic.starts_with('^'));
         let quorum = self.effective_settings(&Place::Here, &["insert_quorum"]).await?;
@@ -122,12 +123,31 @@ impl Server {
     }
 
     async fn missing_insert_grant(&self, table: &TableName) -> Result<Option<Finding>, Error> {
-        let check = Request::new(STEP, format!("CHECK GRANT INSERT ON {}", quote_table(table)));
-        let is_denied = self.client.fetch(check, "TSV").await?.trim_ascii() == b"0";
+        let is_denied = self.lacks(&format!("INSERT ON {}", quote_table(table))).await?;
         Ok(is_denied.then(|| {
             let remedy = format!("GRANT INSERT ON {} TO {}", show_table(table), show_name(&self.config.user));
             Finding::refusal(format!("the user `{}` may not insert into {table}", self.config.user)).remedy(remedy)
         }))
+    }
+
+    /// ClickHouse leaves the views that a user may not see out of a table's dependents, so nothing would examine them.
+    async fn hidden_views(&self, table: &TableName) -> Result<Option<Finding>, Error> {
+        const SHOW: &str = "SHOW TABLES, SHOW COLUMNS";
+        if !self.lacks(&format!("{SHOW} ON *.*")).await? {
+            return Ok(None);
+        }
+        let user = &self.config.user;
+        let problem =
+            |views| format!("the user `{user}` cannot see {views}, so a replay could double their rows unnoticed");
+        let finding = match self.lacks(&format!("{SHOW} ON {}.*", quote_name(&table.database))).await? {
+            true => Finding::refusal(problem(format!("the views of {table}"))),
+            false => Finding::warning(problem(format!("any views of {table} in other databases"))),
+        };
+        Ok(Some(finding.remedy(format!("GRANT {SHOW} ON *.* TO {}", show_name(user)))))
+    }
+
+    async fn lacks(&self, grant: &str) -> Result<bool, Error> {
+        Ok(self.client.fetch(Request::new(STEP, format!("CHECK GRANT {grant}")), "TSV").await?.trim_ascii() == b"0")
     }
 
     /// The user's own functions that run a program, or that call an unstable function.
