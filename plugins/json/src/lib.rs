@@ -10,7 +10,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use penstock_sdk::json::{Json, each_row};
+use penstock_sdk::json::{Input, Json, each_row};
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result};
 
 use crate::config::Settings;
@@ -52,11 +52,11 @@ impl Plugin for JsonPlugin {
     }
 
     fn transform(&mut self, record: &Record, out: &mut Output) -> Result {
-        let Some(value) = record.value() else {
+        let Some(value) = record.input() else {
             out.count("tombstones", 1);
             return Ok(());
         };
-        let message = message::bare(value)?;
+        let message = message::bare(value.text())?;
         let payload = self.envelopes.open(&message)?;
         let message = payload.as_deref().unwrap_or(&message);
         if payload.is_some() && message == b"null" {
@@ -71,7 +71,8 @@ impl Plugin for JsonPlugin {
         let context = Context { record, key };
 
         if self.is_direct {
-            return Ok(each_row(message, |at| self.fillers[0].add_row_at(&context, message, at, out))?);
+            let input = if std::ptr::eq(message, value.text()) { value } else { Input::new(message) };
+            return Ok(each_row(message, |at| self.fillers[0].add_row_at(&context, input, at, out))?);
         }
         Ok(each_row(message, |at| {
             let (object, end) = Json::parse_at(message, at)?;

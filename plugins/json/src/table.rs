@@ -1,7 +1,7 @@
 //! One table's rows from an object.
 
 use penstock_sdk::columns::{Shape, TableBuilder};
-use penstock_sdk::json::{Json, Path, RowReader};
+use penstock_sdk::json::{Input, Json, Path, RowReader};
 use penstock_sdk::{Conversion, Output, Result, TableRef};
 
 use crate::Fault;
@@ -147,7 +147,7 @@ impl Filler {
 
     /// Returns the end of the object that starts at `at`.
     #[inline(always)]
-    pub fn add_row_at(&mut self, context: &Context, text: &[u8], at: usize, out: &mut Output) -> Result<usize, Fault> {
+    pub fn add_row_at(&mut self, context: &Context, text: Input, at: usize, out: &mut Output) -> Result<usize, Fault> {
         let end = self.begin_row(text, at, out)?;
         self.end_row(context, out).map(|()| end)
     }
@@ -157,7 +157,7 @@ impl Filler {
             return Ok(Fate::Filtered);
         }
         let Some(mut explosion) = self.explosion.take() else {
-            return self.add_row_at(context, object.bytes(), 0, out).map(|_| Fate::Rows);
+            return self.add_row_at(context, Input::new(object.bytes()), 0, out).map(|_| Fate::Rows);
         };
         let fate = self.explode(&mut explosion, context, object, out);
         self.explosion = Some(explosion);
@@ -187,7 +187,7 @@ impl Filler {
         let mut fate = if items.is_empty() { Fate::NothingToExplode } else { Fate::Filtered };
         for item in items {
             if explosion.conditions.iter().all(|condition| condition.holds(context, item)) {
-                self.begin_row(&around, 0, out)?;
+                self.begin_row(Input::new(&around), 0, out)?;
                 if self.unknown_column.is_some() {
                     explosion.reader.keep_unknown();
                 }
@@ -201,7 +201,7 @@ impl Filler {
     }
 
     #[inline(always)]
-    fn begin_row(&mut self, text: &[u8], at: usize, out: &mut Output) -> Result<usize, Fault> {
+    fn begin_row(&mut self, text: Input, at: usize, out: &mut Output) -> Result<usize, Fault> {
         if self.unknown_column.is_some() {
             self.reader.keep_unknown();
         }

@@ -128,6 +128,11 @@ impl TableBuilder {
         &mut cells.builder
     }
 
+    #[inline(always)]
+    pub(crate) fn open_row(&mut self) -> OpenRow<'_> {
+        OpenRow { cells: &mut self.cells, row: self.records.len() }
+    }
+
     #[cold]
     pub(crate) fn blame(&self, column: usize, error: Error) -> Error {
         error.in_column(&self.columns[column].name)
@@ -206,6 +211,19 @@ impl TableBuilder {
         };
         let columns = self.cells.into_iter().map(finish).collect();
         (self.records, columns)
+    }
+}
+
+pub(crate) struct OpenRow<'a> {
+    cells: &'a mut [Cells],
+    row: usize,
+}
+
+impl OpenRow<'_> {
+    /// `None` unless the column has a value for each earlier row, and none for this one.
+    #[inline(always)]
+    pub fn empty_slot(&mut self, column: usize) -> Option<&mut Builder> {
+        Some(&mut self.cells.get_mut(column)?.builder).filter(|builder| builder.len == self.row)
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::Result;
+use crate::json::Input;
 
 /// Byte strings, some of them null, in one buffer.
 #[derive(Default)]
@@ -51,6 +52,13 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn value(&self) -> Option<&'a [u8]> {
         self.chunk.values.get(self.index)
+    }
+
+    /// The value, for a [`RowReader`](crate::json::RowReader) to read at its fastest.
+    #[inline]
+    pub fn input(&self) -> Option<Input<'a>> {
+        let (length, values) = (self.value()?.len(), &self.chunk.values);
+        Some(Input::within(&values.data[values.offsets[self.index] as usize..], length))
     }
 
     /// The value as UTF-8. Fails for a tombstone.

@@ -26,7 +26,7 @@ impl Builder {
                 json::check_storable(&text)?;
                 self.bytes(&text)
             }
-            (Kind::Uuid, _) => uuid(value).map(|uuid| self.put_uuid(uuid)).ok_or("it is not a UUID".into()),
+            (Kind::Uuid, _) => uuid(value).map(|uuid| self.put_array(uuid)).ok_or("it is not a UUID".into()),
             (Kind::Ipv4, _) => ipv4(value).map(|ip| self.put_int(ip.to_bits().into())).ok_or(not_an_address(4)),
             (Kind::Ipv6, _) => ipv6(value).map(|ip| self.put_array(ip.octets())).ok_or(not_an_address(6)),
             (_, Value::Bytes(bytes)) => self.convert(Value::Text(str::from_utf8(bytes).or(Err("it is not text"))?)),
@@ -61,11 +61,6 @@ impl Builder {
             _ => return Err(format!("it has {} bytes", bytes.len()).into()),
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn put_uuid(&mut self, uuid: u128) {
-        self.put_array(uuid.rotate_left(64).to_le_bytes());
     }
 
     fn put_wide(&mut self, number: Wide) {
@@ -187,20 +182,23 @@ fn text(value: Value<'_>) -> Option<&str> {
     }
 }
 
-fn uuid(value: Value<'_>) -> Option<u128> {
+/// As ClickHouse stores it: each half little-endian.
+fn uuid(value: Value<'_>) -> Option<[u8; 16]> {
+    let stored = |uuid: u128| uuid.rotate_left(64).to_le_bytes();
     if let Value::Bytes(bytes) = value
         && let Ok(bytes) = bytes.try_into()
     {
-        return Some(u128::from_be_bytes(bytes));
+        return Some(stored(u128::from_be_bytes(bytes)));
     }
     let text = text(value)?;
     let braced = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
     let text = braced.or(text.strip_prefix("urn:uuid:")).unwrap_or(text).as_bytes();
     match text.try_into() {
         Ok(hyphenated) => json::simd::uuid(hyphenated),
-        Err(_) if text.len() == 32 => {
-            text.iter().try_fold(0, |uuid, digit| Some(uuid << 4 | u128::from(char::from(*digit).to_digit(16)?)))
-        }
+        Err(_) if text.len() == 32 => text
+            .iter()
+            .try_fold(0, |uuid, digit| Some(uuid << 4 | u128::from(char::from(*digit).to_digit(16)?)))
+            .map(stored),
         Err(_) => None,
     }
 }

@@ -219,7 +219,7 @@ impl Builder {
 
     /// Makes room for `factor` times what it holds.
     pub(crate) fn reserve(&mut self, factor: usize) {
-        self.data.reserve_exact(self.data.len() * factor);
+        self.data.reserve_exact(self.data.len() * factor + 64);
         self.offsets.reserve_exact(self.offsets.len() * factor);
         self.children.iter_mut().for_each(|child| child.reserve(factor));
     }

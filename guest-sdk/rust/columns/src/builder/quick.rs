@@ -69,18 +69,21 @@ impl Builder {
         true
     }
 
+    pub(crate) fn try_moment(&mut self, mut moment: Moment) -> bool {
+        if let (Kind::DateTime { .. }, None) = (self.kind, moment.offset) {
+            let Ok(seconds) = self.zone.instant(moment.seconds) else { return false };
+            moment = Moment { seconds, offset: Some(0), ..moment };
+        }
+        self.try_moment_without_rules(moment)
+    }
+
     #[inline(always)]
-    pub(crate) fn try_moment(&mut self, moment: Moment) -> bool {
+    pub(crate) fn try_moment_without_rules(&mut self, moment: Moment) -> bool {
         let Kind::DateTime { precision } = self.kind else {
             return self.kind == Kind::Date && self.try_stored(moment.seconds.div_euclid(DAY));
         };
-        let seconds = match moment.offset {
-            Some(offset) => moment.seconds - i64::from(offset),
-            None => match self.zone.instant(moment.seconds) {
-                Ok(seconds) => seconds,
-                Err(_) => return false,
-            },
-        };
+        let Some(offset) = moment.offset.or(self.zone.is_utc().then_some(0)) else { return false };
+        let seconds = moment.seconds - i64::from(offset);
         let fraction = moment.nanos / POWERS_OF_TEN[usize::from(9 - precision)] as u32;
         // Within these, even nanoseconds cannot overflow.
         (-9_000_000_000..9_000_000_000).contains(&seconds)
@@ -116,20 +119,26 @@ impl Builder {
         self.data.len() + bytes <= MAX_BYTES
     }
 
+    /// After this check the compiler drops the calls that grow `data` or widen a number.
+    #[inline(always)]
+    pub(crate) fn can_put_without_calls(&self) -> bool {
+        self.data.capacity() - self.data.len() >= 16 && (self.width <= size_of::<i64>() || self.kind == Kind::Uuid)
+    }
+
     #[inline(always)]
     pub(crate) fn put_int(&mut self, number: i64) {
+        if self.width > size_of::<i64>() {
+            return self.put_wide_int(number);
+        }
         let end = self.data.len() + self.width;
         self.put_array(number.to_le_bytes());
-        if self.width <= size_of::<i64>() {
-            self.data.truncate(end);
-        } else {
-            self.extend_sign(end, number);
-        }
+        self.data.truncate(end);
     }
 
     #[inline(never)]
-    fn extend_sign(&mut self, end: usize, number: i64) {
-        self.data.resize(end, (number >> 63) as u8);
+    fn put_wide_int(&mut self, number: i64) {
+        self.put_array(number.to_le_bytes());
+        self.data.resize(self.len * self.width, (number >> 63) as u8);
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 
 use super::scan;
 use super::simd::{self, Lanes};
+use super::tidy::Lead;
 use crate::Error;
 
 /// How many keys it learns beyond those that it was made for.
@@ -20,6 +21,7 @@ struct Spelling<T> {
     head_bits: u32,
     quoted: Box<[u8]>,
     follower: usize,
+    lead: Lead,
     meaning: T,
 }
 
@@ -47,6 +49,7 @@ pub(super) struct Keys<T> {
 }
 
 pub(super) enum Found {
+    Expected(usize),
     Known(usize),
     New,
 }
@@ -55,7 +58,14 @@ impl<T: Copy + Default> Keys<T> {
     pub fn new() -> Self {
         // No input has a 17th bit, so this one matches nothing.
         let head = Lanes::new(&[0; 16]);
-        let start = Spelling { head, head_bits: 1 << 16, quoted: Box::new([]), follower: START, meaning: T::default() };
+        let start = Spelling {
+            head,
+            head_bits: 1 << 16,
+            quoted: Box::new([]),
+            follower: START,
+            lead: Lead::none(),
+            meaning: T::default(),
+        };
         Self { spellings: vec![start], slots: vec![0; 128], limit: MAX_LEARNT }
     }
 
@@ -64,13 +74,27 @@ impl<T: Copy + Default> Keys<T> {
         self.spellings[key].meaning
     }
 
+    /// The key that followed `previous` last time, and how it was laid out.
+    #[inline(always)]
+    pub fn expected(&self, previous: usize) -> (usize, &Lead) {
+        let key = self.spellings[previous].follower;
+        (key, &self.spellings[key].lead)
+    }
+
+    #[inline(always)]
+    pub fn set_lead(&mut self, key: usize, lead: Lead) {
+        if key != START {
+            self.spellings[key].lead = lead;
+        }
+    }
+
     /// The key at `at`, and its end.
     #[inline(always)]
     pub fn find(&mut self, previous: usize, input: &[u8], at: usize) -> Result<(Found, usize), Error> {
         let (lanes, guess) = (Lanes::load(input, at), self.spellings[previous].follower);
         let guessed = &self.spellings[guess];
         if guessed.is_at(lanes, input, at) {
-            return Ok((Found::Known(guess), at + guessed.quoted.len()));
+            return Ok((Found::Expected(guess), at + guessed.quoted.len()));
         }
         let end = scan::skip_string(input, scan::key(input, at)?)?;
         let mut slot = hash(input, at, end);
@@ -104,7 +128,14 @@ impl<T: Copy + Default> Keys<T> {
     fn add(&mut self, previous: usize, quoted: &[u8], meaning: T) -> usize {
         let (key, head_bits) = (self.spellings.len(), (1 << quoted.len().min(16)) - 1);
         let head = Lanes::load(quoted, 0);
-        self.spellings.push(Spelling { head, head_bits, quoted: quoted.into(), follower: START, meaning });
+        self.spellings.push(Spelling {
+            head,
+            head_bits,
+            quoted: quoted.into(),
+            follower: START,
+            lead: Lead::none(),
+            meaning,
+        });
         self.spellings[previous].follower = key;
         if key * 4 > self.slots.len() {
             self.slots = vec![0; self.slots.len() * 4];

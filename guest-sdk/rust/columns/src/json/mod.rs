@@ -11,12 +11,14 @@ mod rows;
 mod scan;
 pub(crate) mod simd;
 mod storable;
+mod tidy;
+mod window;
 
 pub use path::Path;
 pub(crate) use quick::try_text;
 pub use raw::Json;
 pub(crate) use read::read_whole;
-pub use rows::{RowReader, each_row};
+pub use rows::{Input, RowReader, each_row};
 pub use storable::check_storable;
 
 use crate::Error;

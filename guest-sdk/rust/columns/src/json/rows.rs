@@ -5,8 +5,34 @@ use std::mem;
 
 use super::keys::{Found, Keys, START};
 use super::scan::{self, Step, byte};
+use super::tidy::{self, Lead, Progress};
 use super::{Json, Path, quick, read, write_string};
 use crate::{Error, Shape, TableBuilder, Value};
+
+/// JSON text, and perhaps what follows it in memory, which lets the reader load whole vectors up to its end.
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    pub(super) text: &'a [u8],
+    pub(super) padded: &'a [u8],
+}
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, padded: text }
+    }
+
+    /// The first `length` bytes of `buffer`. The others never change the outcome.
+    #[inline]
+    pub fn within(buffer: &'a [u8], length: usize) -> Self {
+        Self { text: &buffer[..length], padded: &buffer[..buffer.len().min(length + 128)] }
+    }
+
+    #[inline]
+    pub fn text(self) -> &'a [u8] {
+        self.text
+    }
+}
 
 /// Calls `row` with the start of each row in a message: one value, an array of them, or several in a row.
 /// `row` returns the value's end.
@@ -89,13 +115,14 @@ impl RowReader {
 
     /// Reads `text`, which is one object.
     pub fn read(&mut self, table: &mut TableBuilder, text: &[u8]) -> Result<(), Error> {
-        scan::end(text, self.read_at(table, text, scan::space(text, 0))?)
+        scan::end(text, self.read_at(table, Input::new(text), scan::space(text, 0))?)
     }
 
     /// Reads the object that starts at `at`, and returns its end.
     #[inline]
-    pub fn read_at(&mut self, table: &mut TableBuilder, text: &[u8], at: usize) -> Result<usize, Error> {
-        let mut reading = Reading { table, input: text, unknown: &mut self.unknown };
+    pub fn read_at(&mut self, table: &mut TableBuilder, input: Input<'_>, at: usize) -> Result<usize, Error> {
+        let Input { text, padded } = input;
+        let mut reading = Reading { table, input: text, padded, unknown: &mut self.unknown };
         match (&mut self.root.inside, byte(text, at)) {
             (Some(object), b'{') if self.root.columns.is_empty() => {
                 reading.object(object, &self.root.path, at, 0, false)
@@ -198,6 +225,7 @@ impl Object {
 struct Reading<'a> {
     table: &'a mut TableBuilder,
     input: &'a [u8],
+    padded: &'a [u8],
     unknown: &'a mut Unknown,
 }
 
@@ -212,20 +240,29 @@ impl Reading<'_> {
         depth: usize,
         yields: bool,
     ) -> Result<usize, Error> {
-        let (input, mut previous) = (self.input, START);
-        let mut step = scan::first(input, start, b'}', depth)?;
+        let input = self.input;
+        if let Step::End(end) = scan::first(input, start, b'}', depth)? {
+            return Ok(end);
+        }
+        let (mut progress, mut is_tidy) = (Progress { previous: START, at: start + 1 }, true);
         loop {
-            let key_start = match step {
-                Step::Next(at) => at,
-                Step::End(end) => return Ok(end),
-            };
-            let (found, key_end) = object.keys.find(previous, input, key_start)?;
-            let meaning;
-            (previous, meaning) = match found {
-                Found::Known(key) => (key, object.keys.meaning(key)),
-                Found::New => object.learn(previous, &input[key_start..key_end])?,
+            if is_tidy && !yields {
+                progress = tidy::run(&object.keys, self.table, Input { text: input, padded: self.padded }, progress);
+                if byte(input, progress.at - 1) == b'}' {
+                    return Ok(progress.at);
+                }
+            }
+            let key_start = scan::space(input, progress.at);
+            let (found, key_end) = object.keys.find(progress.previous, input, key_start)?;
+            is_tidy = matches!(found, Found::Expected(_));
+            let (key, meaning) = match found {
+                Found::Expected(key) | Found::Known(key) => (key, object.keys.meaning(key)),
+                Found::New => object.learn(progress.previous, &input[key_start..key_end])?,
             };
             let at = scan::colon(input, key_end)?;
+            if let (Meaning::Column(column), true) = (meaning, is_tidy) {
+                object.keys.set_lead(key, Lead::new(input, progress.at, at, column));
+            }
             let end = match meaning {
                 Meaning::Column(column) if !yields => self.column(column, at, depth + 1)?,
                 Meaning::Column(column) => self.other_column(column, at, depth + 1, true)?,
@@ -233,7 +270,12 @@ impl Reading<'_> {
                 Meaning::OtherCase(index) => self.other_case(&mut object.targets[index], start, at, depth + 1)?,
                 Meaning::Unknown => self.unknown(path, &input[key_start + 1..key_end - 1], at, depth + 1)?,
             };
-            step = scan::next(input, end, b'}')?;
+            let end = if byte(input, end) == b',' { end } else { scan::space(input, end) };
+            match byte(input, end) {
+                b',' => progress = Progress { previous: key, at: end + 1 },
+                b'}' => return Ok(end + 1),
+                _ => return Err(scan::expected(input, end, "`,` or `}`")),
+            }
         }
     }
 

@@ -42,6 +42,27 @@ mod lanes {
             u8x16_bitmask(v128_or(marks, i8x16_lt(self.0, i8x16_splat(0x20)))).into()
         }
     }
+
+    #[inline(always)]
+    pub fn uuid_digits(text: &[u8; 36]) -> Option<[u8; 16]> {
+        let load = |at: usize| Lanes::load(text, at).0;
+        // Each half's pairs of digits, the last pair first.
+        let high = u8x16_shuffle::<16, 17, 14, 15, 11, 12, 9, 10, 6, 7, 4, 5, 2, 3, 0, 1>(load(0), load(16));
+        let low = u8x16_shuffle::<30, 31, 28, 29, 26, 27, 24, 25, 22, 23, 20, 21, 5, 6, 3, 4>(load(16), load(20));
+        let ((high, high_is_hex), (low, low_is_hex)) = (hex_pairs(high), hex_pairs(low));
+        u8x16_all_true(v128_and(high_is_hex, low_is_hex)).then_some(Lanes(u8x16_narrow_i16x8(high, low)).bytes())
+    }
+
+    /// The value of each pair of digits, and which bytes are digits at all.
+    #[inline(always)]
+    fn hex_pairs(text: v128) -> (v128, v128) {
+        let digit = u8x16_sub(text, u8x16_splat(b'0'));
+        let letter = u8x16_sub(v128_or(text, u8x16_splat(0x20)), u8x16_splat(b'a'));
+        let (is_digit, is_letter) = (u8x16_le(digit, u8x16_splat(9)), u8x16_le(letter, u8x16_splat(5)));
+        let nibbles = v128_bitselect(digit, u8x16_add(letter, u8x16_splat(10)), is_digit);
+        let pairs = v128_and(v128_or(u16x8_shl(nibbles, 4), u16x8_shr(nibbles, 8)), u16x8_splat(0xFF));
+        (pairs, v128_or(is_digit, is_letter))
+    }
 }
 
 #[cfg(not(all(target_arch = "wasm32", target_feature = "simd128")))]
@@ -74,6 +95,14 @@ mod lanes {
             (0..16)
                 .fold(0, |bits, lane| bits | u32::from(matches!(self.0[lane], b'"' | b'\\' | ..0x20 | 0x80..)) << lane)
         }
+    }
+
+    pub fn uuid_digits(text: &[u8; 36]) -> Option<[u8; 16]> {
+        let mut digits =
+            (0..36).filter(|at| !matches!(at, 8 | 13 | 18 | 23)).map(|at| char::from(text[at]).to_digit(16));
+        Some(
+            digits.try_fold(0, |uuid: u128, digit| Some(uuid << 4 | u128::from(digit?)))?.rotate_left(64).to_le_bytes(),
+        )
     }
 }
 
@@ -125,26 +154,9 @@ pub(super) fn leading_digits(word: u64) -> (u64, usize) {
     (fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize)
 }
 
-/// Eight hexadecimal digits, the first highest. Sets bits in `faults` if they are anything else.
+/// A UUID with its four hyphens, as ClickHouse stores it.
 #[inline(always)]
-fn hex(word: u64, faults: &mut u64) -> u64 {
-    let within = |word: u64, first: u8, last: u8| {
-        word.wrapping_add(ONES * u64::from(0x80 - first)) & !word.wrapping_add(ONES * u64::from(0x7F - last))
-    };
-    let letters = within(word | (ONES * 0x20), b'a', b'f') & TOPS;
-    *faults |= (word | !(within(word, b'0', b'9') | letters)) & TOPS;
-    let nibbles = (word & (ONES * 0x0F)) + (letters >> 7) * 9;
-    let bytes = (nibbles | nibbles >> 4) & 0x00FF_00FF_00FF_00FF;
-    let halves = (bytes | bytes >> 8) & 0x0000_FFFF_0000_FFFF;
-    (halves | halves >> 16) & 0xFFFF_FFFF
-}
-
-/// A UUID with its four hyphens.
-#[inline(always)]
-pub(crate) fn uuid(text: &[u8; 36]) -> Option<u128> {
-    let four = |at: usize| u64::from(u32::from_be_bytes([text[at], text[at + 1], text[at + 2], text[at + 3]]));
-    let mut faults = u64::from((text[8] ^ b'-') | (text[13] ^ b'-') | (text[18] ^ b'-') | (text[23] ^ b'-'));
-    let high = hex(four(0) << 32 | four(4), &mut faults) << 32 | hex(four(9) << 32 | four(14), &mut faults);
-    let low = hex(four(19) << 32 | four(24), &mut faults) << 32 | hex(four(28) << 32 | four(32), &mut faults);
-    (faults == 0).then_some(u128::from(high) << 64 | u128::from(low))
+pub(crate) fn uuid(text: &[u8; 36]) -> Option<[u8; 16]> {
+    let has_hyphens = (text[8] ^ b'-') | (text[13] ^ b'-') | (text[18] ^ b'-') | (text[23] ^ b'-') == 0;
+    lanes::uuid_digits(text).filter(|_| has_hyphens)
 }

@@ -50,6 +50,16 @@ fn pair(tens: u8, ones: u8) -> Option<u32> {
     (tens < 10 && ones < 10).then_some(tens * 10 + ones)
 }
 
+/// Where `pattern` has `0` the text must have a digit, and elsewhere the same byte.
+/// Each byte of the result is the number that the digits at and after its place spell.
+#[inline(always)]
+fn pairs(text: &[u8; 8], pattern: &[u8; 8]) -> Option<[u8; 8]> {
+    let digits = u64::from_le_bytes(*text) ^ u64::from_le_bytes(*pattern);
+    let headroom = u64::from_le_bytes(pattern.map(|byte| if byte == b'0' { 0x7F - 9 } else { 0x7F }));
+    let is_valid = (digits | digits.wrapping_add(headroom)) & 0x8080_8080_8080_8080 == 0;
+    is_valid.then(|| (digits * 10 + (digits >> 8)).to_le_bytes())
+}
+
 /// The digits after a decimal point, as nanoseconds.
 #[inline(always)]
 fn fraction(mut text: &[u8]) -> Option<(u32, &[u8])> {
@@ -67,12 +77,17 @@ fn fraction(mut text: &[u8]) -> Option<(u32, &[u8])> {
 /// Reads a date, or a date and time as RFC 3339 has it, from the start of `text`. Returns what follows too.
 #[inline(always)]
 pub(crate) fn parse_iso(text: &[u8]) -> Option<(Moment, &[u8])> {
-    let &[c0, c1, y0, y1, b'-', m0, m1, b'-', d0, d1, ref rest @ ..] = text else { return None };
-    let midnight = days(pair(c0, c1)? * 100 + pair(y0, y1)?, pair(m0, m1)?, pair(d0, d1)?)? * DAY;
-    let &[b'T' | b' ', h0, h1, b':', m0, m1, b':', s0, s1, ref rest @ ..] = rest else {
+    // `YYYY-MM-` and `YY-MM-DD`, then `hh:mm:ss`.
+    let (date, rest) = text.split_first_chunk::<10>()?;
+    let [century, ..] = pairs(date.first_chunk()?, b"0000-00-")?;
+    let [year, _, _, month, _, _, day, _] = pairs(date.last_chunk()?, b"00-00-00")?;
+    let midnight = days(u32::from(century) * 100 + u32::from(year), month.into(), day.into())? * DAY;
+    let Some(([b'T' | b' ', clock @ ..], rest)) = rest.split_first_chunk::<9>().filter(|(time, _)| time[3] == b':')
+    else {
         return Some((Moment { seconds: midnight, nanos: 0, offset: None }, rest));
     };
-    let seconds = midnight + seconds_of_day(pair(h0, h1)?, pair(m0, m1)?, pair(s0, s1)?)?;
+    let [hour, _, _, minute, _, _, second, _] = pairs(clock, b"00:00:00")?;
+    let seconds = midnight + seconds_of_day(hour.into(), minute.into(), second.into())?;
     let (nanos, rest) = if let [b'.', digits @ ..] = rest { fraction(digits)? } else { (0, rest) };
     let (offset, rest) = match *rest {
         [b'Z', ref rest @ ..] => (Some(0), rest),

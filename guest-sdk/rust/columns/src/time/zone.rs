@@ -24,6 +24,11 @@ impl Zone {
         Self::new(Some(name), self.source)
     }
 
+    #[inline(always)]
+    pub fn is_utc(&self) -> bool {
+        self.is_utc
+    }
+
     pub fn check(&mut self) -> Result<(), String> {
         if self.is_utc { Ok(()) } else { self.rules().map(drop) }
     }

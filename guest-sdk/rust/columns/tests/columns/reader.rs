@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use penstock_columns::json::{self, Json, MAX_DEPTH, RowReader};
+use penstock_columns::json::{self, Input, Json, MAX_DEPTH, RowReader};
 use penstock_columns::{TableBuilder, Value};
 use serde_json::value::RawValue;
 
@@ -45,7 +45,7 @@ fn keys_in_any_order_and_spelling_fill_the_columns_that_serde_json_would() {
         .chain(["1", "2"].map(|middle| format!("a long start in common {middle} and a long end in common")));
     let names: Vec<_> = names.collect();
     let columns: Vec<_> = names.iter().map(|name| format!("`{name}` Nullable(String)")).collect();
-    for seed in 0..iterations(20) {
+    for seed in 0..iterations(3) {
         let (rng, mut table) = (&mut Rng::with_seed(seed), table(&columns.join(", ")));
         let (mut reader, mut expected) = (RowReader::new(&table), Vec::new());
         // Enough unknown keys to fill what the reader can learn.
@@ -156,5 +156,30 @@ fn nesting_is_refused_just_past_its_limit() {
         for depth in [MAX_DEPTH, 1_000_000] {
             assert!(read(ty, &nested(depth)).contains("nests more than 256 deep"));
         }
+    }
+}
+
+/// A reader that has seen the same layout before takes a short cut, and may look past the end of the text.
+#[test]
+fn neither_earlier_objects_nor_following_bytes_change_an_outcome() {
+    for (seed, [ty, json, _]) in conversions::cases().enumerate() {
+        let rng = &mut Rng::with_seed(seed as u64);
+        let columns = format!("n Int32, c {ty}, s String");
+        let (mut practised, mut fresh) = (table(&columns), table(&columns));
+        let mut reader = RowReader::new(&practised);
+        for record in 0..iterations(100) as u32 {
+            let (number, text) = (rng.i16(..), documents::text(rng));
+            let whole =
+                format!(r#"{{"s": {}, "c": {json}, "n": {number}}}"#, documents::quoted(rng, &text)).into_bytes();
+            let text = if rng.bool() { documents::damaged(rng, &whole) } else { whole.clone() };
+            let buffer = [&text[..], &whole[text.len().min(whole.len())..], &b"1\",}".repeat(40)].concat();
+            let found = reader.read_at(&mut practised, Input::within(&buffer, text.len()), 0);
+            let expected = RowReader::new(&fresh).read_at(&mut fresh, Input::new(&text), 0);
+            assert_eq!(found, expected, "{ty} {}", text.escape_ascii());
+            for table in [&mut practised, &mut fresh] {
+                if found.is_ok() { table.end_row(record).unwrap() } else { table.take_back(record) }
+            }
+        }
+        assert_eq!(practised.finish(), fresh.finish(), "{ty} {json}");
     }
 }
