@@ -9,7 +9,7 @@ import pytest
 from harness import Record
 
 
-def load(rig, columns, records, plugin="csv", **config):
+def load(rig, columns, records, /, plugin="csv", **config):
     """The rows in order of offset, and the reasons of the dead letters by offset."""
     rig.table(f"{columns}, _offset Int64")
     rig.topic().produce(records)

@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+import uuid
 
 from harness import Record
 
@@ -130,7 +131,8 @@ def test_columns_come_from_paths_keys_and_headers_and_the_rest_is_kept(rig):
         "other": [1],
     }
     headers = [("trace", "old"), ("trace", "new")]
-    rig.topic().produce([Record(value, key='{"account":9}', headers=headers, timestamp=1_900_000_000_000)])
+    record = Record(value, key='{"account":9}', headers=headers, timestamp=1_700_000_000_000)
+    rig.topic(config={"retention.ms": -1}).produce([record])
     columns = {
         "user": "user.id",
         "tag": "tags[1]",
@@ -152,7 +154,7 @@ def test_columns_come_from_paths_keys_and_headers_and_the_rest_is_kept(rig):
             "raw_key": '{"account":9}',
             "trace": "new",
             "headers": ["old", "new"],
-            "sent": "2030-03-17 17:46:40",
+            "sent": "2023-11-14 22:13:20",
             "born": "1969-12-31 00:00:00",
             "local": "2023-11-14 22:13:20",
             "price": 0.3,
@@ -230,14 +232,21 @@ def test_the_sandboxs_vector_code_agrees_with_python(penstock, tmp_path):
     for _ in range(2000):
         row = {key: text() for key in rng.sample(keys, rng.randrange(5))}
         row |= {"n": rng.getrandbits(rng.randrange(1, 32)), "f": struct.unpack("f", rng.randbytes(3) + b"\x41")[0]}
+        row |= {"u": str(uuid.UUID(bytes=rng.randbytes(16)))}
         members = rng.sample([*row.items(), (f"x{text()}", [text()])], len(row) + 1)
         spacing = rng.choice([(",", ":"), (", ", ": "), (" ,\t", " : ")])
+        if len(rows) > 1000:
+            members, spacing = sorted(row.items(), reverse=True), (",", ":")
         lines.append(json.dumps(dict(members), ensure_ascii=rng.random() < 0.5, separators=spacing))
         rows.append(row)
-    columns = ", ".join(f"{key} String" for key in keys) + ", n UInt32, f Float64"
-    report = trial(penstock, tmp_path, columns, "\n".join(['{"s":"\t"}', *lines, "{}"]).encode())
+    columns = ", ".join(f"{key} String" for key in keys) + ", n UInt32, f Float64, u UUID"
+    near_hex = [f'{{"u":"0011223{digit}-4455-6677-8899-aabbccddeeff"}}' for digit in "/:@G`g"]
+    rows.append({"u": "abcdef00-0000-0000-0000-000000abcdef"})
+    lines.append('{"u":"ABCDEF00-0000-0000-0000-000000ABCDEF"}')
+    report = trial(penstock, tmp_path, columns, "\n".join(['{"s":"\t"}', *near_hex, *lines, "{}"]).encode())
     assert [row["row"] for row in report["rows"]] == [*rows, {}]
-    assert ["control character" in rejection["reason"] for rejection in report["rejections"]] == [True]
+    refused = {rejection["offset"]: rejection["reason"] for rejection in report["rejections"]}
+    assert_reasons(refused, dict(enumerate(["control character"] + ["not a UUID"] * len(near_hex))))
 
 
 def test_limits_lie_above_what_users_bring_and_end_in_a_dead_letter(penstock, tmp_path):

@@ -198,7 +198,7 @@ impl CsvPlugin {
                 return Err(format!("column `{}`: the field is not UTF-8", rows.columns()[column].name).into());
             }
             (Shape::Any | Shape::Scalar, Ok(text)) => rows.set(column, text),
-            (_, Ok(text)) => rows.set(column, &*literal::to_json(text)),
+            (_, Ok(text)) => rows.set(column, &*literal::to_json(cell, text)),
         }?)
     }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use penstock_sdk::json::{Json, write_string};
 
+use crate::lines::Cell;
+
 /// The byte that a backslash and this one stand for.
 pub fn escaped(byte: u8) -> u8 {
     match byte {
@@ -18,12 +20,12 @@ pub fn escaped(byte: u8) -> u8 {
 }
 
 /// JSON stays as it is, and so does text that is no such literal.
-pub fn to_json(text: &str) -> Cow<'_, str> {
+pub fn to_json<'a>(cell: &Cell, text: &'a str) -> Cow<'a, str> {
     if Json::parse(text.as_bytes()).is_ok() {
-        text.into()
-    } else {
-        translate(text.as_bytes()).map_or(text.into(), Cow::Owned)
+        return text.into();
     }
+    // In TSV, ClickHouse does not escape a literal's own escapes again.
+    translate(if cell.is_quoted { text.as_bytes() } else { cell.raw }).map_or(text.into(), Cow::Owned)
 }
 
 fn translate(mut rest: &[u8]) -> Option<String> {
