@@ -16,7 +16,7 @@ pub(super) fn scalar(builder: &mut Builder, input: &[u8], at: usize) -> Option<u
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn fixed(builder: &mut Builder, input: &[u8], at: usize) -> Option<usize> {
     let padded;
     let window = match input.get(at..)?.first_chunk() {
