@@ -356,15 +356,15 @@ def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(
             plugin=plugin,
             config={"key": "${PASSWORD}"},
         )
-        # A crash and a restart of the server, so that recovery and proof run under these grants too.
+        # A crash and a renamed view, so that recovery and proof run under these grants too.
         unanswered = faults.hold("insert", at="reply")
         host = rig.host(config, env=env)
         unanswered.wait()
         host.kill()
         unanswered.discard()
-        rig.db.sql("SYSTEM FLUSH LOGS")
-        clickhouse.restart()
+        rig.db.sql("RENAME TABLE events_view TO renamed_view")
         host.start()
+        assert "halted" not in wait_until(lambda: host.lines("block settled") + host.lines("halted"), "recovery")[0]
         rig.wait_until_settled()
 
         written = {"the log": host.log()}

@@ -114,6 +114,8 @@ impl Member {
                 self.sent.clear();
             }
             Notice::Committed(Err(code)) => self.commit_failed(code),
+            // From a fetch that began before its partition was paused.
+            Notice::Error(Code::AutoOffsetReset, _) => {}
             Notice::Error(Code::Fatal, reason) => return Some(Feed::Failed(reason)),
             Notice::Error(code, reason) => {
                 if let Some((_, fatal)) = self.client.native.client().fatal_error() {
