@@ -231,6 +231,7 @@ def test_a_refused_token_is_named(guarded, kafka_keys, change, cause):
     assert_refused(guarded, guarded.config(kafka=kafka_keys("OAUTHBEARER", **change)), cause)
 
 
+@pytest.mark.slow
 def test_tokens_are_renewed_and_an_outage_of_their_issuer_loses_nothing(guarded, kafka_keys, issuer):
     options = {"debug": "security", "sasl.oauthbearer.extensions": "logicalCluster=a,identityPoolId=b"}
     host = guarded.host(guarded.config(kafka=kafka_keys("OAUTHBEARER", options)))
