@@ -11,6 +11,10 @@ TOTAL = sum(n + 1 for n in range(RECORDS))
 UNLOGGED = {"settings": {"log_queries": "0"}}
 
 
+def cases(table, slow):
+    return [pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name in slow)) for name, case in table.items()]
+
+
 def events(engine="MergeTree", rest="ORDER BY id", more=""):
     return f"CREATE TABLE events ({EVENT_COLUMNS}{more}) ENGINE = {engine} {rest} {WINDOW}"
 
@@ -75,7 +79,7 @@ SET_UPS = {
 }
 
 
-@pytest.mark.parametrize(("statements", "total"), SET_UPS.values(), ids=SET_UPS)
+@pytest.mark.parametrize(("statements", "total"), cases(SET_UPS, slow={"versioned", "a view that multiplies rows"}))
 def test_a_replay_after_a_lost_answer_changes_nothing(rig, statements, total):
     _, held, proxy = hold_the_block(rig, statements, "reply")
     for table in rig.db.column(f"SELECT name FROM system.tables WHERE database = '{rig.name}' AND engine LIKE '%Tree'"):
@@ -100,6 +104,7 @@ def test_a_replay_completes_an_insert_that_reached_some_partitions_and_no_view(r
     assert rig.db.value("SELECT sum(total) FROM sums") == TOTAL
 
 
+@pytest.mark.slow
 def test_a_block_with_more_parts_than_the_window_trusts_is_proved_instead(rig):
     statement = events(rest="PARTITION BY id ORDER BY id").replace("2000", "1000")
     host, held, _ = hold_the_block(rig, [statement], "request")
@@ -185,7 +190,10 @@ BLIND_SPOTS = {
 }
 
 
-@pytest.mark.parametrize(("statements", "meanwhile", "reason"), BLIND_SPOTS.values(), ids=BLIND_SPOTS)
+@pytest.mark.parametrize(
+    ("statements", "meanwhile", "reason"),
+    cases(BLIND_SPOTS, slow={"a filtering view", "summed offsets", "expired rows", "detached rows"}),
+)
 def test_a_count_that_could_mislead_is_no_proof(rig, statements, meanwhile, reason):
     host, held, proxy = hold_the_block(rig, statements, "reply", clickhouse=UNLOGGED)
     for statement in meanwhile:

@@ -83,7 +83,7 @@ def test_a_partition_key_that_rests_on_an_unstable_default_is_refused(rig, colum
         ([f"{TO_DAILY} SELECT id, (SELECT max(born) FROM people) AS day FROM events"], "another table in the view"),
         (
             [
-                "CREATE DICTIONARY births (id UInt64, born Date) PRIMARY KEY id SOURCE(NULL()) LAYOUT(FLAT) LIFETIME(0)",
+                "CREATE DICTIONARY births (id UInt64, born Date) PRIMARY KEY id SOURCE(NULL()) LAYOUT(DIRECT)",
                 f"{TO_DAILY} SELECT id, dictGet('births', 'born', id) AS day FROM events",
             ],
             "dictGet() in the view",
@@ -107,7 +107,10 @@ def test_a_partition_key_that_a_view_makes_unstable_is_refused(rig, statements, 
 
 
 def test_clocks_and_joins_that_no_key_rests_on_pass(rig):
-    rig.table("id UInt64, seen DateTime DEFAULT now(), _timestamp DateTime DEFAULT now()", clauses="PARTITION BY toDate(_timestamp)")
+    rig.table(
+        "id UInt64, seen DateTime DEFAULT now(), _timestamp DateTime DEFAULT now()",
+        clauses="PARTITION BY toDate(_timestamp)",
+    )
     rig.db.sql("CREATE TABLE people (id UInt64, born Date) ENGINE = Memory")
     rig.db.sql(BY_DAY.replace("day Date", "day Date, born Date, seen DateTime"))
     rig.db.sql(f"{TO_DAILY} SELECT id, toDate(_timestamp) AS day, born, seen FROM events LEFT JOIN people USING id")

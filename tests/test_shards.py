@@ -78,15 +78,17 @@ def test_every_block_is_replayed_and_each_shard_and_its_view_has_it_once(sharded
         assert [shard.column("SELECT DISTINCT id % 2 FROM local") for shard in sharded.shards] == [[0], [1]]
 
 
-@pytest.mark.parametrize(("key", "victim"), [("id", 1), ("rand()", 1), ("id", 0)])
+@pytest.mark.parametrize(("key", "victim"), [("id", 1), ("rand()", 1), pytest.param("id", 0, marks=pytest.mark.slow)])
 def test_a_shard_is_killed_in_the_middle_of_a_block(sharded, key, victim):
     rig, slow = sharded.rig, sharded.shards[victim]
     slow.sql("ALTER TABLE local ADD CONSTRAINT slow CHECK sleep(1) = 0")
     sharded.distribute(key)
     topic = rig.topic(partitions=2)
     host = rig.host(sharded.config())
-    inserting = f"SELECT count() FROM system.processes WHERE log_comment = 'penstock:insert' AND query LIKE '%{rig.name}%' AND elapsed > 0.3"
-    inserting = inserting.replace("log_comment", "Settings['log_comment']")
+    inserting = (
+        "SELECT count() FROM system.processes "
+        f"WHERE Settings['log_comment'] = 'penstock:insert' AND query LIKE '%{rig.name}%' AND elapsed > 0.3"
+    )
     with topic.streaming():
         wait_until(lambda: slow.value(inserting), "an insert to run on the shard")
         sharded.servers[victim].kill()

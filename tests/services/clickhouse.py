@@ -19,6 +19,9 @@ class User:
     grants: Sequence[str] | None = None
     # This engine's `default` also serves files, so `input()` there needs READ ON FILE.
     database: str = ""
+    # XML for the user's own settings profile, and for the user's element.
+    profile: str = ""
+    extra_config: str = ""
 
 
 class ClickHouseServer(Server):
@@ -91,14 +94,15 @@ class ClickHouseServer(Server):
         )
 
     def _users(self) -> str:
-        users = ""
+        users, profiles = "", ""
         for name, user in self.users.items():
             grants = "".join(f"<query>{escape(grant)}</query>" for grant in user.grants or ())
             users += (
                 f"<{name}><password>{escape(user.password)}</password><networks><ip>{LOOPBACK}</ip></networks>"
-                "<profile>default</profile><quota>default</quota>"
                 f"{user.database and f'<default_database>{user.database}</default_database>'}"
+                f"<profile>{name}</profile><quota>default</quota>{user.extra_config}"
                 f"{'' if user.grants is None else f'<grants>{grants}</grants>'}</{name}>"
             )
-        defaults = "<profiles><default/></profiles><quotas><default/></quotas>"
+            profiles += f"<{name}>{user.profile}</{name}>"
+        defaults = f"<profiles>{profiles}</profiles><quotas><default/></quotas>"
         return f"<clickhouse>{defaults}<users>{users}</users></clickhouse>\n"

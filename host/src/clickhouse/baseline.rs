@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::client::Request;
 use super::describe::{Description, Replication, on_every_replica};
+use super::error::code;
 use super::flow::{Flow, Node, Role};
 use super::sql::quote_texts;
 use super::{Error, Server, rules, stability};
@@ -28,7 +29,12 @@ impl Server {
     pub async fn is_running(&self, query_ids: &[String]) -> Result<bool, Error> {
         let mut clusters = self.learned().clusters.clone();
         clusters.extend(self.peers(&self.config.database).await?);
-        self.runs_on(&clusters, query_ids, true).await
+        let outcome = self.runs_on(&clusters, query_ids, true).await;
+        if outcome.as_ref().is_err_and(|error| error.code() == Some(code::NO_SUCH_CLUSTER)) {
+            // It has left the server's config. Those that are in use are learned again.
+            self.learned().clusters.clear();
+        }
+        outcome
     }
 
     pub(super) async fn runs_on(

@@ -202,8 +202,9 @@ impl Census<'_> {
         };
         // The log of a replicated table reads as 0 both when it is empty and with its first entry.
         let least = u64::from(node.described().is_replicated());
-        let is_same =
-            |name: String| written(&self.order.then, &name).is_some_and(|then| then >= least && Some(then) == written(now, &name));
+        let is_same = |name: String| {
+            written(&self.order.then, &name).is_some_and(|then| then >= least && Some(then) == written(now, &name))
+        };
         same_layout(&self.order.then, now)
             && node.described().replication() != Replication::Shared
             && node.copies.iter().all(|copy| is_same(node.store_name(copy.shard)))

@@ -16,6 +16,7 @@ pub(super) mod code {
     pub const TOO_MANY_PARTS: u32 = 252;
     pub const THROW_IF: u32 = 395;
     pub const ACCESS_DENIED: u32 = 497;
+    pub const NO_SUCH_CLUSTER: u32 = 701;
     pub const KEEPER_EXCEPTION: u32 = 999;
 
     /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED, AUTHENTICATION_FAILED.
@@ -40,7 +41,7 @@ pub(super) mod code {
         392, // QUERY_IS_PROHIBITED
         452, // SETTING_CONSTRAINT_VIOLATION
         472, // READONLY_SETTING
-        701, // CLUSTER_DOESNT_EXIST
+        NO_SUCH_CLUSTER,
         UNKNOWN_TABLE,
         UNKNOWN_DATABASE,
         UNKNOWN_SETTING,

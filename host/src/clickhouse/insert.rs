@@ -131,7 +131,7 @@ fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
 }
 
 /// A missing table or grant is not the block's fault: it goes in once they are back.
-pub(super) fn blames_the_block(error: &Error) -> bool {
+fn blames_the_block(error: &Error) -> bool {
     /// THERE_IS_NO_COLUMN, NOT_FOUND_COLUMN_IN_BLOCK, NO_SUCH_COLUMN_IN_TABLE, ILLEGAL_COLUMN, UNKNOWN_IDENTIFIER.
     const COLUMNS: [u32; 5] = [8, 10, 16, 44, 47];
     error.code().is_some_and(|code| code::ROWS.contains(&code) || COLUMNS.contains(&code))

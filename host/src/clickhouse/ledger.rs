@@ -113,7 +113,9 @@ impl Ledger {
 
     /// Those of all pipelines that share the table, not only this one.
     pub(super) async fn feeders(&self, token: &str) -> Result<BTreeSet<Feeder>, Error> {
-        let stored = self.select("prove", "countSubstrings(key, '/') = 3").await?;
+        // Only a replay of dead letters has a slash in its name. Its rows have offsets that were settled before.
+        let is_partition = "countSubstrings(key, '/') = 3 AND position(splitByChar('/', key)[2], '%2F') = 0";
+        let stored = self.select("prove", is_partition).await?;
         let parse = |stored: &StoredRow| -> Result<_, Error> {
             let row: PartitionRow = stored.parse()?.row;
             let (pipeline, id) = stored.partition()?;

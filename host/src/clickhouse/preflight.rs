@@ -59,13 +59,19 @@ impl Server {
         findings.extend(self.examine_tokens(&dead_letters).await?);
         findings.extend(self.examine_servers(pipeline).await?);
         findings.extend(self.probe(pipeline).await?);
+        findings.extend(self.examine_query_log().await?);
+        // A grant that recovery needs is better missed now.
         self.is_running(&[STEP.to_owned()]).await?;
         Ok(())
     }
 
     async fn examine_table(&self, pipeline: &Pipeline, table: &TableName) -> Result<Vec<Finding>, Error> {
         self.tables(&[(String::new(), table.clone())]).await?;
-        let mut findings = Vec::from_iter(self.missing_insert_grant(table).await?);
+        let mut findings = Vec::new();
+        if let Some(grant) = self.missing_grant("INSERT", table).await? {
+            let problem = format!("the user `{}` may not insert into {table}", self.config.user);
+            findings.push(Finding::refusal(problem).remedy(grant));
+        }
         if pipeline.delivery == Delivery::AtLeastOnce {
             return Ok(findings);
         }
@@ -122,11 +128,23 @@ impl Server {
             .await
     }
 
-    async fn missing_insert_grant(&self, table: &TableName) -> Result<Option<Finding>, Error> {
-        let is_denied = self.lacks(&format!("INSERT ON {}", quote_table(table))).await?;
-        Ok(is_denied.then(|| {
-            let remedy = format!("GRANT INSERT ON {} TO {}", show_table(table), show_name(&self.config.user));
-            Finding::refusal(format!("the user `{}` may not insert into {table}", self.config.user)).remedy(remedy)
+    /// The statement that gives the grant, if the user lacks it.
+    async fn missing_grant(&self, privilege: &str, table: &TableName) -> Result<Option<String>, Error> {
+        let is_denied = self.lacks(&format!("{privilege} ON {}", quote_table(table))).await?;
+        Ok(is_denied.then(|| format!("GRANT {privilege} ON {} TO {}", show_table(table), show_name(&self.config.user))))
+    }
+
+    /// Without the query log, a doubt is more likely to end in a halt.
+    async fn examine_query_log(&self) -> Result<Option<Finding>, Error> {
+        let log = TableName { database: "system".into(), name: "query_log".into() };
+        let no_proof = "so the query log cannot prove that a block landed";
+        if let Some(grant) = self.missing_grant("SELECT", &log).await? {
+            return Ok(Some(Finding::warning(format!("the user may not read {log}, {no_proof}")).remedy(grant)));
+        }
+        let logging = self.effective_settings(&Place::Here, &["log_queries"]).await?;
+        Ok(logging.iter().any(|setting| setting.value == "0").then(|| {
+            Finding::warning(format!("inserts are not logged, {no_proof}"))
+                .remedy("set `log_queries: 1` in clickhouse.settings")
         }))
     }
 

@@ -19,6 +19,9 @@ const CLOCK_SKEW: Duration = Duration::from_secs(10);
 /// By default, the server writes its query log out every 7.5 s.
 const LOG_DELAY: Duration = Duration::from_secs(10);
 
+/// Spares the replicas a search of their logs several times a second.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
 enum Logged {
     Finished,
     /// Why the log shows nothing.
@@ -43,6 +46,7 @@ impl Server {
         };
         // A replica reads the ledger through a Keeper that may lag, so only the deadline shuts an old ticket out.
         if peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             return Ok(None);
         }
         let flow = self.flow(STEP, &table.name).await?;

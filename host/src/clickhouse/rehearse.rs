@@ -1,8 +1,9 @@
 //! Tries rows on copies of a table and its views that keep nothing.
 
 use super::describe::{DescribedColumn, Place};
+use super::error::code;
 use super::flow::{Flow, Node, Role};
-use super::insert::{blames_the_block, statement};
+use super::insert::statement;
 use super::sql::{self, comma_separated, quote_table};
 use super::{Error, Server, settings};
 use crate::block::{Body, quote_name};
@@ -46,7 +47,9 @@ impl Server {
         let sql = statement(&(stage.name)(0), body, &[], None);
         match self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await {
             Ok(()) => Ok(None),
-            Err(error) if blames_the_block(&error) => Ok(Some(stage.in_real_names(error.to_string()))),
+            Err(error) if error.code().is_some_and(|code| code::ROWS.contains(&code)) => {
+                Ok(Some(stage.in_real_names(error.to_string())))
+            }
             Err(error) => Err(error),
         }
     }
