@@ -100,8 +100,7 @@ impl Server {
     }
 
     pub async fn define(&self, sql: String) -> Result<(), Error> {
-        let request = Request::new("define", sql).set("flatten_nested", 0).set("data_type_default_nullable", 0);
-        self.client.execute(request).await
+        self.client.execute(Request::new("define", sql).set("flatten_nested", 0)).await
     }
 
     async fn answering(&self, cluster: &str) -> Result<usize, Error> {

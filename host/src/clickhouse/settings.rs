@@ -28,6 +28,7 @@ pub(super) const ALWAYS: &[(&str, &str)] = &[
     ("enable_parallel_replicas", "0"),
     ("implicit_transaction", "0"),
     ("async_insert", "0"),
+    ("data_type_default_nullable", "0"),
     // With progress, the status is sent before the outcome is known.
     ("send_progress_in_http_headers", "0"),
     ("http_write_exception_in_output_format", "0"),
