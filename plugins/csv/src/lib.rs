@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use penstock_sdk::columns::{Shape, TableBuilder};
+use penstock_sdk::columns::{Shape, TableBuilder, Type};
 use penstock_sdk::{Config, Conversion, DateOrder, Needs, Output, Plugin, Record, Result, TimeUnit, Value};
 use serde::Deserialize;
 
@@ -111,7 +111,11 @@ impl Plugin for CsvPlugin {
             if self.has_header.is_none() || !self.has_named_fields {
                 own_layout = Some(Layout::new(names, out).map_err(|why| format!("the header: {why}"))?);
             }
+            let names_fields = own_layout.is_some() || self.looks_like_header(&cells, out);
             if !lines.next(&mut cells)? {
+                if !names_fields {
+                    return Err("its only line is no header; `header: true` says that each message has one".into());
+                }
                 return self.lone_header(own_layout, out);
             }
         }
@@ -186,7 +190,8 @@ impl CsvPlugin {
         let shape = rows.builder(column).shape();
         let takes_text = shape == Shape::Any;
         let is_null = (!cell.is_quoted || !takes_text) && self.nulls.iter().any(|null| null.as_bytes() == cell.raw);
-        if is_null || (!takes_text && cell.text.eq_ignore_ascii_case(b"null")) {
+        let says_null = !takes_text && cell.text.eq_ignore_ascii_case(b"null");
+        if is_null || (says_null && !is_enum_name(rows.builder(column).ty(), &cell.text)) {
             return Ok(rows.set(column, Value::Null)?);
         }
         if cell.is_blank() || (!takes_text && cell.text.trim_ascii().is_empty()) {
@@ -201,6 +206,10 @@ impl CsvPlugin {
             (_, Ok(text)) => rows.set(column, &*literal::to_json(cell, text)),
         }?)
     }
+}
+
+fn is_enum_name(ty: &Type, text: &[u8]) -> bool {
+    matches!(ty, Type::Enum8(entries) | Type::Enum16(entries) if entries.iter().any(|(name, _)| name.as_bytes() == text))
 }
 
 fn configure(general: &Conversion, own: &BTreeMap<String, Conversion>, out: &mut Output) -> Result {

@@ -15,6 +15,7 @@ pub fn escaped(byte: u8) -> u8 {
         b'n' => b'\n',
         b'r' => b'\r',
         b't' => b'\t',
+        b'v' => 0x0B,
         same => same,
     }
 }

@@ -1,4 +1,4 @@
-//! `tests/test_csv.py` checks the rows themselves, in ClickHouse.
+//! `tests/test_csv.py` checks most rows, in ClickHouse.
 
 use penstock_sdk::testing::{Message, fuzz, run};
 
@@ -35,4 +35,20 @@ fn a_bad_config_is_refused_with_its_cause() {
         let refusal = run::<CsvPlugin>(config, &[TABLE], &[]).unwrap_err();
         assert!(refusal.contains(cause), "{config}: {refusal}");
     }
+}
+
+#[test]
+fn a_lone_line_of_data_is_not_skipped_as_a_header() {
+    let config = r#"{"header": true, "fields": ["id", "name"]}"#;
+    let outcome = run::<CsvPlugin>(config, &[TABLE], &["id,name", "1,a", "Nr,Who\n2,b"].map(Message::new)).unwrap();
+    assert_eq!(outcome.tables[0].0, [2]);
+    assert!(matches!(&outcome.rejections[..], [(1, why)] if why.contains("no header")), "{:?}", outcome.rejections);
+}
+
+#[test]
+fn an_enum_may_name_null_and_postgresql_escapes_a_vertical_tab() {
+    let table = ("t", "e Enum8('a' = 1, 'null' = 2), s String");
+    let outcome = run::<CsvPlugin>(r#"{"escape": "\\"}"#, &[table], &[Message::new(r"null,a\vb")]).unwrap();
+    let stored: Vec<_> = outcome.tables[0].1.iter().map(|column| &column.arrays[0].data[..]).collect();
+    assert_eq!(stored, [&[2][..], b"a\x0Bb"]);
 }

@@ -1,5 +1,7 @@
 //! Conversions into dates and times. What is finer than the column is cut off.
 
+use std::ops::RangeInclusive;
+
 use super::Builder;
 use super::convert::{OUT_OF_RANGE, Why};
 use crate::number::Exact;
@@ -7,6 +9,8 @@ use crate::time::{DAY, Moment, NANOS, parse_clock, parse_moment};
 use crate::{Unit, Value};
 
 const UNKNOWN_UNIT: &str = "in no unit is it a year from 1973 to 2286; set the option `time_unit` to s, ms, us or ns";
+const DATE_DESPITE_UNIT: &str = "it looks like a date, but `time_unit` makes it a time near 1970; set that option only for the columns that need it";
+const COMPACT_DATES: RangeInclusive<i64> = 19_000_101..=22_991_231;
 
 /// Nanoseconds since 1970.
 enum Reading {
@@ -34,10 +38,17 @@ impl Builder {
     }
 
     pub(super) fn date(&mut self, value: Value<'_>) -> Result<(), Why> {
-        let number = as_number(value).and_then(|exact| exact.scaled(0)?.to_i64()).filter(|_| self.unit.is_none());
-        let reading = match number {
+        let number = as_number(value).and_then(|exact| exact.scaled(0)?.to_i64());
+        // A unit that was set for a table's times would turn its days, and its `20231114`, into 1970.
+        if let (Some(number), Some(unit)) = (number, self.unit)
+            && ((self.least..=self.most).contains(&number) || COMPACT_DATES.contains(&number))
+            && number % (DAY * unit.per_second()) != 0
+        {
+            return Err(DATE_DESPITE_UNIT.into());
+        }
+        let reading = match number.filter(|_| self.unit.is_none()) {
             Some(days) if self.try_stored(days) => return Ok(()),
-            Some(compact @ 19_000_101..=22_991_231) => parse_moment(&compact.to_string(), None)?.into(),
+            Some(compact) if COMPACT_DATES.contains(&compact) => parse_moment(&compact.to_string(), None)?.into(),
             Some(number) if Unit::infer(number).is_none() => return Err(OUT_OF_RANGE),
             _ => self.reading(value)?,
         };

@@ -2,6 +2,8 @@
 //!
 //! It accepts RFC 8259 in UTF-8, and the `NaN`, `Infinity` and `-Infinity` that Python writes.
 
+mod case;
+mod gather;
 mod keys;
 mod path;
 mod quick;

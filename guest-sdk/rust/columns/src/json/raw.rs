@@ -92,12 +92,14 @@ impl<'a> Json<'a> {
 
     /// Follows a path. A key in another letter case serves where the exact one is missing.
     pub fn at(self, path: &Path) -> Option<Json<'a>> {
-        path.0.iter().try_fold(self, |json, step| {
-            if json.is_array() {
-                return json.items().nth(step.parse().ok()?);
-            }
-            json.get(step).or_else(|| json.members().find(|(key, _)| same_but_for_case(key, step)).map(|found| found.1))
-        })
+        path.0.iter().try_fold(self, |json, step| json.step(step))
+    }
+
+    pub(super) fn step(self, step: &str) -> Option<Json<'a>> {
+        if self.is_array() {
+            return self.items().nth(step.parse().ok()?);
+        }
+        self.get(step).or_else(|| self.members().find(|(key, _)| same_but_for_case(key, step)).map(|found| found.1))
     }
 }
 

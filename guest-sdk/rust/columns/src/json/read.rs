@@ -1,5 +1,6 @@
 //! One JSON value into one builder, as its type directs.
 
+use super::case::ExactKeys;
 use super::scan::{self, byte};
 use super::{check_storable, quick};
 use crate::builder::Kind;
@@ -130,9 +131,16 @@ fn tuple_by_place(builder: &mut Builder, input: &[u8], start: usize, depth: usiz
 
 fn tuple_by_name(builder: &mut Builder, input: &[u8], start: usize, depth: usize) -> Result<usize, Error> {
     let (mut has_known, mut has_unknown) = (false, false);
+    let mut exact_keys = ExactKeys::new(input, start);
     let end = scan::sequence(input, start, b'}', depth, |at| {
         let (name, at) = scan::string(input, scan::key(input, at)?)?;
-        let index = builder.find_field(&name);
+        let mut index = builder.find_field(&name);
+        if let (Some(found), Type::Tuple(fields)) = (index, builder.ty())
+            && let Some(exact) = fields[found].name.as_deref().filter(|exact| **exact != *name)
+            && exact_keys.contains(exact)?
+        {
+            index = None;
+        }
         (has_known, has_unknown) = (has_known || index.is_some(), has_unknown || index.is_none());
         element(builder, index, input, scan::colon(input, at)?, depth)
     })?;

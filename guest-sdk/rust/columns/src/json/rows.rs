@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 
+use super::case::ExactKeys;
+use super::gather::gather;
 use super::keys::{Found, Keys, START};
 use super::scan::{self, Step, byte};
 use super::tidy::{self, Lead, Progress};
 use super::{Json, Path, quick, read, write_string};
-use crate::{Error, Shape, TableBuilder, Value};
+use crate::{Error, TableBuilder, Value};
 
 /// JSON text, and perhaps what follows it in memory, which lets the reader load whole vectors up to its end.
 #[derive(Clone, Copy, Debug)]
@@ -245,6 +247,7 @@ impl Reading<'_> {
             return Ok(end);
         }
         let (mut progress, mut is_tidy) = (Progress { previous: START, at: start + 1 }, true);
+        let (mut exact_keys, mut has_null) = (ExactKeys::new(input, start), false);
         loop {
             if is_tidy && !yields {
                 progress = tidy::run(&object.keys, self.table, Input { text: input, padded: self.padded }, progress);
@@ -263,10 +266,18 @@ impl Reading<'_> {
             if let (Meaning::Column(column), true) = (meaning, is_tidy) {
                 object.keys.set_lead(key, Lead::new(input, progress.at, at, column));
             }
+            // A null leaves its column unset, and so does not show that the exact key was there.
+            has_null |= matches!(meaning, Meaning::Column(_) | Meaning::Target(_)) && byte(input, at) == b'n';
             let end = match meaning {
                 Meaning::Column(column) if !yields => self.column(column, at, depth + 1)?,
                 Meaning::Column(column) => self.other_column(column, at, depth + 1, true)?,
                 Meaning::Target(index) => self.target(&mut object.targets[index], at, depth + 1, yields, true)?,
+                Meaning::OtherCase(index)
+                    if (has_null || self.unknown.kept.is_some())
+                        && exact_keys.contains(object.targets[index].name())? =>
+                {
+                    self.unknown(path, &input[key_start + 1..key_end - 1], at, depth + 1)?
+                }
                 Meaning::OtherCase(index) => self.other_case(&mut object.targets[index], start, at, depth + 1)?,
                 Meaning::Unknown => self.unknown(path, &input[key_start + 1..key_end - 1], at, depth + 1)?,
             };
@@ -355,23 +366,8 @@ impl Reading<'_> {
 
     /// The first `steps` of the target's path lead to the array.
     fn gather(&mut self, target: &Target, steps: usize, array: Json<'_>) -> Result<(), Error> {
-        let path = Path(target.path.0[steps..].to_vec());
         for &column in &target.columns {
-            self.table.fill(column, |list| {
-                if list.shape() != Shape::List {
-                    let why = format!("`{}` runs through an array, so it has many values", target.path);
-                    let is_there = array.items().any(|item| item.at(&path).is_some());
-                    return if is_there { Err(list.misfit(array.into(), &why)) } else { Ok(()) };
-                }
-                for item in array.items() {
-                    match item.at(&path).filter(|value| !value.is_null()) {
-                        Some(value) => list.items().push(value)?,
-                        None => list.items().push_default(),
-                    }
-                }
-                list.end_list();
-                Ok(())
-            })?;
+            self.table.fill(column, |list| gather(list, array, &target.path.0[steps..], &target.path))?;
         }
         target.inside.iter().flat_map(|object| &object.targets).try_for_each(|inner| self.gather(inner, steps, array))
     }

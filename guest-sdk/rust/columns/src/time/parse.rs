@@ -249,6 +249,8 @@ impl Parts {
         match word.as_slice() {
             b"z" | b"utc" | b"gmt" | b"ut" => self.says_utc = true,
             b"am" | b"pm" => self.is_afternoon = Some(word[0] == b'p'),
+            // `p.m.` and `BC` would pass for a zone's abbreviation, which an offset overrides.
+            b"a" | b"p" | b"bc" | b"bce" => return None,
             b"t" | b"at" | b"st" | b"nd" | b"rd" | b"th" => {}
             _ if WEEKDAYS.iter().any(abbreviates) => {}
             _ if word.len() <= 5 && self.clock.is_some() => self.has_other_word = true,

@@ -19,6 +19,8 @@ fn keys_find_their_columns() {
         ("id Int8, `Ärger` Int8", r#"{"ID":1,"ärger":2}"#, "1 2", 0),
         ("id Int8", r#"{"ID":1,"id":2}"#, "2", 0),
         ("id Int8", r#"{"id":2,"ID":1}"#, "2", 0),
+        ("id Int8", r#"{"id":null,"ID":1}"#, "-", 1),
+        ("id Int8, n Int8", r#"{"n":null,"ID":1}"#, "1 -", 0),
         ("id Array(Int8)", r#"{"ID":[1,"x"],"id":[2]}"#, "[2]", 0),
         ("id Int8", r#"{"ID":"x"}"#, "!column `id`", 0),
         ("id Int8, ID Int8", r#"{"ID":1,"Id":3}"#, "- 1", 1),
@@ -28,6 +30,11 @@ fn keys_find_their_columns() {
         ("user String, `user.id` Int8", r#"{"user":{"id":1,"b":2}}"#, r#"{"id":1,"b":2} 1"#, 0),
         ("`user.id` Int8", r#"{"user":[{"id":1}]}"#, "!runs through an array", 0),
         (nested, r#"{"n":[{"a":1,"b":"x"},{"b":"y"}]}"#, "[1,0] [x,y]", 0),
+        (nested, r#"{"n":[7,8]}"#, "!`n.a` needs items that are objects", 0),
+        (nested, r#"{"n":[[7,"x"]]}"#, "!runs through an array", 0),
+        ("`o.i.n` Array(Array(Int8))", r#"{"o":[{"i":[{"n":1},{"n":2}]},{"i":[]},null]}"#, "[[1,2],[],[]]", 0),
+        ("`o.i.n` Array(Int8)", r#"{"o":[{"i":[{"n":1}]}]}"#, "!runs through an array", 0),
+        ("`o.i.n` Int8", r#"{"o":[{"i":[{"n":1}]}]}"#, "!runs through an array", 0),
         (nested, r#"{"n.a":[1,2]}"#, "[1,2] [,]", 0),
         (nested, r#"{"n":{"a":[1],"b":[]}}"#, "!column `n.b`: it has 0 items, and `n.a` has 1", 0),
         ("id Int8", "7", "!a row must be a JSON object, and this is 7", 0),
@@ -57,11 +64,11 @@ fn unknown_members_can_be_kept() {
     let mut table = table("`u.id` Int8, rest Map(String, String)");
     let mut reader = RowReader::with_paths([("u.id".parse().unwrap(), Some(0))]);
     reader.keep_unknown();
-    for text in [r#"{"a\"":[1],"u":{"id":1,"n":"x"}}"#, r#"{"u":5}"#, "{}"] {
+    for text in [r#"{"a\"":[1],"u":{"id":1,"n":"x"}}"#, r#"{"u":5}"#, "{}", r#"{"u":{"ID":3,"id":2,"Id":4}}"#] {
         reader.read(&mut table, text.as_bytes()).unwrap();
         reader.put_unknown(&mut table, 1).and_then(|()| table.end_row(0)).unwrap();
     }
-    assert_eq!(shown(table), [r#"1 {a":[1],u.n:x}"#, "- {u:5}", "- {}"]);
+    assert_eq!(shown(table), [r#"1 {a":[1],u.n:x}"#, "- {u:5}", "- {}", "2 {u.ID:3,u.Id:4}"]);
 }
 
 #[test]
