@@ -7,6 +7,8 @@ use std::time::Duration;
 const LIMITS_PER_CHUNK: u32 = 4;
 /// A run of several records blames none of them, so it can be cut short early.
 const PROBE_SHARE: u32 = 20;
+/// A record gets at least this many times what another of its chunk has needed.
+const MARGIN: u32 = 2;
 
 /// Walks through a chunk with a window that halves on failure, and grows again past the trouble.
 ///
@@ -20,24 +22,36 @@ pub struct Search {
     limit: Duration,
     least_time: Duration,
     wasted: Duration,
+    /// The part of it that runs of several records took, after the first. It shows no record to be at fault,
+    /// so it costs no record its time.
+    probed: Duration,
+    /// The most that a record has taken alone, and passed.
+    slowest: Duration,
 }
 
 impl Search {
     /// No run gets less than `least_time`, however much was wasted.
     pub fn new(records: usize, limit: Duration, least_time: Duration) -> Self {
-        Self { records, next: 0, window: records, trouble_end: 0, limit, least_time, wasted: Duration::ZERO }
+        let (wasted, probed, slowest) = Default::default();
+        Self { records, next: 0, window: records, trouble_end: 0, limit, least_time, wasted, probed, slowest }
     }
 
     /// The records to run next, and the CPU time that they may take.
     pub fn next_run(&self) -> Option<(Range<usize>, Duration)> {
         let run = self.run();
-        let left = (self.limit.saturating_mul(LIMITS_PER_CHUNK).saturating_sub(self.wasted) / 2).min(self.limit);
-        let time = if run.len() == 1 || run.len() == self.records { left } else { left / PROBE_SHARE };
+        let left = |spent| (self.limit.saturating_mul(LIMITS_PER_CHUNK).saturating_sub(spent) / 2).min(self.limit);
+        let time = match self.is_probe(&run) {
+            true => left(self.wasted) / PROBE_SHARE,
+            false => left(self.wasted - self.probed).max(self.slowest.saturating_mul(MARGIN)),
+        };
         let time = Duration::from_millis(time.max(self.least_time).min(self.limit).as_millis() as u64);
         (!run.is_empty()).then_some((run, time))
     }
 
-    pub fn passed(&mut self) {
+    pub fn passed(&mut self, took: Duration) {
+        if self.run().len() == 1 {
+            self.slowest = self.slowest.max(took);
+        }
         self.next = self.run().end;
         if self.next >= self.trouble_end {
             self.window *= 2;
@@ -48,12 +62,19 @@ impl Search {
     pub fn failed(&mut self, took: Duration) -> bool {
         let run = self.run();
         self.wasted += took;
+        if self.is_probe(&run) {
+            self.probed += took;
+        }
         self.trouble_end = run.end;
         self.window = run.len().div_ceil(2);
         if run.len() == 1 {
             self.next = run.end;
         }
         run.len() == 1
+    }
+
+    fn is_probe(&self, run: &Range<usize>) -> bool {
+        run.len() > 1 && run.len() < self.records
     }
 
     fn run(&self) -> Range<usize> {
@@ -102,7 +123,7 @@ mod tests {
                 walk.wasted += time;
                 walk.blamed.extend(search.failed(time).then_some(run.start));
             } else {
-                search.passed();
+                search.passed(Duration::ZERO);
                 walk.passed.push(run);
             }
         }
@@ -134,6 +155,22 @@ mod tests {
     fn the_work_is_bounded_when_every_record_fails() {
         let walk = walk(8192, |_| true);
         assert_eq!(walk.runs, 8192 + 13);
-        assert!(walk.wasted <= LIMITS_PER_CHUNK * LIMIT + 8192 * LEAST, "{:?}", walk.wasted);
+        let probes = 12 * LIMIT / PROBE_SHARE;
+        assert!(walk.wasted <= LIMITS_PER_CHUNK * LIMIT + probes + 8192 * LEAST, "{:?}", walk.wasted);
+    }
+
+    #[test]
+    fn records_that_are_merely_slow_are_never_blamed() {
+        for endless in [Vec::new(), Vec::from_iter((100..8192).step_by(100))] {
+            let cost = |index| if endless.contains(&index) { 2 * LIMIT } else { Duration::from_millis(50) };
+            let (mut search, mut blamed) = (Search::new(8192, LIMIT, LEAST), Vec::new());
+            while let Some((run, time)) = search.next_run() {
+                match run.clone().map(cost).sum() {
+                    took if took <= time => search.passed(took),
+                    _ => blamed.extend(search.failed(time).then_some(run.start)),
+                }
+            }
+            assert_eq!(blamed, endless);
+        }
     }
 }

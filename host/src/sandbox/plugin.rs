@@ -108,6 +108,7 @@ impl Plugin {
             counters: BTreeMap::new(),
             rows: 0,
             bytes: 0,
+            converted_bytes: 0,
         };
         match mode {
             Mode::First => work.search()?,
@@ -128,6 +129,7 @@ struct Work<'a> {
     counters: BTreeMap<String, u64>,
     rows: usize,
     bytes: u64,
+    converted_bytes: u64,
 }
 
 impl Work<'_> {
@@ -137,7 +139,7 @@ impl Work<'_> {
         while let Some((run, time)) = search.next_run() {
             let started = thread_time();
             match self.run(run.clone(), time) {
-                Ok(()) => search.passed(),
+                Ok(()) => search.passed(thread_time().saturating_sub(started)),
                 Err(Failure::Host(interrupted)) => return Err(interrupted),
                 Err(Failure::Guest(what)) => {
                     let took = thread_time().saturating_sub(started);
@@ -206,7 +208,13 @@ impl Work<'_> {
             .import(run.len(), raw_rows, rejections.collect())
             .map_err(|fault| Failure::Guest(format!("returned malformed output ({fault})")))?;
 
-        (self.rows, self.bytes) = (rows, bytes);
+        let converted_bytes = self.converted_bytes + plugin.importer.bytes(&output) as u64;
+        if converted_bytes > MAX_BYTES_PER_CHUNK {
+            let limit = MAX_BYTES_PER_CHUNK >> 20;
+            return Err(Failure::Guest(format!("returned rows that take more than {limit} MiB for one chunk")));
+        }
+
+        (self.rows, self.bytes, self.converted_bytes) = (rows, bytes, converted_bytes);
         self.lookups.extend(lookups);
         self.count(output.counters.drain(..));
         self.count(returned.counters.into_iter().map(|counter| (counter.name, counter.count)));

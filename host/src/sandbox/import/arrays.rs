@@ -61,6 +61,19 @@ pub fn least_bytes(layout: &Layout) -> usize {
     }
 }
 
+/// The most memory that one further item takes, at any depth, even if it has no value.
+pub(super) fn item_bytes(layout: &Layout) -> usize {
+    let whole = |item: &Layout| least_bytes(item) + item_bytes(item);
+    match layout {
+        Layout::Fixed(_) | Layout::Bytes => 0,
+        Layout::Nullable(inner) => item_bytes(inner),
+        Layout::List(item) => whole(item),
+        Layout::Map(key, value) => whole(key) + whole(value),
+        Layout::Tuple(elements) => elements.iter().map(item_bytes).max().unwrap_or(0),
+        Layout::Variant(alternatives) => alternatives.iter().map(whole).max().unwrap_or(0),
+    }
+}
+
 /// So many defaults of a [plain](Type::plain) type.
 pub fn blank(ty: &Type, length: usize) -> ArrayRef {
     blank_with(ty, length, None)

@@ -3,18 +3,27 @@
 use penstock_columns::json::RowReader;
 use penstock_columns::{ColumnData, TableBuilder};
 
+use super::arrays::item_bytes;
 use super::{ColumnReader, Findings};
+
+/// No memory limit guards this conversion, and in it two bytes of text can stand for an item of any width.
+const MAX_ITEMS_BYTES: usize = 1 << 30;
 
 pub(super) struct JsonRows {
     /// Both are empty, and cloned for each chunk.
     table: TableBuilder,
     reader: RowReader,
+    /// Of the widest item in any column, or in all members of a `Nested` together.
+    item_bytes: usize,
 }
 
 impl JsonRows {
-    pub fn new(columns: &[ColumnReader]) -> Self {
+    pub fn new(columns: &[ColumnReader], nested: &[Vec<usize>]) -> Self {
         let table = builder(columns);
-        Self { reader: RowReader::new(&table), table }
+        let of_column = |index: usize| item_bytes(&columns[index].column().ty.layout());
+        let groups = nested.iter().map(|members| members.iter().copied().map(of_column).sum::<usize>());
+        let item_bytes = (0..columns.len()).map(of_column).chain(groups).max().unwrap_or(0);
+        Self { reader: RowReader::new(&table), table, item_bytes }
     }
 
     /// Returns the rows that fit, each with its record. An error is malformed output.
@@ -27,6 +36,12 @@ impl JsonRows {
         let lines = memchr::memchr_iter(b'\n', text).count();
         if lines != records.len() || text.last().is_some_and(|last| *last != b'\n') {
             return Err(format!("{} rows need as many ended lines of JSON, and there are {lines}", records.len()));
+        }
+        // Each item follows one of these, which JSON inside a string may spell as an escape.
+        let items = || memchr::memchr3_iter(b',', b'[', b'\\', text).count();
+        let is_too_much = |items: usize| items.saturating_mul(self.item_bytes) > MAX_ITEMS_BYTES;
+        if is_too_much(text.len()) && is_too_much(items()) {
+            return Err(format!("the items of its rows could take more than {} MiB", MAX_ITEMS_BYTES >> 20));
         }
         let (mut table, mut reader) = (self.table.clone(), self.reader.clone());
         let (mut start, mut rejected) = (0, None);

@@ -16,6 +16,7 @@ pub mod tests;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use penstock_columns::{ColumnData, Type};
 
@@ -32,6 +33,8 @@ use crate::schema::{Column, Table};
 const MAX_REASON_BYTES: usize = 1024;
 /// Of one table's rows from one chunk, so that a few bytes of output cannot stand for gigabytes of blanks.
 const MAX_ROWS_BYTES: usize = 512 << 20;
+/// Of one table's rows from one instance. Each has a reason, which takes far more memory than the value did.
+const MAX_MISFITS: usize = 1 << 16;
 
 /// One table's rows, as the plugin returned them.
 pub struct RawRows {
@@ -102,6 +105,18 @@ impl Importer {
         Ok(output)
     }
 
+    /// What its rows take once they are joined to others, which gives a column that they leave out its blanks.
+    pub fn bytes(&self, output: &Output) -> usize {
+        let mut bytes = 0;
+        for (table, rows) in self.tables.iter().zip(&output.tables) {
+            for (reader, values) in table.columns.iter().zip(&rows.columns) {
+                let held = values.as_ref().and_then(|values| values.array.to_data().get_slice_memory_size().ok());
+                bytes += held.unwrap_or_else(|| rows.records.len() * least_bytes(&reader.column().ty.layout()));
+            }
+        }
+        bytes
+    }
+
     /// Joins the runs of a chunk that was narrowed down. Each comes with the chunk's index of each of its records.
     pub fn join(&self, mut parts: Vec<(Vec<u32>, Output)>) -> Output {
         let mut joined = Output::default();
@@ -125,7 +140,7 @@ impl TableImporter {
         let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
         let columns = seen.map(|column| ColumnReader::new(table, column)).collect::<Result<Vec<_>, _>>()?;
         let nested = nested_groups(columns.iter().map(ColumnReader::column).map(|column| (&*column.name, &column.ty)));
-        Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns), columns, nested })
+        Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns, &nested), columns, nested })
     }
 
     fn import(&self, records: Vec<u32>, data: RawData, findings: &mut Findings) -> Result<Rows, String> {
@@ -141,7 +156,8 @@ impl TableImporter {
         if columns.len() != self.columns.len() {
             return Err(format!("there are {} columns instead of {}", columns.len(), self.columns.len()));
         }
-        let read = |(reader, data): (&ColumnReader, _)| reader.read(data, records.len(), &mut misfits);
+        let read =
+            |(reader, data): (&ColumnReader, _)| reader.read_bounded(data, records.len(), &mut misfits, MAX_MISFITS);
         let columns = self.columns.iter().zip(columns).map(read).collect::<Result<_, _>>()?;
         let rows = Rows { records, columns };
         self.nested.iter().for_each(|members| self.check_nested(&rows, members, &mut misfits));

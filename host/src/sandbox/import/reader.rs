@@ -39,15 +39,30 @@ impl ColumnReader {
 
     /// Adds the rows that do not fit to `misfits`; the caller must take those out. An error is a malformed column.
     pub fn read(&self, data: ColumnData, rows: usize, misfits: &mut Vec<Misfit>) -> Result<Option<Values>, String> {
+        self.read_bounded(data, rows, misfits, usize::MAX)
+    }
+
+    /// It is also an error if there would be more than `most` misfits, counting those at every depth.
+    pub(super) fn read_bounded(
+        &self,
+        data: ColumnData,
+        rows: usize,
+        misfits: &mut Vec<Misfit>,
+        most: usize,
+    ) -> Result<Option<Values>, String> {
         if data.arrays.is_empty() {
             return Ok(None);
         }
         let about = |why: String| format!("column `{}`: {why}", self.column.name);
         let present = bitmap("present", data.present, rows).map_err(about)?;
-        let mut walk = Walk { arrays: data.arrays.into_iter(), json: &self.json, misfits: Vec::new() };
+        let room = most.checked_sub(misfits.len());
+        let mut walk = Walk { arrays: data.arrays.into_iter(), json: &self.json, misfits: Vec::new(), room };
         let array = walk.read(&self.column.ty, rows, present.as_ref()).map_err(about)?;
         if walk.arrays.len() > 0 {
             return Err(about("it has too many arrays".into()));
+        }
+        if walk.room.is_none() {
+            return Err(about("too many values do not fit".into()));
         }
         misfits.extend(walk.misfits.into_iter().map(|(row, why)| (row, about(why))));
         Ok(Some(Values { array, present }))
@@ -63,6 +78,8 @@ struct Walk<'a> {
     json: &'a JsonChecks,
     /// By slot of the array that was last read: each level turns those of its children into its own.
     misfits: Vec<Misfit>,
+    /// For further misfits. `None` once one has found no room.
+    room: Option<usize>,
 }
 
 impl Walk<'_> {
@@ -220,7 +237,8 @@ impl Walk<'_> {
 
     fn note(&mut self, slot: usize, why: String) {
         if self.misfits.last().is_none_or(|(last, _)| *last != slot) {
-            self.misfits.push((slot, why));
+            self.room = self.room.and_then(|room| room.checked_sub(1));
+            self.misfits.extend(self.room.map(|_| (slot, why)));
         }
     }
 }

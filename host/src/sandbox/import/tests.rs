@@ -247,3 +247,27 @@ fn damaged_columns_are_refused_or_give_rows_that_load_again() {
     }
     assert!(malformed > 100 && rejected > 100, "{malformed} malformed, {rejected} rejected");
 }
+
+#[test]
+fn a_flood_of_misfits_is_not_kept() {
+    let flood = |count: u32| {
+        column("Array(Bool)", &[], vec![array(1, &[0, count], &[]), array(count, &[], &vec![2; count as usize])])
+    };
+    assert_eq!(flood(1000).unwrap().1, [(0, "column `c`: Bool cannot store 2".into())]);
+    assert_eq!(flood(100_000).unwrap_err(), "table `t`: column `c`: too many values do not fit");
+}
+
+#[test]
+fn short_json_cannot_stand_for_gigabytes_of_items() {
+    let table = table(&[("c", "Array(Nullable(FixedString(60000)))")]);
+    let nulls = |count| RawData::Json(format!("{{\"c\":[{}null]}}\n", "null,".repeat(count)).into());
+    assert_eq!(import(&table, &[0], nulls(3)).unwrap().tables[0].records, [0]);
+    assert!(import(&table, &[0], nulls(20_000)).unwrap_err().contains("could take more than 1024 MiB"));
+}
+
+#[test]
+fn the_size_of_rows_counts_the_columns_that_they_leave_out() {
+    let table = table(&[("n", "UInt16"), ("wide", "FixedString(1000)")]);
+    let output = import_json(&table, &[0, 1, 2], &[r#"{"n":1}"#; 3]);
+    assert_eq!(Importer::new(&[table]).unwrap().bytes(&output), 3 * 1002);
+}
