@@ -209,7 +209,8 @@ impl CsvPlugin {
 }
 
 fn is_enum_name(ty: &Type, text: &[u8]) -> bool {
-    matches!(ty, Type::Enum8(entries) | Type::Enum16(entries) if entries.iter().any(|(name, _)| name.as_bytes() == text))
+    matches!(ty, Type::Enum8(entries) | Type::Enum16(entries)
+        if entries.iter().any(|(name, _)| name.as_bytes() == text))
 }
 
 fn configure(general: &Conversion, own: &BTreeMap<String, Conversion>, out: &mut Output) -> Result {

@@ -9,7 +9,8 @@ use crate::time::{DAY, Moment, NANOS, parse_clock, parse_moment};
 use crate::{Unit, Value};
 
 const UNKNOWN_UNIT: &str = "in no unit is it a year from 1973 to 2286; set the option `time_unit` to s, ms, us or ns";
-const DATE_DESPITE_UNIT: &str = "it looks like a date, but `time_unit` makes it a time near 1970; set that option only for the columns that need it";
+const DATE_DESPITE_UNIT: &str =
+    "it looks like a date, but `time_unit` makes it a time near 1970; set that option by column";
 const COMPACT_DATES: RangeInclusive<i64> = 19_000_101..=22_991_231;
 
 /// Nanoseconds since 1970.
