@@ -59,7 +59,7 @@ class Outcome:
 
 
 def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
-    plugins = [install(folder / f"edition-{edition}.wasm", hostile(edition)) for edition, *_ in _VERSIONS]
+    plugins = {edition: install(folder / f"edition-{edition}.wasm", hostile(edition)) for edition, _, _ in _VERSIONS}
     with Stack() as stack, contextlib.ExitStack() as cleanup:
         zookeeper, kafka = stack.add_zookeeper(), stack.add_kafka()
         clickhouse = stack.add_clickhouse(zookeeper)
@@ -69,7 +69,7 @@ def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
         proxy = cleanup.enter_context(contextlib.closing(Proxy(clickhouse.url, remember=1)))
         topic = rig.topic(_PARTITIONS)
         tables.create(rig)
-        versions = [tables.pipelines(rig, plugin, *rest) for plugin, (_, *rest) in zip(plugins, _VERSIONS, strict=True)]
+        versions = [tables.pipelines(rig, plugins[edition], rows, wire) for edition, rows, wire in _VERSIONS]
         configs = [rig.config(via=proxy, pipelines=pipelines) for pipelines in versions]
         hosts = [rig.host(configs[number % len(configs)]) for number in range(_HOSTS)]
         hosts[0].wait_for("pipeline running", count=len(tables.PIPELINES))

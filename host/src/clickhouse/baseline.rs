@@ -8,7 +8,7 @@ use super::client::Request;
 use super::describe::{Description, Replication, on_every_replica};
 use super::error::code;
 use super::flow::{Flow, Node, Role};
-use super::sql::quote_texts;
+use super::sql::{is_table, quote_texts};
 use super::{Error, Server, rules, stability};
 use crate::block::sha256_hex;
 use crate::commit::{Baseline, Store};
@@ -17,11 +17,32 @@ use crate::schema::TableName;
 impl Server {
     /// Fails if the table has come to be set up so that even a first sending could lose rows.
     pub async fn baseline(&self, table: &TableName) -> Result<Baseline, Error> {
+        self.flow("baseline", table).await?.checked_baseline()
+    }
+
+    /// For a replay. Parts that were written and dropped again since the server's time `since` have pushed tokens out of
+    /// the window like any, but only the part log still shows them. Where it cannot be read, they go unseen.
+    pub async fn baseline_since(&self, table: &TableName, since: u64) -> Result<Baseline, Error> {
         let flow = self.flow("baseline", table).await?;
-        match rules::lossy(&flow).into_iter().next() {
-            Some(finding) => Err(Error::Unusable(finding.problem)),
-            None => Ok(flow.baseline()),
+        let mut baseline = flow.checked_baseline()?;
+        let local: Vec<_> = flow.stores().filter(|node| !node.described().is_replicated()).collect();
+        if !local.is_empty() {
+            unless_refused(self.client.execute(Request::new("baseline", "SYSTEM FLUSH LOGS part_log")).await)?;
         }
+        for node in local {
+            let select = format!(
+                "SELECT max(toUInt64OrZero(splitByChar('_', part_name)[3])) FROM system.part_log WHERE {} \
+                 AND event_type = 'NewPart' AND event_date >= toDate(toDateTime({since})) - 1 AND event_time >= {since}",
+                is_table(&node.table),
+            );
+            let request = Request::new("baseline", node.place.select(&select)).set("skip_unavailable_shards", 1);
+            for (shard, last) in unless_refused(self.client.arrays::<(u32, u64)>(request).await)? {
+                for store in baseline.stores.iter_mut().filter(|store| store.name == node.store_name(shard)) {
+                    store.parts_written = store.parts_written.max(last);
+                }
+            }
+        }
+        Ok(baseline)
     }
 
     /// Asks this server, its replicas, and the shards of each table that has been looked at. One that is away is
@@ -61,7 +82,18 @@ impl Server {
     }
 }
 
+fn unless_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
+    outcome.or_else(|error| if error.is_outage() || error.is_unsent() { Err(error) } else { Ok(T::default()) })
+}
+
 impl Flow {
+    fn checked_baseline(&self) -> Result<Baseline, Error> {
+        match rules::lossy(self).into_iter().next() {
+            Some(finding) => Err(Error::Unusable(finding.problem)),
+            None => Ok(self.baseline()),
+        }
+    }
+
     pub fn baseline(&self) -> Baseline {
         // No window helps where a replay could go to other partitions or shards, or where there are no tokens.
         let is_stable =

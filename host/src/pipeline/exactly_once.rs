@@ -54,10 +54,13 @@ pub struct ExactlyOnce {
     check_group_at: Option<Instant>,
 }
 
+#[derive(Clone)]
 struct Held {
     cargo: Arc<Cargo>,
     /// Those that are planned or built.
     bodies: BTreeSet<String>,
+    /// The server's time at the oldest of its baselines.
+    since: u64,
 }
 
 enum Answer {
@@ -136,16 +139,17 @@ impl ExactlyOnce {
                     context.stats.time(Stage::Rebuild, began.elapsed());
                     let identical = built.digest == pending.plan.digest;
                     info!(token = pending.token, digest = built.digest, identical, "block rebuilt");
+                    let since = pending.plan.targets.iter().map(|target| target.baseline.server_time).min().unwrap_or(0);
                     let planned = pending.plan.targets.into_iter().map(|target| target.body);
                     let bodies = planned.chain(built.rows.keys().cloned()).collect();
-                    Answer::Rebuilt(block, Held { cargo: Arc::new(cargo), bodies }, built)
+                    Answer::Rebuilt(block, Held { cargo: Arc::new(cargo), bodies, since }, built)
                 };
                 self.tasks.spawn(task.in_current_span());
             }
             Action::Survey { block, token } => {
-                let (cargo, bodies) = (self.held[&block].cargo.clone(), self.held[&block].bodies.clone());
+                let Held { cargo, bodies, since } = self.held[&block].clone();
                 self.spawn(async move {
-                    let baselines = survey(&services.server, &cargo, &token, &bodies).await;
+                    let baselines = survey(&services.server, &cargo, &token, &bodies, since).await;
                     Event::Surveyed(block, baselines.map_err(|fault| troubles.failed(Work::Block, fault)).ok())
                 });
             }
@@ -221,6 +225,7 @@ impl Courier for ExactlyOnce {
 
     fn offer(&mut self, Sealed { cargo, recipe, first_reason, shares, papers }: Sealed) {
         let bodies = papers.bodies.iter().map(|body| body.name.clone()).collect();
+        let since = papers.bodies.iter().map(|body| body.baseline.server_time).min().unwrap_or(0);
         let id = self.machine.offer(Draft {
             shares,
             recipe,
@@ -231,7 +236,7 @@ impl Courier for ExactlyOnce {
             tally: cargo.tally,
             first_reason,
         });
-        self.held.insert(id, Held { cargo: Arc::new(cargo), bodies });
+        self.held.insert(id, Held { cargo: Arc::new(cargo), bodies, since });
         self.has_news = true;
     }
 
@@ -326,7 +331,8 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
         None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
     };
     context.stats.time(Stage::Insert, began.elapsed());
-    if let Some(error) = error {
+    // A refusal is told by the halt that follows.
+    if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
         context.troubles.failed(Work::Block, Fault::Outage(Party::ClickHouse, error));
     }
     Event::Inserted { block: order.block, body: order.body, sent }

@@ -18,6 +18,7 @@ pub async fn survey(
     cargo: &Cargo,
     token: &str,
     bodies: &BTreeSet<String>,
+    since: u64,
 ) -> Result<BTreeMap<String, Baseline>, Fault> {
     let query_ids: Vec<_> = bodies.iter().map(|body| query_id(token, body)).collect();
     let began = Instant::now();
@@ -26,7 +27,7 @@ pub async fn survey(
     }
     let mut baselines = BTreeMap::new();
     for body in bodies {
-        baselines.insert(body.clone(), server.baseline(&cargo.table(body)?.name).await?);
+        baselines.insert(body.clone(), server.baseline_since(&cargo.table(body)?.name, since).await?);
     }
     Ok(baselines)
 }
