@@ -96,10 +96,6 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     pub fn resize(&mut self, bytes: u64) {
         if bytes > self.bytes {
             self.budget.take(bytes - self.bytes);
@@ -159,7 +155,7 @@ mod tests {
         let mut lease = first.lease(1);
         lease.merge(first.lease(2));
         lease.merge(second.lease(4));
-        assert_eq!((lease.bytes(), first.used(), second.used(), whole.used()), (7, 7, 0, 7));
+        assert_eq!((lease.bytes, first.used(), second.used(), whole.used()), (7, 7, 0, 7));
         drop(lease);
         assert_eq!(whole.used(), 0);
     }

@@ -18,7 +18,7 @@ class Faults:
     ) -> None:
         self._draw = random.Random(seed)
         self._hosts, self._configs, self._servers, self._proxy = hosts, configs, servers, proxy
-        self._mends: list[tuple[float, object, Callable[[], object]]] = []
+        self._mends: list[tuple[float, Host, Callable[[], object]]] = []
         self._armed: list[tuple[str, Fault]] = []
         self._counts = collections.Counter[str]()
         self._server_turns = self._draw.sample(servers, len(servers))
@@ -30,15 +30,16 @@ class Faults:
         self._draw.choices(list(kinds), list(kinds.values()))[0]()
 
     def kill_server(self) -> None:
-        """Each in turn, and ClickHouse twice as often."""
+        """Each in turn, and ClickHouse twice as often. Returns once it is back."""
         if not self._server_turns:
             self._server_turns = self._draw.sample([*self._servers, self._servers[0]], len(self._servers) + 1)
         server = self._server_turns.pop()
-        if self._is_well(server):
-            server.kill()
-            if server is self._servers[0]:
-                self.clickhouse_kills.append(time.time())
-            self._struck(f"kill of {server.name}", server, 3, server.start)
+        server.kill()
+        if server is self._servers[0]:
+            self.clickhouse_kills.append(time.time())
+        self._counts[f"kill of {server.name}"] += 1
+        time.sleep(self._draw.uniform(0, 3))
+        server.start()
 
     def mend(self, everything: bool = False) -> None:
         for mend in [mend for mend in self._mends if everything or mend[0] <= time.monotonic()]:
@@ -87,9 +88,9 @@ class Faults:
         host = self._draw.choice(self._hosts)
         return host if self._is_well(host) else None
 
-    def _is_well(self, victim: object) -> bool:
+    def _is_well(self, victim: Host) -> bool:
         return all(struck is not victim for _, struck, _ in self._mends)
 
-    def _struck(self, name: str, victim: object, longest: float, mend: Callable[[], object]) -> None:
+    def _struck(self, name: str, victim: Host, longest: float, mend: Callable[[], object]) -> None:
         self._counts[name] += 1
         self._mends.append((time.monotonic() + self._draw.uniform(0, longest), victim, mend))

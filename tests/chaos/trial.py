@@ -17,8 +17,10 @@ from services import Stack
 
 _PARTITIONS = 6
 _HOSTS = 3
-_SECONDS_PER_FAULT = 1.5
-_SECONDS_PER_SERVER_KILL = 25
+_SECONDS_PER_FAULT = 2
+# Spread over the run, but with time to load in between.
+_SERVER_KILLS = 12
+_LEAST_SECONDS_PER_SERVER_KILL = 40
 _RECOVERY_SECONDS = 300
 # Each plugin version, with its block size and wire format.
 _VERSIONS = ((1, 20_000, "native"), (2, 3000, "arrow"))
@@ -101,15 +103,15 @@ def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
 
 
 def _rage(faults: Faults, halts: Halts, seconds: float) -> None:
-    began = time.monotonic()
-    kill_at = report_at = began + _SECONDS_PER_SERVER_KILL / 2
-    while (now := time.monotonic()) < began + seconds and not halts.undue:
-        if now >= kill_at:
+    """The time that a server takes to start does not count."""
+    rounds = int(seconds / _SECONDS_PER_FAULT)
+    kill_every = max(rounds // _SERVER_KILLS, _LEAST_SECONDS_PER_SERVER_KILL // _SECONDS_PER_FAULT)
+    for number in range(rounds):
+        if halts.undue:
+            break
+        if number % kill_every == kill_every // 2:
+            print(f"{number / rounds:4.0%}: {faults.counts().total()} faults, {len(halts.due)} halts", flush=True)
             faults.kill_server()
-            kill_at = now + _SECONDS_PER_SERVER_KILL
-        if now >= report_at:
-            print(f"{now - began:5.0f} s: {faults.counts().total()} faults, {len(halts.due)} halts", flush=True)
-            report_at = now + 30
         faults.strike()
         time.sleep(_SECONDS_PER_FAULT)
         faults.mend()
