@@ -15,7 +15,11 @@ def init_and_load(rig, topic):
     assert rig.penstock("check", "p.yaml").stdout.splitlines()[1:] == []
     rig.penstock("run", "p.yaml", "--until-caught-up")
     types = dict(rig.db.sql("SELECT name, type FROM system.columns WHERE database = currentDatabase() AND table = 't'"))
-    assert [types.pop(name) for name in ("_topic", "_partition", "_offset")] == ["LowCardinality(String)", "Int32", "Int64"]
+    assert [types.pop(name) for name in ("_topic", "_partition", "_offset")] == [
+        "LowCardinality(String)",
+        "Int32",
+        "Int64",
+    ]
     return proposal, types
 
 

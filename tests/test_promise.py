@@ -87,7 +87,9 @@ def test_clickhouse_is_killed_between_logging_a_token_and_committing_its_part(st
     rig = make_rig(clickhouse=clickhouse)
     topic = rig.topic()
     rig.table(WITH_OFFSETS, clauses="PARTITION BY id % 90")
-    folder = rig.db.value("SELECT data_paths[1] FROM system.tables WHERE database = currentDatabase() AND name = 'events'")
+    folder = rig.db.value(
+        "SELECT data_paths[1] FROM system.tables WHERE database = currentDatabase() AND name = 'events'"
+    )
     tokens = (clickhouse.home / folder) / "deduplication_logs"
     host = rig.host(rig.config(block={"max_rows": 900, "max_wait": "1h"}))
     host.wait_for("pipeline running")
@@ -226,7 +228,10 @@ def test_two_ledgers_that_start_at_once_on_one_group_do_not_go_on_with_half_each
 
 @pytest.mark.parametrize(
     ("step", "code", "text", "times"),
-    [("insert", 252, "Too many parts (3001). Merges are slower than inserts", 3), ("*", 516, "Authentication failed", 8)],
+    [
+        ("insert", 252, "Too many parts (3001). Merges are slower than inserts", 3),
+        ("*", 516, "Authentication failed", 8),
+    ],
     ids=["too many parts", "password"],
 )
 def test_a_refusal_that_passes_costs_nothing(rig, step, code, text, times):

@@ -14,7 +14,9 @@ from services import SetupError
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev chaos", description=__doc__)
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="chooses the faults, not their timing")
+    parser.add_argument(
+        "--seed", type=int, default=random.randrange(10**6), help="chooses the faults, not their timing"
+    )
     parser.add_argument("--minutes", type=float, default=2, help="how long the faults go on")
     parser.add_argument("--rate", type=int, default=3000, help="committed records each second")
     parser.add_argument("--logs", type=Path, help="keep the hosts' logs in this folder")

@@ -98,7 +98,9 @@ def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
             return bool(halts.undue) or _is_settled(rig)
 
         wait_until(is_settled, "both pipelines to catch up", _RECOVERY_SECONDS)
-        events = collections.Counter({name: sum(host.log().count(text) for host in hosts) for text, name in _EVENTS.items()})
+        events = collections.Counter(
+            {name: sum(host.log().count(text) for host in hosts) for text, name in _EVENTS.items()}
+        )
         return Outcome(seed, faults.counts(), events, len(halts.due), halts.undue, loaded, judge(rig))
 
 

@@ -139,7 +139,8 @@ impl ExactlyOnce {
                     context.stats.time(Stage::Rebuild, began.elapsed());
                     let identical = built.digest == pending.plan.digest;
                     info!(token = pending.token, digest = built.digest, identical, "block rebuilt");
-                    let since = pending.plan.targets.iter().map(|target| target.baseline.server_time).min().unwrap_or(0);
+                    let since =
+                        pending.plan.targets.iter().map(|target| target.baseline.server_time).min().unwrap_or(0);
                     let planned = pending.plan.targets.into_iter().map(|target| target.body);
                     let bodies = planned.chain(built.rows.keys().cloned()).collect();
                     Answer::Rebuilt(block, Held { cargo: Arc::new(cargo), bodies, since }, built)

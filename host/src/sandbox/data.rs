@@ -51,7 +51,10 @@ pub enum Mode<'a> {
     First,
     /// Repeats a first run, given the fields of the same names from its [`Output`].
     /// Offsets that are not in the chunk are ignored, so the lists may cover its whole partition.
-    Replay { host_rejected: &'a [(i64, String)], cuts: &'a [i64] },
+    Replay {
+        host_rejected: &'a [(i64, String)],
+        cuts: &'a [i64],
+    },
 }
 
 /// All that came of one chunk.

@@ -57,7 +57,8 @@ impl Fields {
     pub fn see_in_order<'a>(&mut self, object: impl IntoIterator<Item = (&'a String, &'a Value)>) {
         self.objects += 1;
         for (name, value) in object {
-            if self.fields.len() < MAX_FIELDS && !name.is_empty() && self.fields.iter().all(|(known, _)| known != name) {
+            if self.fields.len() < MAX_FIELDS && !name.is_empty() && self.fields.iter().all(|(known, _)| known != name)
+            {
                 self.fields.push((name.clone(), Seen::default()));
             }
             self.fields.iter_mut().filter(|(known, _)| known == name).for_each(|(_, seen)| seen.see(value));
@@ -155,7 +156,9 @@ fn names_a_time(name: &str) -> bool {
 
 fn kind_of_text(text: &str) -> Kind {
     let bytes = text.as_bytes();
-    let is_uuid = |(at, byte): (usize, &u8)| if matches!(at, 8 | 13 | 18 | 23) { *byte == b'-' } else { byte.is_ascii_hexdigit() };
+    let is_uuid = |(at, byte): (usize, &u8)| {
+        if matches!(at, 8 | 13 | 18 | 23) { *byte == b'-' } else { byte.is_ascii_hexdigit() }
+    };
     if bytes.len() == 36 && bytes.iter().enumerate().all(is_uuid) {
         Kind::Uuid
     } else if bytes.get(4) != Some(&b'-') {

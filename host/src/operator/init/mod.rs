@@ -120,7 +120,16 @@ pub async fn init(wish: &Init) -> Result<Proposal> {
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let (created, written_to) = (wish.create && create.is_some(), wish.output.clone());
-    Ok(Proposal { format: format.name, table: name.to_string(), create, created, advice, config: draft.text(), written_to, trial })
+    Ok(Proposal {
+        format: format.name,
+        table: name.to_string(),
+        create,
+        created,
+        advice,
+        config: draft.text(),
+        written_to,
+        trial,
+    })
 }
 
 /// With the columns by which `audit` and proofs find a record's rows.
@@ -150,7 +159,13 @@ impl Report for Proposal {}
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Trial { sampled, rejected, first_reason } = &self.trial;
-        writeln!(f, "The topic holds {}. Of {sampled} records, {} fit {}.", self.format, sampled - rejected, self.table)?;
+        writeln!(
+            f,
+            "The topic holds {}. Of {sampled} records, {} fit {}.",
+            self.format,
+            sampled - rejected,
+            self.table
+        )?;
         if let Some(reason) = first_reason {
             writeln!(f, "The other {rejected} would be dead letters. For example: {}", printable(reason))?;
         }

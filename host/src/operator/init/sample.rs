@@ -35,8 +35,11 @@ pub async fn sample(services: &Services, topic: &str, count: u32) -> Result<Vec<
         let some = names[..names.len().min(30)].join(", ");
         return Err(Mistake(format!("there is no topic `{topic}`.{near} Kafka has: {some}")).into());
     }
-    let (starts, ends) = (cluster.offsets(&partitions, At::Earliest).await?, cluster.offsets(&partitions, At::LastStable).await?);
-    let all = starts.into_iter().filter_map(|(partition, start)| Some(Range { end: *ends.get(&partition)?, partition, start }));
+    let (starts, ends) =
+        (cluster.offsets(&partitions, At::Earliest).await?, cluster.offsets(&partitions, At::LastStable).await?);
+    let all = starts
+        .into_iter()
+        .filter_map(|(partition, start)| Some(Range { end: *ends.get(&partition)?, partition, start }));
     let mut ranges: Vec<_> = all.filter(|range| range.start < range.end).collect();
     let each = (i64::from(count) / ranges.len().max(1) as i64).max(LEAST_OFFSETS);
     ranges.iter_mut().for_each(|range| range.start = range.start.max(range.end - each));
@@ -55,7 +58,12 @@ pub async fn sample(services: &Services, topic: &str, count: u32) -> Result<Vec<
     Ok(chunks)
 }
 
-pub async fn try_plugin(services: &Arc<Services>, pipeline: &Pipeline, table: Table, chunks: Vec<Chunk>) -> Result<Trial> {
+pub async fn try_plugin(
+    services: &Arc<Services>,
+    pipeline: &Pipeline,
+    table: Table,
+    chunks: Vec<Chunk>,
+) -> Result<Trial> {
     let registry = services.config.schema_registry.as_ref();
     let sources = Arc::new(Sources::new(registry, &pipeline.files, tokio::runtime::Handle::current())?);
     let (sandbox, pipeline) = (services.sandbox.clone(), pipeline.clone());
