@@ -116,3 +116,15 @@ def test_an_incident_from_a_bad_deploy_to_a_clean_audit(rig):
     assert (audit["records"], audit["missing"], audit["doubled"]) == (1300, 0, 0)
     assert rig.db.sql("SELECT count(), uniqExact(id) FROM events") == [(1300, 1300)]
     assert rig.db.value("SELECT sum(total) FROM events_totals") == rig.db.value("SELECT sum(amount) FROM events")
+
+
+def test_a_rewind_takes_the_place_of_a_replay_and_its_new_letters_count_again(rig):
+    config = load_with_rejections(rig)
+    rig.db.sql("TRUNCATE TABLE events")
+    rig.penstock("rewind", config, "--to", "earliest", "--yes")
+    rig.load(config)
+
+    assert report(rig, "dead-letters", "replay", config)["replayed"] == 0
+    assert_each_once(rig)
+    assert report(rig, "dead-letters", "list", config)["total"] == 1
+    rig.penstock("audit", config)

@@ -245,3 +245,16 @@ def test_audit_says_what_it_cannot_judge(rig):
     assert "no table can be judged" in text
     assert "plain: it has no _partition and _offset columns" in text
     assert "latest: its engine, ReplacingMergeTree, does not keep every row" in text
+
+
+def test_no_delete_is_offered_that_would_take_another_pipelines_rows(rig):
+    topics = [rig.topic(), rig.topic()]
+    rig.table("id UInt64, _partition Int32, _offset Int64")
+    pipelines = {f"p{n}": {"topics": [topic], "tables": ["events"], "plugin": "json"} for n, topic in enumerate(topics)}
+    for topic in topics:
+        topic.produce_events(5)
+    config = rig.config(pipelines=pipelines)
+    rig.load(config)
+
+    doubled = report(rig, "rewind", config, "--pipeline", "p0", "--to", 0)["doubled"]
+    assert doubled == [{"table": f"{rig.name}.events", "rows": None, "delete": None}]

@@ -306,3 +306,14 @@ def test_a_hundred_slow_partitions_share_one_insert(rig):
     assert len(proxy.requests("insert")) <= (time.monotonic() - began) / 5 + 1
     assert len(json.loads(rig.penstock("status", config, "--json").stdout)["pipelines"][0]["partitions"]) == 100
     rig.assert_exactly_once()
+
+
+def test_after_an_error_of_the_storage_the_token_is_not_trusted(rig):
+    rig.topic().produce_events(100)
+    rig.table(WITH_OFFSETS)
+    proxy = rig.proxy()
+    proxy.refuse("insert", 1001, "std::filesystem::filesystem_error: in rename: No space left on device")
+
+    assert "found proof" in rig.load(rig.config(via=proxy)).stderr
+    assert len({request.params["insert_deduplication_token"] for request in proxy.requests("insert")}) == 2
+    rig.assert_exactly_once()

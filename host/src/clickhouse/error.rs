@@ -16,11 +16,19 @@ pub(super) mod code {
     pub const TOO_MANY_PARTS: u32 = 252;
     pub const THROW_IF: u32 = 395;
     pub const ACCESS_DENIED: u32 = 497;
+<<<<<<< HEAD
     pub const NO_SUCH_CLUSTER: u32 = 701;
+=======
+    /// What `merge()` gives when no table matches.
+    pub const CANNOT_EXTRACT_TABLE_STRUCTURE: u32 = 636;
+>>>>>>> 984b81a (Close gaps around replays, rewinds and proofs)
     pub const KEEPER_EXCEPTION: u32 = 999;
 
     /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED, AUTHENTICATION_FAILED.
     pub const LOGIN: [u32; 5] = [192, 193, 194, 195, 516];
+
+    /// What committing a part can fail with: CANNOT_FSYNC, S3_ERROR, ATOMIC_RENAME_FAIL, and STD_EXCEPTION for a rename.
+    pub const STORAGE: [u32; 4] = [94, 499, 521, 1001];
 
     /// The set-up is at fault: a name, a statement, a setting or a grant.
     pub const SET_UP: [u32; 22] = [

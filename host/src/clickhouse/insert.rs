@@ -125,6 +125,8 @@ fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
         if is_rationed { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }
     } else if blames_the_block(error) {
         Sent::Refused(text.to_owned())
+    } else if error.code().is_some_and(|found| code::STORAGE.contains(&found)) {
+        Sent::StorageFailed
     } else {
         Sent::Unknown
     }

@@ -124,7 +124,9 @@ impl Ledger {
         let rows = stored.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
         let holds = |row: &PartitionRow| row.pending.as_ref().is_some_and(|pending| pending.token == token);
         let holder = rows.iter().find(|(_, _, row)| holds(row)).map(|(pipeline, _, _)| pipeline.clone());
-        let feeders = rows.into_iter().filter_map(|(pipeline, topic, row)| {
+        // A replay loads only offsets that its pipeline has settled.
+        let rows = rows.into_iter().filter(|(_, _, row)| row.topic_id != super::REPLAY_TOPIC);
+        let feeders = rows.filter_map(|(pipeline, topic, row)| {
             Some(Feeder { topic, recipe: row.recipe?, has_block: Some(pipeline) == holder })
         });
         Ok(feeders.collect())

@@ -12,13 +12,16 @@ use super::describe::on_every_replica;
 use super::sql::{comma_separated, quote_table};
 use super::{Error, Server, own_tables, settings};
 use crate::block::quote_text;
-use crate::commit::PartitionId;
+use crate::commit::{PartitionId, Range};
 use crate::config::Pipeline;
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
-const KEY: &str = "topic, partition, offset, toUnixTimestamp64Milli(timestamp)";
+const KEY: &str = "topic, partition, offset, toUnixTimestamp64Milli(timestamp), token";
+const MARK: &str = "topic, partition, offset, timestamp_ms, token";
+/// Both the name and the id of the topic in the ledger of a pipeline's replays.
+pub const REPLAY_TOPIC: &str = "dead-letters";
 
-/// Names a dead letter. The timestamp tells apart the records of a topic that was re-created.
+/// Names a dead letter. After a rewind, or in a topic that was re-created, an offset can have several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LetterKey {
     pub topic: String,
@@ -26,6 +29,8 @@ pub struct LetterKey {
     pub offset: i64,
     /// Milliseconds since 1970.
     pub timestamp: i64,
+    /// That of the block which wrote it; empty under `delivery: at-least-once`.
+    pub token: String,
 }
 
 impl LetterKey {
@@ -69,7 +74,7 @@ pub struct Letter {
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
-type KeyRow = (String, i32, i64, i64);
+type KeyRow = (String, i32, i64, i64, String);
 type Encoded = Option<String>;
 
 impl Server {
@@ -83,7 +88,8 @@ impl Server {
     ) -> Result<Vec<LetterSummary>, Error> {
         let peers = self.peers(&self.config.state_database).await?;
         let after = after.map_or("1".into(), |key| {
-            format!("({KEY}) > ({}, {}, {}, {})", quote_text(&key.topic), key.partition, key.offset, key.timestamp)
+            let (topic, token) = (quote_text(&key.topic), quote_text(&key.token));
+            format!("({KEY}) > ({topic}, {}, {}, {}, {token})", key.partition, key.offset, key.timestamp)
         });
         let sql = format!(
             "SELECT ({KEY}), reason, byteSize(key, value, headers), toBool({}), substring(value, 1, 200) {} AND {after} \
@@ -151,16 +157,30 @@ impl Server {
     /// Marking a letter twice does no harm.
     pub async fn mark_replayed(&self, pipeline: &str, keys: &[LetterKey]) -> Result<(), Error> {
         let table = quote_table(&self.own_table(own_tables::REPLAYED));
-        let sql = format!(
-            "INSERT INTO {table} (database, pipeline, topic, partition, offset, timestamp_ms) FORMAT JSONCompactEachRow"
-        );
+        let sql = format!("INSERT INTO {table} (database, pipeline, {MARK}) FORMAT JSONCompactEachRow");
         let database = &self.config.database;
         let row = |key: &LetterKey| {
-            serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp])
+            serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp, key.token])
         };
         let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
         let request = self.with_user_settings(Request::new("mark", sql)).set_all(settings::KEEP_ALL);
         self.client.upload(request, &rows.into()).await
+    }
+
+    /// For records that will be read from Kafka again.
+    pub async fn mark_rewound(&self, pipeline: &Pipeline, ranges: &[Range]) -> Result<(), Error> {
+        let letters = format!(
+            "SELECT database, pipeline, {KEY} FROM {} WHERE {}",
+            quote_table(&self.dead_letters()),
+            self.letter_offsets(pipeline).within(ranges),
+        );
+        let peers = self.peers(&self.config.state_database).await?;
+        let letters = peers.map_or(letters.clone(), |cluster| on_every_replica(&cluster, &letters));
+        let sql = format!(
+            "INSERT INTO {} (database, pipeline, {MARK}) {letters}",
+            quote_table(&self.own_table(own_tables::REPLAYED))
+        );
+        self.client.execute(self.with_user_settings(request(sql)).set_all(settings::KEEP_ALL)).await
     }
 
     /// Several databases may share the state database, and a pipeline's name.
@@ -171,7 +191,7 @@ impl Server {
     /// A condition on a dead letter. With `peers`, a mark on any replica counts.
     pub(super) fn is_replayed(&self, pipeline: &Pipeline, peers: Option<&str>) -> String {
         let marks = format!(
-            "SELECT topic, partition, offset, timestamp_ms FROM {} WHERE {}",
+            "SELECT {MARK} FROM {} WHERE {}",
             quote_table(&self.own_table(own_tables::REPLAYED)),
             self.is_of(&pipeline.name),
         );
@@ -199,8 +219,8 @@ fn request(sql: String) -> Request {
     Request::new("letters", sql).time_limit(TIME_LIMIT)
 }
 
-fn letter_key((topic, partition, offset, timestamp): KeyRow) -> LetterKey {
-    LetterKey { topic, partition, offset, timestamp }
+fn letter_key((topic, partition, offset, timestamp, token): KeyRow) -> LetterKey {
+    LetterKey { topic, partition, offset, timestamp, token }
 }
 
 fn decode(text: Encoded) -> Result<Option<Vec<u8>>, Error> {

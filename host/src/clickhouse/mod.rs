@@ -33,7 +33,7 @@ pub use ddl::{add_column, create_table};
 pub use error::Error;
 pub use finding::Finding;
 pub use ledger::Ledger;
-pub use letters::{LetterFilter, LetterKey, ReasonGroup};
+pub use letters::{LetterFilter, LetterKey, REPLAY_TOPIC, ReasonGroup};
 pub use offsets::Offsets;
 
 use self::client::Client;

@@ -9,7 +9,7 @@ use super::sql::{self, quote_table, show_table};
 use super::{Error, Server};
 use crate::block::quote_text;
 use crate::commit::{PartitionId, Range};
-use crate::config::Pipeline;
+use crate::config::{Config, Pipeline};
 use crate::schema::{Table, TableName};
 
 /// Without an index on the offsets, each query reads those columns whole.
@@ -27,13 +27,22 @@ pub struct Offsets {
 
 impl Offsets {
     /// The error says what the table lacks.
-    pub fn of_table(table: &Table, pipeline: &Pipeline) -> Result<Self, String> {
+    pub fn of_table(table: &Table, pipeline: &Pipeline, config: &Config) -> Result<Self, String> {
         let has = |name: &str| table.columns.iter().any(|column| column.name == name);
         let has_one_topic = matches!(pipeline.topics.as_slice(), [topic] if !topic.starts_with('^'));
         if !has("_partition") || !has("_offset") {
             return Err("it has no _partition and _offset columns".into());
         } else if !has("_topic") && !has_one_topic {
             return Err("several topics feed it, and it has no _topic column".into());
+        }
+        let looks_alike = |other: &&Pipeline| {
+            let may_share = |topic: &String| topic.starts_with('^') || pipeline.topics.contains(topic);
+            let shares_topics =
+                other.topics.iter().any(may_share) || pipeline.topics.iter().any(|it| it.starts_with('^'));
+            other.tables.iter().any(|(_, name)| *name == table.name) && (shares_topics || !has("_topic"))
+        };
+        if let Some(other) = config.pipelines.values().filter(|other| other.name != pipeline.name).find(looks_alike) {
+            return Err(format!("the pipeline `{}` also fills it, with rows that may look alike", other.name));
         }
         let topic = has("_topic").then_some("_topic");
         Ok(Self { table: table.name.clone(), scope: None, topic, partition: "_partition", offset: "_offset" })
@@ -44,7 +53,7 @@ impl Offsets {
         format!("DELETE FROM {} WHERE {}", show_table(&self.table), self.within(ranges))
     }
 
-    fn within(&self, ranges: &[Range]) -> String {
+    pub(super) fn within(&self, ranges: &[Range]) -> String {
         let each = ranges.iter().map(|Range { partition: id, start, end }| {
             let topic = self.topic.map(|column| format!("{column} = {} AND ", quote_text(&id.topic)));
             let Self { partition, offset, .. } = self;

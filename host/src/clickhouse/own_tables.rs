@@ -137,7 +137,7 @@ impl Server {
             ),
             REPLAYED => format!(
                 "(database String, pipeline String, topic String, `partition` Int32, `offset` Int64, timestamp_ms Int64, \
-                 replayed_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
+                 token String, replayed_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
                  ORDER BY (pipeline, topic, `partition`, `offset`) SETTINGS {durable}"
             ),
             PROBE => format!(

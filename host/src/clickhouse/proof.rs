@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use super::client::Request;
 use super::count::Census;
 use super::describe::on_every_replica;
+use super::error::code;
 use super::{Error, Server};
 use crate::block::quote_text;
 use crate::commit::{PartitionId, Proof, ProofOrder, SEND_DEADLINE, query_id};
@@ -77,6 +78,11 @@ impl Server {
 
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
     async fn logged(&self, order: &ProofOrder, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
+        // A split adds dead letters under the same query id, and a view's rows could make up the number.
+        let dead_letters = self.dead_letters();
+        if order.body == dead_letters.to_string() && self.flow(STEP, &dead_letters).await?.nodes.len() > 1 {
+            return Ok(Logged::Not(format!("the query log counts the rows of the views of {dead_letters} too")));
+        }
         // After an upgrade, the server keeps its old log under a numbered name.
         let here = format!(
             "SELECT 1 FROM merge('system', '^query_log(_[0-9]+)?$') WHERE event_date >= toDate(toDateTime({})) - 1 \
@@ -90,6 +96,9 @@ impl Server {
         Ok(match self.client.rows::<IgnoredAny>(request).await {
             Ok(rows) if rows.is_empty() => Logged::Not("the query log shows no finished insert".into()),
             Ok(_) => Logged::Finished,
+            Err(error) if error.is_outage() && error.code() != Some(code::CANNOT_EXTRACT_TABLE_STRUCTURE) => {
+                return Err(error);
+            }
             Err(error @ Error::Exception { .. }) => Logged::Not(format!("the query log cannot be read ({error})")),
             Err(error) => return Err(error),
         })

@@ -46,6 +46,8 @@ pub enum Sent {
     NotStarted,
     /// Some or all of it may have landed, or may still.
     Unknown,
+    /// The same, and a table that is not replicated may have logged its token and then failed to keep its part.
+    StorageFailed,
     /// It has more parts than it was allowed. Some of it may have landed.
     TooManyParts,
     /// The server will not take these rows, however often it is asked. Some of them may have landed.

@@ -7,7 +7,7 @@ use super::backoff::Backoff;
 use super::edit::Edit;
 use super::evidence::Sent;
 use super::halt::{Halt, HaltKind};
-use super::ledger::{Course, Nonce, PartitionId, PendingBlock, Write};
+use super::ledger::{Course, Nonce, PartitionId, PendingBlock, Target, Write};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
 use super::prepare::Readiness;
@@ -273,6 +273,11 @@ impl Machine {
             Sent::Landed => {
                 let targets = flight.block.plan.targets.iter_mut();
                 targets.filter(|target| target.body == body).for_each(|target| target.course = Course::Landed);
+            }
+            Sent::StorageFailed => {
+                let is_local = |target: &Target| target.baseline.stores.iter().any(|store| store.server_run.is_some());
+                let targets = flight.block.plan.targets.iter_mut().filter(|target| target.body == body);
+                targets.filter(|target| is_local(target)).for_each(|target| target.course = Course::Count);
             }
             Sent::TooManyParts => {
                 flight.too_many_parts.insert(body.to_owned());

@@ -151,7 +151,7 @@ pub struct Target {
 pub enum Course {
     /// Sent whole, while its token can be trusted.
     Token,
-    /// Only what a count showed missing was sent, so each further try counts again.
+    /// The token no longer stands for the whole body, so each further try needs proof.
     Count,
     Landed,
 }

@@ -148,6 +148,11 @@ impl Fetcher {
         self.cursors.contains_key(partition).then(|| self.stream.high_watermark(partition))?
     }
 
+    pub fn widen_window(&mut self) {
+        self.window.widen();
+        self.stream.set_fetch_limit(self.window.fetch_bytes());
+    }
+
     fn fit_window(&mut self, records: u64, bytes: u64) {
         let queued = self.stream.queued();
         let has_backlog = || {

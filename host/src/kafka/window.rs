@@ -32,6 +32,11 @@ impl Window {
         self.fetch.min(self.largest)
     }
 
+    /// Aborted batches are fetched but never queued, so they would not make it grow.
+    pub fn widen(&mut self) {
+        self.fetch = self.fetch.max(MIB);
+    }
+
     /// Notes that `records` with `bytes` were taken, and `left` are still queued. Says whether the size has changed.
     /// `has_backlog` tells whether brokers hold much more: only a fetch that was full shows what a larger would take.
     pub fn observe(&mut self, records: u64, bytes: u64, left: u64, has_backlog: impl FnOnce() -> bool) -> bool {

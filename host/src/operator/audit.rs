@@ -65,7 +65,7 @@ pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to
     let mut judged = Vec::new();
     for (index, table) in version.recipe.tables.iter().enumerate() {
         let name = table.name.to_string();
-        match (Offsets::of_table(table, &desk.pipeline), server.why_rows_go(&table.name).await?) {
+        match (desk.offsets(table), server.why_rows_go(&table.name).await?) {
             (Err(why), _) | (_, Some(why)) => _ = audit.not_judged.insert(format!("{name}: {why}")),
             (Ok(offsets), None) => judged.push(Judged { index, name, offsets }),
         }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::choice::Mistake;
-use crate::clickhouse::Ledger;
+use crate::clickhouse::{Ledger, Offsets};
 use crate::commit::{Backoff, Edit, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
 use crate::pipeline::{Context, Services};
+use crate::schema::Table;
 
 /// How long a command goes on losing the compare-and-set to running hosts.
 const CONTENTION_LIMIT: Duration = Duration::from_secs(30);
@@ -35,6 +36,11 @@ impl Desk {
 
     pub fn context(&self) -> Context {
         Context::for_command(self.services.clone())
+    }
+
+    /// How to find the pipeline's rows in one of its tables, or why there is no way.
+    pub fn offsets(&self, table: &Table) -> Result<Offsets, String> {
+        Offsets::of_table(table, &self.pipeline, &self.services.config)
     }
 
     pub fn has_ledger(&self) -> bool {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Report;
 use super::desk::Desk;
 use super::text::progress;
-use crate::commit::{Epoch, MAX_ROWS_PER_WRITE, Snapshot};
+use crate::commit::{Epoch, MAX_ROWS_PER_WRITE, PartitionRow, Snapshot};
 use crate::pipeline::finish_pending_blocks;
 
 /// Running hosts get this long to finish their own blocks, before the command does it for them.
@@ -62,6 +62,7 @@ pub(super) async fn set_paused(desk: &Desk) -> Result<()> {
 /// For a pipeline that is marked as paused.
 pub(super) async fn drain(desk: &Desk) -> Result<()> {
     let _shown = progress("draining", None);
+    stop_replays(desk).await?;
     // A host that has not seen the pause, even a frozen one, must claim again before it prepares, and then sees it.
     let ids: Vec<_> = desk.read().await?.partitions.into_keys().collect();
     for ids in ids.chunks(MAX_ROWS_PER_WRITE - 1) {
@@ -70,10 +71,7 @@ pub(super) async fn drain(desk: &Desk) -> Result<()> {
                 bail!("the pipeline was resumed by someone else");
             }
             edit.require_pipeline();
-            for id in ids {
-                let row = edit.partition(id);
-                row.epoch = Epoch { count: row.epoch.count + 1, nonce: fastrand::u64(1..) };
-            }
+            ids.iter().for_each(|id| fence(edit.partition(id)));
             Ok(())
         })
         .await?;
@@ -93,6 +91,29 @@ pub(super) async fn drain(desk: &Desk) -> Result<()> {
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
+}
+
+/// A replay that is fenced chooses its letters anew, and then sees the pause.
+async fn stop_replays(desk: &Desk) -> Result<()> {
+    let (replays, began) = (desk.for_replays(), Instant::now());
+    replays
+        .change(|view, edit| {
+            view.partitions.keys().for_each(|id| fence(edit.partition(id)));
+            Ok(())
+        })
+        .await?;
+    while has_pending(&replays.read().await?) {
+        if began.elapsed() > 5 * HOSTS_TURN {
+            let replay = desk.command("dead-letters replay");
+            bail!("the pipeline is paused, but a replay was cut off; finish it with `{replay}`, and try again");
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+fn fence(row: &mut PartitionRow) {
+    row.epoch = Epoch { count: row.epoch.count + 1, nonce: fastrand::u64(1..) };
 }
 
 fn has_pending(view: &Snapshot) -> bool {

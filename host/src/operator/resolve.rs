@@ -11,7 +11,6 @@ use super::desk::Desk;
 use super::split::{Guilty, plan_split};
 use super::text::{or_dash, printable, table};
 use crate::block::{Encoder, Recipe};
-use crate::clickhouse::Offsets;
 use crate::commit::{Course, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;
 
@@ -128,7 +127,7 @@ async fn known(desk: &Desk, block: &PendingBlock, encoder: &Encoder, is_replay: 
     for target in &block.plan.targets {
         let offsets = match encoder.tables().find(|(name, _)| *name == target.body) {
             Some((_, table)) if table.name == server.dead_letters() => Some(server.letter_offsets(&desk.pipeline)),
-            Some((_, table)) => Offsets::of_table(table, &desk.pipeline).ok(),
+            Some((_, table)) => desk.offsets(table).ok(),
             None => None,
         };
         // The table may be gone, and the choice must still be open.

@@ -12,7 +12,6 @@ use super::choice::{Mistake, Partitions, Place};
 use super::desk::Desk;
 use super::pause::{drain, set_paused};
 use super::text::{or_dash, progress, table};
-use crate::clickhouse::Offsets;
 use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Range, ledger_mark};
 
 /// Long enough for the group to drop a host that was killed.
@@ -49,7 +48,7 @@ struct Move {
 #[derive(Serialize)]
 struct Doubled {
     table: String,
-    /// Both absent for a table without offset columns.
+    /// Both absent if its columns cannot single out the pipeline's rows.
     rows: Option<u64>,
     delete: Option<String>,
 }
@@ -100,25 +99,26 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
     })
 }
 
-async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
-    let again = moves.iter().filter_map(|step| {
+fn read_again(moves: &[Move]) -> Vec<Range> {
+    let again = |step: &Move| {
         let end = step.from.filter(|from| step.to < *from)?;
         Some(Range { partition: step.id.clone(), start: step.to, end })
-    });
-    let ranges: Vec<_> = again.collect();
+    };
+    moves.iter().filter_map(again).collect()
+}
+
+async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
+    let (server, ranges, mut doubled) = (&desk.services.server, read_again(moves), Vec::new());
     if ranges.is_empty() {
-        return Ok(Vec::new());
+        return Ok(doubled);
     }
-    let (server, mut doubled) = (&desk.services.server, Vec::new());
-    let tables = server.tables(&desk.pipeline.tables).await?;
-    let each = tables.iter().map(|table| (table.name.clone(), Offsets::of_table(table, &desk.pipeline).ok()));
-    for (table, offsets) in each.chain([(server.dead_letters(), Some(server.letter_offsets(&desk.pipeline)))]) {
-        let rows = match &offsets {
-            Some(offsets) => Some(server.count_rows(offsets, &ranges).await?),
-            None => None,
+    for table in server.tables(&desk.pipeline.tables).await? {
+        let (rows, delete) = match desk.offsets(&table) {
+            Ok(offsets) => (Some(server.count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges))),
+            Err(_) => (None, None),
         };
         if rows != Some(0) {
-            doubled.push(Doubled { table: table.to_string(), rows, delete: offsets.map(|it| it.delete(&ranges)) });
+            doubled.push(Doubled { table: table.name.to_string(), rows, delete });
         }
     }
     Ok(doubled)
@@ -139,6 +139,10 @@ async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Pla
     drain(desk).await?;
     let plan = plan(desk, wish, was_paused).await?;
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
+        // Or a later replay would load them beside the records themselves.
+        if let ranges @ [_, ..] = read_again(moves).as_slice() {
+            desk.services.server.mark_rewound(&desk.pipeline, ranges).await?;
+        }
         desk.change(|view, edit| {
             moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
             Ok(())
@@ -216,11 +220,12 @@ impl fmt::Display for Plan {
                     writeln!(f, "\n{rows} rows of {table} would be loaded twice. This removes them:\n  {delete};")?;
                 }
                 Some((rows, _)) => writeln!(f, "\n{rows} rows of {table} are being loaded a second time.")?,
-                None => writeln!(f, "\n{table} gets those rows twice, and has no offset columns to find them by.")?,
+                None => writeln!(f, "\n{table} gets those rows twice, and its columns cannot single them out.")?,
             }
         }
         if !self.doubled.is_empty() && can_delete {
-            writeln!(f, "\nA DELETE does not reach views' tables. Run it only while the pipeline is paused.")?;
+            writeln!(f, "\nRun a DELETE only while the pipeline is paused. It does not reach the tables of views,")?;
+            writeln!(f, "and cannot tell these rows from another writer's that carry the same offsets.")?;
         }
         match (self.applied, self.paused) {
             (false, _) => writeln!(f, "\nNothing was changed. Add --yes to do this."),

@@ -5,7 +5,6 @@ use serde::Serialize;
 
 use super::desk::Desk;
 use super::text::progress;
-use crate::clickhouse::Offsets;
 use crate::commit::{Course, PartitionId, PendingBlock, Plan, Range, Records, Snapshot};
 use crate::pipeline::{Cargo, Split, fetch_json, rebuild, store_json};
 
@@ -71,7 +70,7 @@ async fn bisect(desk: &Desk, cargo: &Cargo, body: &str, guilty: &mut Vec<Guilty>
 async fn strays(desk: &Desk, cargo: &Cargo, guilty: &[Guilty]) -> Result<Vec<String>> {
     let range = |it: &Guilty| Range { partition: it.id.clone(), start: it.offset, end: it.offset + 1 };
     let (ranges, mut statements): (Vec<_>, _) = (guilty.iter().map(range).collect(), Vec::new());
-    let tables = cargo.encoder.tables().filter_map(|(_, table)| Offsets::of_table(table, &desk.pipeline).ok());
+    let tables = cargo.encoder.tables().filter_map(|(_, table)| desk.offsets(table).ok());
     for offsets in tables.collect::<Vec<_>>() {
         if desk.services.server.count_rows(&offsets, &ranges).await? > 0 {
             statements.push(offsets.delete(&ranges));

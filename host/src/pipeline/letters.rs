@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use super::delivery::{Courier, Order, Standing};
 use super::errand::Errand;
 use super::exactly_once::{ExactlyOnce, Origin};
-use super::fault::Fault;
+use super::fault::{Fault, Party};
 use super::intake::Parts;
 use super::notes::Notes;
 use super::seal::{Sealed, Sealing, seal};
@@ -20,15 +20,13 @@ use super::services::{Context, Services};
 use super::version::Version;
 use crate::block::Recipe;
 use crate::budget::Budget;
-use crate::clickhouse::{Ledger, LetterFilter, LetterKey};
+use crate::clickhouse::{Ledger, LetterFilter, LetterKey, REPLAY_TOPIC as TOPIC};
 use crate::commit::{LogFacts, PartitionId, Range, Reading, Sent, Share};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::{Chunk, Cutter, Record};
 
 const MAX_BLOCK_LETTERS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
-/// Both the name and the id of the one partition's topic.
-const TOPIC: &str = "dead-letters";
 
 /// What became of the chosen letters.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -80,9 +78,8 @@ pub async fn replay_letters(
     if pipeline.delivery == Delivery::AtLeastOnce {
         while let Some((sealed, keys)) = replay.next_block(&advanced).await? {
             for body in sealed.cargo.block.bodies() {
-                if let (Sent::NotStarted | Sent::Unknown | Sent::TooManyParts | Sent::Refused(_), error) =
-                    context.services.server.insert(body, None).await
-                {
+                let (sent, error) = context.services.server.insert(body, None).await;
+                if sent != Sent::Landed {
                     bail!("{}", error.unwrap_or_default());
                 }
             }
@@ -223,7 +220,12 @@ pub(super) async fn chunks_of(
     budget: &Budget,
 ) -> Result<Vec<Chunk>, Fault> {
     let (mut cutters, mut chunks) = (BTreeMap::new(), Vec::new());
-    for (found, letter) in services.server.letters(&recipe.pipeline, keys).await? {
+    let letters = services.server.letters(&recipe.pipeline, keys).await?;
+    if let Some(key) = keys.iter().find(|key| !letters.contains_key(key)) {
+        let cause = format!("the dead letter of {} offset {} is gone, or this replica lags", key.id(), key.offset);
+        return Err(Fault::Outage(Party::ClickHouse, cause));
+    }
+    for (found, letter) in letters {
         let LetterKey { offset, timestamp, .. } = found;
         let cutter =
             cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
