@@ -128,6 +128,11 @@ impl Machine {
     pub fn offer(&mut self, draft: Draft) -> BlockId {
         assert!(!draft.shares.is_empty(), "a block has a partition");
         assert!(draft.shares.is_sorted_by(|a, b| a.range.partition < b.range.partition), "a block is in order");
+        for share in &draft.shares {
+            if let Some(seat) = self.seats.get_mut(&share.range.partition) {
+                seat.offered(share.reading, share.range.end);
+            }
+        }
         let id = BlockId(self.number());
         self.drafts.push_back((id, draft));
         id

@@ -23,6 +23,8 @@ pub(super) struct Seat {
     fencings: Backoff,
     rereads: Backoff,
     truncated_at: Option<i64>,
+    /// Where the blocks that this reading has offered end.
+    offered_to: i64,
 }
 
 enum Stage {
@@ -43,6 +45,12 @@ enum Verdict {
 impl Seat {
     pub(super) fn is_reading(&self, reading: Reading) -> bool {
         matches!(self.stage, Stage::Reading(current) if current == reading)
+    }
+
+    pub(super) fn offered(&mut self, reading: Reading, end: i64) {
+        if self.is_reading(reading) {
+            self.offered_to = end;
+        }
     }
 
     pub(super) fn made_progress(&mut self) {
@@ -67,6 +75,7 @@ impl Machine {
                 fencings: FENCED,
                 rereads: Backoff::OUTAGE,
                 truncated_at: None,
+                offered_to: 0,
             });
         }
     }
@@ -109,6 +118,10 @@ impl Machine {
             let holds = !stopped && self.view.row(id).is_some_and(|row| Some(row.epoch.nonce) == seat.claim);
             match (&seat.stage, holds) {
                 (Stage::Unclaimed, true) => seat.stage = Stage::Claimed,
+                // A write that was given up on has moved `next` after all, so the log must be checked again.
+                (Stage::Reading(_), true) if self.view.row(id).is_some_and(|row| row.next > seat.offered_to) => {
+                    seat.enter(Stage::Claimed, id, &mut self.actions);
+                }
                 (Stage::Unclaimed, false) | (_, true) => {}
                 (_, false) => {
                     seat.enter(Stage::Unclaimed, id, &mut self.actions);
@@ -147,6 +160,7 @@ impl Machine {
             self.seats.entry(id).and_modify(|seat| {
                 seat.truncated_at.take_if(|_| matches!(stage, Stage::Reading(_)));
                 seat.stage = stage;
+                seat.offered_to = from;
             });
         }
         if !partitions.is_empty() {
