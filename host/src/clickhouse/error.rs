@@ -16,12 +16,9 @@ pub(super) mod code {
     pub const TOO_MANY_PARTS: u32 = 252;
     pub const THROW_IF: u32 = 395;
     pub const ACCESS_DENIED: u32 = 497;
-<<<<<<< HEAD
     pub const NO_SUCH_CLUSTER: u32 = 701;
-=======
     /// What `merge()` gives when no table matches.
     pub const CANNOT_EXTRACT_TABLE_STRUCTURE: u32 = 636;
->>>>>>> 984b81a (Close gaps around replays, rewinds and proofs)
     pub const KEEPER_EXCEPTION: u32 = 999;
 
     /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED, AUTHENTICATION_FAILED.
