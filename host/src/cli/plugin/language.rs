@@ -20,7 +20,7 @@ static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/templates");
 const RUST_LOCK: &[u8] = include_bytes!("../../../../Cargo.lock");
 /// The Rust SDK's crates inherit these.
 const RUST_WORKSPACE: &str = concat!(
-    "[workspace]\nresolver = \"3\"\nmembers = [\"rust/*\"]\n\n[workspace.lints]\n\n[workspace.package]\n",
+    "[workspace]\nresolver = \"3\"\nmembers = [\"guest-sdk/rust/*\"]\n\n[workspace.lints]\n\n[workspace.package]\n",
     "edition = \"2024\"\npublish = false\n",
     concat!("version = \"", env!("CARGO_PKG_VERSION"), "\"\n"),
     concat!("license = \"", env!("CARGO_PKG_LICENSE"), "\"\n"),
@@ -109,7 +109,9 @@ impl Language {
         write(&folder.join(".gitignore"), b"*\n")?;
         write(&folder.join("wit/plugin.wit"), WIT.as_bytes())?;
         if self == Self::Rust {
+            // These crates find their workspace and the WIT as they do in Penstock's own tree.
             write(&folder.join("Cargo.toml"), RUST_WORKSPACE.as_bytes())?;
+            return unpack(&SDKS, self.folder(), &folder.join("guest-sdk/rust"));
         }
         unpack(&SDKS, self.folder(), &folder.join(self.folder()))
     }
