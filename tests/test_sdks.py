@@ -1,6 +1,7 @@
 """One plugin in five languages, the examples, and the author's loop."""
 
 import json
+import random
 import re
 
 import pytest
@@ -205,6 +206,17 @@ def test_a_build_installs_the_projects_own_tools(penstock, tmp_path, language):
 def test_a_missing_toolchain_is_named(penstock, language, remedy):
     penstock("plugin", "new", "bare", "--lang", language)
     assert remedy in penstock("plugin", "build", "bare", env={"PATH": "/nonexistent"}, code=1).stderr
+
+
+def test_c_reads_and_writes_floats_exactly(penstock, tmp_path):
+    project = new_project(penstock, tmp_path, "c")
+    project.build()
+    draw = random.Random(1)
+    numbers = [round(draw.uniform(-1, 1) * 10 ** draw.randint(0, 16), draw.randint(0, 12)) for _ in range(2000)]
+    numbers += [32 + 9 * units / 10**decimals for units in (-105, 0, 1, 20) for decimals in range(10)] + [1e300, 5e-324]
+    (tmp_path / "sample").write_text("\n".join(json.dumps({"fahrenheit": number}) for number in numbers))
+    rows = project.test("--sample", tmp_path / "sample")["rows"]
+    assert [float(found["row"]["celsius"]) for found in rows] == [(number - 32) * 5 / 9 for number in numbers]
 
 
 def test_a_failed_build_shows_why_and_keeps_the_last_plugin(penstock, tmp_path):

@@ -214,8 +214,24 @@ bool penstock_json_int(penstock_bytes number, int64_t *value) {
     return true;
 }
 
+/* With at most 15 digits and no exponent, both sides of the division are exact, so it rounds as strtod would. */
+static bool read_short_float(penstock_bytes number, double *value) {
+    if (number.length > 15) return false;
+    const bool is_negative = *number.data == '-';
+    double units = 0, scale = 0;
+    for (size_t index = is_negative; index < number.length; index++) {
+        const char digit = number.data[index];
+        if (digit == 'e' || digit == 'E') return false;
+        scale = digit == '.' ? 1 : scale * 10;
+        if (digit != '.') units = units * 10 + (digit - '0');
+    }
+    *value = (is_negative ? -units : units) / fmax(scale, 1);
+    return true;
+}
+
 bool penstock_json_float(penstock_bytes number, double *value) {
     if (!is_number(number) || number.length >= MAX_NUMBER_BYTES) return false;
+    if (read_short_float(number, value)) return true;
     char text[MAX_NUMBER_BYTES];
     memcpy(text, number.data, number.length);
     text[number.length] = '\0';

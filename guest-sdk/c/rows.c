@@ -142,11 +142,30 @@ void penstock_set_uint(const char *column, uint64_t value) {
     if (start_column(column)) put_digits(value);
 }
 
+/* Most values have few decimals, and need no printf, whose long doubles are slow in WebAssembly. */
+static bool put_short_float(double value) {
+    uint64_t scale = 1;
+    for (int decimals = 0; decimals <= 9 && fabs(value) * (double)scale < 1e15; decimals++, scale *= 10) {
+        const double units = rint(fabs(value) * (double)scale);
+        if (units / (double)scale != fabs(value)) continue;
+        if (signbit(value)) put("-");
+        put_digits((uint64_t)units / scale);
+        if (decimals) {
+            /* The leading 1 keeps the zeros, and gives way to the point. */
+            put_digits(scale + (uint64_t)units % scale);
+            open->data[open->length - (size_t)decimals - 1] = '.';
+        }
+        return true;
+    }
+    return false;
+}
+
 void penstock_set_float(const char *column, double value) {
     if (!isfinite(value)) {
         penstock_reject("`%s` is %f", column, value);
         return;
     }
+    if (!start_column(column) || put_short_float(value)) return;
     /* The fewest digits that read back the same, so that 0.1 fits a Decimal. */
     char text[32];
     double read = NAN;
@@ -154,7 +173,7 @@ void penstock_set_float(const char *column, double value) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         penstock_json_float(penstock_text(text), &read);
     }
-    if (start_column(column)) put(text);
+    put(text);
 }
 
 void penstock_set_text(const char *column, penstock_bytes value) {
