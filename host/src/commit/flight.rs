@@ -21,6 +21,8 @@ pub(super) struct Flight {
     /// Bodies of which no sending has ever started. Only the host that held every ticket can know.
     pub unsent: BTreeSet<String>,
     pub too_many_parts: BTreeSet<String>,
+    /// From a view that showed its ticket, as a later read may be older than the rewind.
+    pub reloaded: Option<String>,
     /// Since when no ticket that anything was sent under has been valid. Tickets that sent nothing leave it alone,
     /// so that a proof which must wait out the deadline gets there across retries.
     pub ticketed_at: Option<Duration>,
@@ -84,6 +86,7 @@ impl Flight {
             built: None,
             unsent: BTreeSet::new(),
             too_many_parts: BTreeSet::new(),
+            reloaded: None,
             ticketed_at: None,
             baseline_age: Duration::ZERO,
             patience: Duration::ZERO,
@@ -149,7 +152,9 @@ impl Machine {
     /// The ledger has the ticket that the flight wanted.
     fn recorded(&mut self, id: BlockId) {
         let now = self.now;
+        let reloaded = self.view.reloaded(&self.flights[&id].block.ranges);
         let flight = self.flight(id);
+        flight.reloaded = reloaded;
         match std::mem::replace(&mut flight.phase, Phase::Settling) {
             Phase::Preparing(_) => {
                 let age = flight.baseline_age;

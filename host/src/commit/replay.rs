@@ -80,7 +80,7 @@ impl Machine {
     pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
         let Some(baselines) = baselines else { return self.retry(id) };
         let flight = self.flights.get_mut(&id).expect("an answer is for a flight");
-        let counts_are_void = lost_records(flight).or_else(|| self.view.reloaded(&flight.block.ranges));
+        let counts_are_void = lost_records(flight).or_else(|| flight.reloaded.clone());
         let mut inquiry =
             Inquiry { baselines, surveyed_at: self.now, standings: BTreeMap::new(), unanswered: 0, failed: false };
         for target in flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
