@@ -67,7 +67,7 @@ impl fmt::Display for Doubt {
             Self::WindowPassed { store } => write!(f, "the deduplication window of {store} may have passed"),
             Self::TooManyParts => f.write_str("the block has more parts than the deduplication window has room for"),
             Self::PartlySent => {
-                f.write_str("a part of the block was sent under a new token, or met an error of the storage")
+                f.write_str("a part of the block was already sent under a new token, or met an error of the storage")
             }
         }
     }

@@ -76,3 +76,11 @@ fn a_seed_decides_the_whole_run() {
         assert_eq!(first, second);
     }
 }
+
+/// A late write that moves `next` on an idle partition, and a stale read that hides a rewind from a count.
+#[test]
+fn seeds_that_reach_rare_orders_pass() {
+    for seed in [351_412, 410_740] {
+        assert_eq!(run(seed, Options::default(), &mut Coverage::default()), Ok(()), "seed {seed}");
+    }
+}
