@@ -15,6 +15,7 @@ _RIGS = pytest.StashKey[list[Rig]]()
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--record", metavar="VERSION", help="store what this release leaves behind, in tests/releases")
 
 
 def pytest_collection_modifyitems(config, items):
