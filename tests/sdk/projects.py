@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,10 +52,18 @@ class Project:
         return run_command(*arguments, folder=self.folder, code=code, env=env, timeout=_BUILD_SECONDS)
 
     def build(self, code: int = 0) -> Result:
-        env = environment(self.language) | {"CARGO_TARGET_DIR": os.fspath(CACHE / "plugin-target")}
-        # Rust projects share their compiled dependencies, and all name their output alike.
         with _locked(CACHE / f".plugin-{self.language}.lock"):
-            return self.penstock("plugin", "build", code=code, env=env)
+            if self.language == "rust":
+                self._share_dependencies()
+            return self.penstock("plugin", "build", code=code, env=environment(self.language))
+
+    def _share_dependencies(self) -> None:
+        """They take a minute to compile. Cargo tells these projects apart only by their files' times."""
+        shared = CACHE / "plugin-target"
+        shared.mkdir(exist_ok=True)
+        if not (self.folder / "target").exists():
+            (self.folder / "target").symlink_to(shared)
+        (self.folder / "src/lib.rs").touch()
 
     def test(self, *flags: object) -> Any:
         """The report of a `plugin test` that passes."""

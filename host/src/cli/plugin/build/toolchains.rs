@@ -29,6 +29,8 @@ pub fn rust(project: &Path, output: &Path) -> anyhow::Result<()> {
     );
     let mut cargo = tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), project);
     cargo.args(["build", "--release", "--lib", "--target", RUST_TARGET, "--message-format=json-render-diagnostics"]);
+    // In a shared folder, cargo could take the build of another project named `plugin` for this one's.
+    cargo.arg("--target-dir").arg(project.join("target"));
     let messages = run(cargo.stdout(Stdio::piped()), INSTALL_RUST)?;
     let module = messages
         .lines()
