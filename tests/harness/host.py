@@ -1,6 +1,7 @@
 """The penstock binary, as a command and as a running host."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,12 @@ def binary() -> Path:
     if not path or not os.path.isfile(path):
         raise SetupError("PENSTOCK does not name the binary: run this through ./dev")
     return Path(path).absolute()
+
+
+def peak_memory(pid: int) -> int:
+    """The most bytes that a process has had resident so far, or 0 if it is ending."""
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) << 10 if found else 0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""`./dev bench`: what a row costs through Penstock, and through its alternatives."""

@@ -1,0 +1,171 @@
+"""Each case adds its races, and how they stand against the targets, to the results."""
+
+import contextlib
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from bench import loaders, workloads
+from bench.bed import TIME_LIMIT, Backlog, Bed
+from bench.race import Race, measure, race
+from bench.workloads import EVENTS, LARGE, Workload
+from harness import wait_until
+from harness.host import peak_memory
+
+DEFAULT_EVENTS = 5_000_000
+PENSTOCK = "Penstock"
+_MEMORY_LIMIT_MIB = 256
+_LATENCY_RATE = 10_000
+_STALL_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    value: float
+    bound: float
+    unit: str = ""
+    is_minimum: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.value >= self.bound if self.is_minimum else self.value <= self.bound
+
+
+@dataclass
+class Bench:
+    bed: Bed
+    events: int
+    rounds: int
+    races: list[Race] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+
+    def scaled(self, amount: int) -> int:
+        """What stands for this amount of a run at the default size."""
+        return max(amount * self.events // DEFAULT_EVENTS, 1)
+
+    def race(self, name: str, source: Backlog, entries: dict[str, tuple[loaders.Loader, Backlog]]) -> Race:
+        self.races.append(race(self.bed, name, source, entries, self.rounds))
+        return self.races[-1]
+
+    def aim_for_cpu(self, result: Race, ours: str, theirs: str, bound: float) -> None:
+        ratio = result.median(ours).cpu / result.median(theirs).cpu
+        self.targets.append(Target(f"CPU on {result.name}: {ours} / {theirs}", ratio, bound))
+
+
+def _events(bench: Bench) -> None:
+    entries = {
+        PENSTOCK: loaders.penstock(),
+        "at least once": loaders.penstock(delivery="at-least-once"),
+        "floor": loaders.floor,
+        "forwarding": loaders.forwarding,
+        "Kafka engine": loaders.kafka_engine,
+    }
+    with bench.bed.backlog(EVENTS, bench.events) as backlog:
+        result = bench.race("events", backlog, {label: (loader, backlog) for label, loader in entries.items()})
+    for other, bound in (("Kafka engine", 0.2), ("forwarding", 0.6), ("floor", 1.6), ("at least once", 1.05)):
+        bench.aim_for_cpu(result, PENSTOCK, other, bound)
+
+
+def _shape(name: str, workload: Workload, rows: int, bound: float) -> Callable[[Bench], None]:
+    def case(bench: Bench) -> None:
+        entries = {PENSTOCK: loaders.penstock(), "floor": loaders.floor, "forwarding": loaders.forwarding}
+        with bench.bed.backlog(workload, bench.scaled(rows)) as backlog:
+            result = bench.race(name, backlog, {label: (loader, backlog) for label, loader in entries.items()})
+        bench.aim_for_cpu(result, PENSTOCK, "forwarding", bound)
+
+    return case
+
+
+def _variants(bench: Bench, name: str, variants: dict[str, Workload]) -> Race:
+    """Penstock on the same events, kept in different ways. The first way is JSON."""
+    with contextlib.ExitStack() as topics:
+        rows = bench.scaled(3_000_000)
+        backlogs = [topics.enter_context(bench.bed.backlog(workload, rows)) for workload in variants.values()]
+        entries = {label: (loaders.penstock(), backlog) for label, backlog in zip(variants, backlogs, strict=True)}
+        return bench.race(name, backlogs[0], entries)
+
+
+def _formats(bench: Bench) -> None:
+    result = _variants(bench, "formats", {"json": EVENTS, "avro": workloads.AVRO, "protobuf": workloads.PROTOBUF})
+    bench.aim_for_cpu(result, "avro", "json", 1)
+    bench.aim_for_cpu(result, "protobuf", "json", 1)
+
+
+def _partitions(bench: Bench) -> None:
+    result = _variants(bench, "partitions", {f"{n:,}": replace(EVENTS, partitions=n) for n in (16, 1, 1000)})
+    for count in ("1", "1,000"):
+        ratio = result.median(count).rows_per_second / result.median("16").rows_per_second
+        bench.targets.append(Target(f"Rows per second by partitions: {count} / 16", ratio, 0.8, is_minimum=True))
+
+
+def _latency(bench: Bench) -> None:
+    """From when a row is due at the producer to when a query that shows its part is answered."""
+    bed, db, rows = bench.bed, bench.bed.rig.db, bench.scaled(20 * _LATENCY_RATE)
+    topic, seen_at = bed.rig.topic(EVENTS.partitions), dict[str, float]()
+    with bed.table(EVENTS) as table:
+        host = bed.rig.host(loaders.config(bed, EVENTS, topic, table, {}, block={"max_wait": "200ms"}))
+        host.wait_for("pipeline running")
+        topic.produce([{}] * topic.partitions)
+        bed.rig.wait_for_rows(topic.partitions, table)
+        query = f"SELECT name, rows FROM system.parts WHERE database = currentDatabase() AND table = '{table}'"
+        deadline, loaded = time.monotonic() + TIME_LIMIT, 0
+        with subprocess.Popen(bed.produce(EVENTS, topic, rows, f"--rate={_LATENCY_RATE}"), stdout=subprocess.DEVNULL):
+            while loaded < rows + topic.partitions:
+                if time.monotonic() > deadline or not host.running:
+                    raise TimeoutError(f"only {loaded:,} rows arrived:\n{host.log_tail()}")
+                time.sleep(0.02)
+                parts = dict(db.sql(query))
+                seen_at = dict.fromkeys(parts, time.time() * 1000) | seen_at
+                loaded = sum(parts.values())
+        host.stop()
+        stamps = db.sql(f"SELECT _part, groupArray(toUnixTimestamp64Milli(ts)) FROM {table} WHERE ts > 0 GROUP BY 1")
+    waits = [seen_at[part] - due for part, dues in stamps for due in dues]
+    if len(waits) != rows:
+        raise AssertionError(f"{len(waits):,} rows arrived, not {rows:,}")
+    cuts = statistics.quantiles(waits, n=100)
+    bench.targets.append(Target(f"Produce to queryable, p99 (the median is {cuts[49]:.0f} ms)", cuts[98], 500, " ms"))
+
+
+def _memory(bench: Bench) -> None:
+    bed, limit = bench.bed, {"memory_limit": f"{_MEMORY_LIMIT_MIB}MiB"}
+    backlog_bytes = bench.scaled(10 * _MEMORY_LIMIT_MIB << 20)
+
+    def note(case: str, peak_bytes: float) -> None:
+        bench.targets.append(Target(f"Peak memory: {case}", peak_bytes / 2**20, _MEMORY_LIMIT_MIB, " MiB"))
+
+    def drain(what: str, backlog: Backlog) -> None:
+        with bed.table(backlog.workload) as table:
+            cost = measure(bed, loaders.penstock(limit), backlog, table)
+            (found,) = bed.rig.db.sql(f"SELECT count(), sum(id) FROM {table}")
+        if found != (backlog.rows, sum(range(backlog.rows))):
+            raise AssertionError(f"of {backlog.rows:,} {what}, the count and the sum of ids are {found}")
+        note(f"{backlog.bytes / 2**20:,.0f} MiB of {what}", cost.peak_bytes)
+
+    with bed.backlog(EVENTS, backlog_bytes // 340 + 1) as backlog:
+        drain("events", backlog)
+        with bed.table(EVENTS) as table:
+            host = bed.rig.host(loaders.config(bed, EVENTS, backlog.topic, table, limit))
+            wait_until(lambda: bed.rig.count(table), "the first block")
+            bed.clickhouse.freeze()
+            time.sleep(_STALL_SECONDS)
+            bed.clickhouse.thaw()
+            bed.rig.wait_for_rows(backlog.rows // 2, table)
+            note(f"ClickHouse frozen for {_STALL_SECONDS} s, and then thawed", peak_memory(host.pid))
+            host.stop()
+    with bed.backlog(LARGE, bench.scaled(1000)) as backlog:
+        drain("1 MB messages", backlog)
+
+
+CASES: dict[str, Callable[[Bench], None]] = {
+    "events": _events,
+    "untidy": _shape("untidy JSON", workloads.UNTIDY, 3_000_000, 0.85),
+    "flights": _shape("flights", workloads.FLIGHTS, 9 * 336_776, 0.6),
+    "wide": _shape("100 columns", workloads.WIDE, 500_000, 0.6),
+    "formats": _formats,
+    "partitions": _partitions,
+    "latency": _latency,
+    "memory": _memory,
+}

@@ -1,0 +1,91 @@
+//! Fills a topic, with lz4.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rdkafka::ClientConfig;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::events::Event;
+use crate::wide;
+
+/// 2026-01-01.
+const FIRST_MILLIS: i64 = 1_767_225_600_000;
+/// A backlog is written in batches of about this size, however many partitions there are.
+const BATCH_BYTES: u64 = 128 << 10;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Shape {
+    Events,
+    Untidy,
+    Avro,
+    Protobuf,
+    Wide,
+    Large,
+    Lines,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    brokers: String,
+    topic: String,
+    partitions: u64,
+    shape: Shape,
+    count: u64,
+    /// For the shape `lines`. They are repeated as needed.
+    #[arg(long, required_if_eq("shape", "lines"))]
+    file: Option<PathBuf>,
+    /// Sends so many a second, to the partitions in turn, each stamped with the time at which it is due.
+    #[arg(long)]
+    rate: Option<u32>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let producer: BaseProducer = ClientConfig::new()
+        .set("bootstrap.servers", &args.brokers)
+        .set("compression.type", "lz4")
+        .set("enable.idempotence", "true")
+        .set("message.max.bytes", "2000000")
+        .set("queue.buffering.max.kbytes", "65536")
+        .set("batch.size", BATCH_BYTES.to_string())
+        .set("linger.ms", if args.rate.is_some() { "5" } else { "50" })
+        .create()?;
+    producer.client().fetch_metadata(Some(&args.topic), Duration::from_secs(60))?;
+    let text = args.file.as_ref().map(fs::read_to_string).transpose()?.unwrap_or_default();
+    let lines: Vec<_> = text.lines().collect();
+    let (began, began_at) = (Instant::now(), jiff::Timestamp::now().as_millisecond());
+    let (mut value, mut bytes) = (Vec::new(), 0);
+    for id in 0..args.count {
+        let (millis, turn) = match args.rate {
+            Some(rate) => {
+                let due = Duration::from_secs(id) / rate;
+                thread::sleep(due.saturating_sub(began.elapsed()));
+                (began_at + due.as_millis() as i64, id)
+            }
+            None => (FIRST_MILLIS + id as i64, bytes / BATCH_BYTES),
+        };
+        value.clear();
+        match args.shape {
+            Shape::Events => Event::new(id, millis).write_json(&mut value)?,
+            Shape::Untidy => Event::new(id, millis).write_untidy_json(&mut value)?,
+            Shape::Avro => Event::new(id, millis).write_avro(&mut value),
+            Shape::Protobuf => Event::new(id, millis).write_protobuf(&mut value),
+            Shape::Wide => wide::write_hundred_fields(id, &mut value)?,
+            Shape::Large => wide::write_megabyte(id, &mut value)?,
+            Shape::Lines => value.extend(lines[id as usize % lines.len()].bytes()),
+        }
+        bytes += value.len() as u64;
+        let mut record = BaseRecord::<(), _>::to(&args.topic).payload(&value).partition((turn % args.partitions) as i32);
+        while let Err((error, unsent)) = producer.send(record) {
+            anyhow::ensure!(error == KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), error);
+            producer.poll(Duration::from_millis(5));
+            record = unsent;
+        }
+        producer.poll(Duration::ZERO);
+    }
+    producer.flush(Duration::from_secs(120))?;
+    println!("{bytes}");
+    Ok(())
+}

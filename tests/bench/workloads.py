@@ -1,0 +1,68 @@
+"""What is in each topic, and the table that it goes to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+_HERE = Path(__file__).parent
+_WIDE_TYPES = ("UInt32", "Float64", "LowCardinality(String)", "String", "Nullable(Int16)")
+
+
+@dataclass(frozen=True)
+class Workload:
+    # As the native producer names it.
+    shape: str
+    columns: Mapping[str, str]
+    order: str
+    partitions: int = 16
+    # Keys of the pipeline.
+    plugin: Mapping[str, Any] = field(default_factory=lambda: {"plugin": "json"})
+
+    @property
+    def structure(self) -> str:
+        return ", ".join(f"{name} {type_name}" for name, type_name in self.columns.items())
+
+    @property
+    def checksum(self) -> str:
+        """SQL over every value. Floats are rounded, since ClickHouse's quick parser may miss their last bit."""
+        values = (f"round({name}, 6)" if kind == "Float64" else name for name, kind in self.columns.items())
+        return f"sum(cityHash64(tuple({', '.join(values)})))"
+
+
+EVENTS = Workload(
+    "events",
+    {
+        "id": "UInt64",
+        "ts": "DateTime64(3, 'UTC')",
+        "user_id": "UInt32",
+        "session_id": "UUID",
+        "event_type": "LowCardinality(String)",
+        "country": "LowCardinality(String)",
+        "url": "String",
+        "user_agent": "String",
+        "price": "Float64",
+        "quantity": "UInt16",
+        "is_mobile": "Bool",
+        "tags": "Array(String)",
+    },
+    order="ts",
+)
+UNTIDY = replace(EVENTS, shape="untidy")
+AVRO = replace(
+    EVENTS, shape="avro", plugin={"plugin": "avro", "files": {"schema": _HERE / "event.avsc"}, "config": {}}
+)
+PROTOBUF = replace(
+    EVENTS, shape="protobuf", plugin={"plugin": "protobuf", "files": {"schema": _HERE / "event.proto"}, "config": {}}
+)
+WIDE = Workload("wide", {"id": "UInt64"} | {f"field_{n}": _WIDE_TYPES[n % 5] for n in range(1, 100)}, order="id")
+LARGE = Workload("large", {"id": "UInt64", "body": "String"}, order="id")
+FLIGHTS = Workload(
+    "lines",
+    {"year": "UInt16", "month": "UInt8", "day": "UInt8", "hour": "UInt8", "minute": "UInt8"}
+    | dict.fromkeys(("dep_time", "arr_time", "dep_delay", "arr_delay", "air_time"), "Nullable(Int16)")
+    | dict.fromkeys(("sched_dep_time", "sched_arr_time", "flight", "distance"), "UInt16")
+    | dict.fromkeys(("carrier", "origin", "dest"), "LowCardinality(String)")
+    | {"tailnum": "Nullable(String)", "time_hour": "DateTime('UTC')"},
+    order="(carrier, time_hour)",
+)
