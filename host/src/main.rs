@@ -18,6 +18,8 @@ mod kafka;
 
 mod lookup;
 
+mod memory;
+
 mod operator;
 
 mod pipeline;
@@ -27,6 +29,9 @@ mod sandbox;
 mod schema;
 
 mod telemetry;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -59,6 +59,7 @@ def _events(bench: Bench) -> None:
     entries = {
         PENSTOCK: loaders.penstock(),
         "at least once": loaders.penstock(delivery="at-least-once"),
+        "with lz4 inserts": loaders.penstock({"clickhouse": {"compression": "lz4"}}),
         "floor": loaders.floor,
         "forwarding": loaders.forwarding,
         "Kafka engine": loaders.kafka_engine,

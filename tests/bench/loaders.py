@@ -21,7 +21,8 @@ _BLOCK_BYTES = 128 << 20
 def config(bed: Bed, workload: Workload, topic: Topic, table: str, top: dict[str, Any], **keys: Any) -> Path:
     """All else is left at its default."""
     pipeline = {"topics": [topic], "tables": [table], **workload.plugin, **keys}
-    return bed.rig.config(pipelines={table: pipeline}, kafka={"options": None}, **top)
+    defaults: dict[str, Any] = {"kafka": {"options": None}, "clickhouse": {"compression": None}}
+    return bed.rig.config(pipelines={table: pipeline}, **defaults | top)
 
 
 def penstock(top: dict[str, Any] | None = None, **keys: Any) -> Loader:

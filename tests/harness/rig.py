@@ -113,7 +113,8 @@ class Rig:
         pipeline = {"topics": self.topics, "tables": self.tables, "plugin": "json", "block": {"max_wait": "200ms"}}
         config = {
             "kafka": {"brokers": self.kafka.brokers, "options": self._short_session(top.get("kafka") or {})},
-            "clickhouse": {"url": via or self.url, "database": self.name},
+            # As for a server on another machine.
+            "clickhouse": {"url": via or self.url, "database": self.name, "compression": "lz4"},
             "cache_dir": CACHE / "compiled",
             "pipelines": {} if "pipelines" in top else {"events": _merged(pipeline, keys)},
         }

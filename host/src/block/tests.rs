@@ -45,7 +45,7 @@ fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget)
     }
     let output = import_json(table, &indexes, &Vec::from_iter(rows.iter().map(|(_, line)| *line)));
     let range = Range { partition: partition(), start: 0, end: 1000 };
-    let chunk = Chunk { range, leader_epoch: None, full: false, records, _lease: budget.lease(0) };
+    let chunk = Chunk { range, leader_epoch: None, full: false, records, lease: budget.lease(0) };
     encoder(table, wire).unwrap().piece(&chunk, &output, budget)
 }
 

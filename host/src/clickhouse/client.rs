@@ -103,6 +103,10 @@ impl Client {
         let http = clickhouse::Client::with_http_client(pool)
             .with_user(&config.user)
             .with_password(config.password.expose())
+            .with_compression(match config.compression {
+                config::Compression::Lz4 => clickhouse::Compression::Lz4,
+                config::Compression::None => clickhouse::Compression::None,
+            })
             .with_product_info("penstock", env!("CARGO_PKG_VERSION"));
         let endpoint = |url: &url::Url| {
             let http = http.clone().with_url(url.as_str());
@@ -262,7 +266,7 @@ async fn transfer(http: clickhouse::Client, sql: &str, exchange: &Exchange<'_>) 
         Exchange::Execute => http.with_compression(clickhouse::Compression::None).query_raw(sql).execute().await?,
         Exchange::Upload(data) => {
             // The statement leads the body, as that of a wide table would not fit in a URL.
-            let mut upload = http.with_compression(clickhouse::Compression::Lz4).insert_formatted_with("");
+            let mut upload = http.insert_formatted_with("");
             upload.send(format!("{sql}\n").into()).await?;
             for frame in data.chunks(FRAME_BYTES) {
                 upload.send(data.slice_ref(frame)).await?;

@@ -15,7 +15,7 @@ use super::scalars::{
     Address, Broker, Count, Endpoint, List, Offset, Partition, PipelineName, Sha256, Share, Size, Table, Text, Topic,
     Wait,
 };
-use super::{Delivery, End, Start, WhenUnsure, WireFormat, parse_time, suggest};
+use super::{Compression, Delivery, End, Start, WhenUnsure, WireFormat, parse_time, suggest};
 
 pub fn json_schema() -> Schema {
     let allow_extras = |schema: &mut Schema| {
@@ -43,7 +43,7 @@ pub(super) struct File {
     pub schema_registry: Option<Registry>,
     /// The address for metrics, health checks and the status page. Off when absent.
     pub http: Option<Address>,
-    /// The memory for records and blocks, over all pipelines. Default: 512MiB.
+    /// The resident memory of the whole process. Default: 512MiB.
     pub memory_limit: Option<Size>,
     /// How many chunks go through plugins at once. Default: one for each core.
     pub threads: Option<Count>,
@@ -86,6 +86,8 @@ pub(super) struct ClickHouse {
     /// The cluster on which Penstock creates its own tables, and whose replicas it asks for proof.
     pub cluster: Option<Text>,
     pub tls: Option<Tls>,
+    /// Of inserts. Default: lz4, or none if every URL is on loopback.
+    pub compression: Option<Compression>,
     /// ClickHouse settings that are sent with each insert.
     pub settings: Option<BTreeMap<String, Text>>,
 }

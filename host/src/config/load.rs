@@ -1,8 +1,8 @@
 //! From the file to the model: defaults, paths, and the checks that span several keys.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,8 +12,8 @@ use super::reader::Reader;
 use super::scalars::{Login, Text};
 use super::yaml::{self, Kind, Node};
 use super::{
-    BlockOptions, ClickHouse, Config, DeadLetters, End, Kafka, OAuth, Pipeline, PluginLimits, PluginSource, Registry,
-    Secret, Start, Tls, file,
+    BlockOptions, ClickHouse, Compression, Config, DeadLetters, End, Kafka, OAuth, Pipeline, PluginLimits,
+    PluginSource, Registry, Secret, Start, Tls, file,
 };
 
 const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
@@ -96,7 +96,7 @@ impl Loader<'_> {
             schema_registry: file.schema_registry.map(|registry| self.registry(registry)).transpose()?,
             http: file.http.map(|address| address.0),
             memory_limit,
-            threads: threads.map_or_else(|| thread::available_parallelism().map_or(1, usize::from), |n| n as usize),
+            threads: threads.map_or_else(|| crate::memory::default_threads(memory_limit), |count| count as usize),
             cache_dir: match text(file.cache_dir).as_deref() {
                 None => default_cache_dir(),
                 Some("off" | "false") => None,
@@ -153,6 +153,7 @@ impl Loader<'_> {
         }
         let database = database.unwrap_or_else(|| "default".into());
         Ok(ClickHouse {
+            compression: server.compression.unwrap_or_else(|| Compression::usual_for(&urls)),
             urls,
             state_database: text(server.state_database).unwrap_or_else(|| database.clone()),
             database,

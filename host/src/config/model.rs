@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use url::Url;
+use url::{Host, Url};
 
 use super::suggest;
 use crate::commit::PartitionId;
@@ -109,8 +109,28 @@ pub struct ClickHouse {
     pub password: Secret,
     pub cluster: Option<String>,
     pub tls: Tls,
+    pub compression: Compression,
     /// Sent with each insert.
     pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Compression {
+    Lz4,
+    None,
+}
+
+impl Compression {
+    /// On loopback it would cost both sides CPU, and save nothing.
+    pub(super) fn usual_for(urls: &[Url]) -> Self {
+        let is_loopback = |url: &Url| match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        if urls.iter().all(is_loopback) { Self::None } else { Self::Lz4 }
+    }
 }
 
 /// PEM files.

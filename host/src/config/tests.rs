@@ -53,6 +53,13 @@ fn five_keys_are_enough() {
 }
 
 #[test]
+fn inserts_are_compressed_unless_all_servers_are_on_loopback() {
+    let usual = |urls: &[&str]| Compression::usual_for(&Vec::from_iter(urls.iter().map(|url| url.parse().unwrap())));
+    assert_eq!(usual(&["http://localhost:8123", "http://127.0.0.2", "http://[::1]"]), Compression::None);
+    assert_eq!(usual(&["http://localhost:8123", "http://localhost.example.com"]), Compression::Lz4);
+}
+
+#[test]
 fn other_spellings_mean_the_same() {
     let folder = TempDir::new().unwrap();
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();

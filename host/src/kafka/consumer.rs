@@ -1,6 +1,7 @@
 //! A pipeline's reader: one thread that stays in the group, and fetches the partitions that it is told to.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, Thread};
@@ -78,8 +79,13 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// No records are taken while the budget is spent, which bounds the feed.
-    pub fn join(kafka: &Kafka, pipeline: &Pipeline, budget: Budget) -> Result<(Self, UnboundedReceiver<Feed>), Error> {
+    /// No records are taken while the budget is spent, or while the chunks that it gave out hold `read_ahead` bytes.
+    pub fn join(
+        kafka: &Kafka,
+        pipeline: &Pipeline,
+        budget: Budget,
+        read_ahead: u64,
+    ) -> Result<(Self, UnboundedReceiver<Feed>), Error> {
         let subscription = Subscription::new(&pipeline.topics)?;
         let client = Arc::new(Client::new(kafka, Role::Fetcher(budget.limit()))?);
         let member = Client::new(kafka, Role::Member(&pipeline.group))?;
@@ -94,6 +100,7 @@ impl Consumer {
             let outcome = Watcher::start(client.clone(), subscription, refresh).and_then(|watcher| {
                 let fetcher = Fetcher::new(client.clone(), budget.clone());
                 let (member, feed, sight) = (&mut member, &feed, Sight::default());
+                let budget = budget.child(read_ahead);
                 Driver { client: &client, member, fetcher, watcher, budget, feed, sight }.run(&inbox)
             });
             match outcome {
@@ -153,6 +160,7 @@ struct Driver<'a> {
     member: &'a mut Member,
     fetcher: Fetcher,
     watcher: Watcher,
+    /// The share for chunks that have been given out.
     budget: Budget,
     feed: &'a UnboundedSender<Feed>,
     sight: Sight,
@@ -256,7 +264,12 @@ impl Driver<'_> {
     }
 
     fn forward(&mut self) {
-        self.fetcher.take_feed().into_iter().for_each(|feed| self.send(feed));
+        for mut feed in self.fetcher.take_feed() {
+            if let Feed::Chunk(_, chunk) = &mut feed {
+                drop(mem::replace(&mut chunk.lease, self.budget.lease(chunk.records.footprint() as u64)));
+            }
+            self.send(feed);
+        }
     }
 
     fn send(&self, feed: Feed) {

@@ -35,7 +35,7 @@ pub struct Chunk {
     /// Cut by the rule, not by a flush.
     pub full: bool,
     pub records: Records,
-    pub _lease: Lease,
+    pub lease: Lease,
 }
 
 /// Gathers one partition's records into chunks. The open chunk counts against the budget.
@@ -119,7 +119,7 @@ impl Cutter {
         lease.resize(records.footprint() as u64);
         let range = self.range.clone();
         self.range.start = self.range.end;
-        Chunk { range, leader_epoch: self.leader_epoch.take(), full, records, _lease: lease }
+        Chunk { range, leader_epoch: self.leader_epoch.take(), full, records, lease }
     }
 }
 

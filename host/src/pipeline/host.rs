@@ -103,7 +103,7 @@ impl Host {
                 () = tokio::time::sleep(TICK) => {}
                 _ = hangups.recv() => self.reload_at = Some(Instant::now()),
             }
-            self.telemetry.set_memory(self.services.budget.used(), self.services.config.memory_limit);
+            self.telemetry.set_memory(self.services.budget.used(), self.services.budget.limit());
             if watched_at.elapsed() > WATCH_INTERVAL {
                 watched_at = Instant::now();
                 self.reload_at = self.watch.has_changed().then_some(watched_at).or(self.reload_at);

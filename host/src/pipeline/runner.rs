@@ -27,6 +27,7 @@ use super::version::Version;
 use crate::commit::PartitionId;
 use crate::config::Delivery;
 use crate::kafka::{Consumer, Feed, Read};
+use crate::memory;
 use crate::telemetry::{Incident, State};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -225,7 +226,8 @@ impl Runner {
     fn join(&mut self) {
         self.join_at = Instant::now() + REJOIN_PAUSE;
         let Context { services, budget, troubles, .. } = &self.context;
-        match Consumer::join(&services.config.kafka, &self.version.pipeline, budget.clone()) {
+        let read_ahead = memory::read_ahead(services.config.threads);
+        match Consumer::join(&services.config.kafka, &self.version.pipeline, budget.clone(), read_ahead) {
             Ok((consumer, feed)) => self.member = Some(Member { consumer, feed, assigned: None }),
             Err(error) => troubles.failed(Work::Consume, error.into()),
         }

@@ -11,6 +11,7 @@ use crate::budget::Budget;
 use crate::clickhouse::Server;
 use crate::config::Config;
 use crate::kafka::Cluster;
+use crate::memory;
 use crate::sandbox::Sandbox;
 use crate::telemetry::PipelineStats;
 
@@ -59,7 +60,7 @@ impl Services {
             server: Server::new(&config.clickhouse)?,
             cluster: Cluster::new(&config.kafka)?,
             sandbox: Sandbox::new(config.threads, config.cache_dir.as_deref())?,
-            budget: Budget::new(config.memory_limit / 2),
+            budget: Budget::new(memory::budget(config.memory_limit, config.threads)),
             workers: Arc::new(workers),
             config,
         })

@@ -8,6 +8,10 @@ mod wide;
 
 use clap::Parser;
 
+/// The host's, so that it gains nothing over the baselines by that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 enum Command {
     /// Fills a topic, and prints how many bytes its values have.

@@ -77,7 +77,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             Shape::Lines => value.extend(lines[id as usize % lines.len()].bytes()),
         }
         bytes += value.len() as u64;
-        let mut record = BaseRecord::<(), _>::to(&args.topic).payload(&value).partition((turn % args.partitions) as i32);
+        let mut record =
+            BaseRecord::<(), _>::to(&args.topic).payload(&value).partition((turn % args.partitions) as i32);
         while let Err((error, unsent)) = producer.send(record) {
             anyhow::ensure!(error == KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), error);
             producer.poll(Duration::from_millis(5));

@@ -36,13 +36,15 @@ pub fn read(
     // SAFETY: the client, its topic and its queue are never freed. A batch fills as many slots as it returns, and each
     // message's payload lives until the message is destroyed.
     unsafe {
-        let (queue, topic) = (c::rd_kafka_queue_new(client), c::rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut()));
+        let (queue, topic) =
+            (c::rd_kafka_queue_new(client), c::rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut()));
         ensure!(!topic.is_null(), "cannot open the topic");
         for partition in 0..partitions {
             ensure!(c::rd_kafka_consume_start_queue(topic, partition, BEGINNING, queue) == 0, "cannot start reading");
         }
         while left > 0 {
-            let got = c::rd_kafka_consume_batch_queue(queue, PATIENCE_MS, messages.as_mut_ptr(), left.min(BATCH_RECORDS));
+            let got =
+                c::rd_kafka_consume_batch_queue(queue, PATIENCE_MS, messages.as_mut_ptr(), left.min(BATCH_RECORDS));
             ensure!(got > 0, "{left} records did not come");
             for &message in &messages[..got as usize] {
                 let c::rd_kafka_message_t { err, payload, len, .. } = *message;

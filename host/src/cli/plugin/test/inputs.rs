@@ -109,6 +109,7 @@ fn server_at(url: &str) -> Result<config::ClickHouse, Usage> {
     let password = decode(url.password().unwrap_or_default()).into();
     url.set_username("").and_then(|()| url.set_password(None)).map_err(|()| unusable())?;
     Ok(config::ClickHouse {
+        compression: config::Compression::None,
         urls: vec![url],
         database: "default".into(),
         state_database: "default".into(),
