@@ -40,4 +40,6 @@ def test_memory_stays_under_the_limit_while_clickhouse_stalls_and_after(rig, top
     rig.wait_for_rows(topics * records)
 
     assert 0 < peak_memory(host.pid) / 2**20 < LIMIT_MIB
-    assert rig.db.sql("SELECT count(), sum(length(body)) FROM events") == [(topics * records, topics * records * record_bytes)]
+    assert rig.db.sql("SELECT count(), sum(length(body)) FROM events") == [
+        (topics * records, topics * records * record_bytes)
+    ]

@@ -46,7 +46,8 @@ def main() -> None:
                 print(f"\n{report.targets(bench.targets)}")
             if arguments.chart and bench.races:
                 arguments.chart.write_text(report.chart(bench.races))
-    say(f"\nMedians of {arguments.rounds}, on {len(os.sched_getaffinity(0))} cores, in {time.monotonic() - began:.0f} s.")
+    cores, seconds = len(os.sched_getaffinity(0)), time.monotonic() - began
+    say(f"\nMedians of {arguments.rounds}, on {cores} cores, in {seconds:.0f} s.")
 
 
 if __name__ == "__main__":

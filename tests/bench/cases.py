@@ -145,7 +145,7 @@ def _memory(bench: Bench) -> None:
             raise AssertionError(f"of {backlog.rows:,} {what}, the count and the sum of ids are {found}")
         note(f"{backlog.bytes / 2**20:,.0f} MiB of {what}", cost.peak_bytes)
 
-    with bed.backlog(EVENTS, backlog_bytes // 340 + 1) as backlog:
+    with bed.backlog(EVENTS, backlog_bytes // 348 + 1) as backlog:
         drain("events", backlog)
         with bed.table(EVENTS) as table:
             host = bed.rig.host(loaders.config(bed, EVENTS, backlog.topic, table, limit))

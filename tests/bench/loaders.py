@@ -42,17 +42,15 @@ def floor(bed: Bed, backlog: Backlog, table: str) -> Usage:
 
 
 def make_blocks_for_floor(bed: Bed, backlog: Backlog, table: str) -> None:
-    """From a loaded table. The rows are shuffled, or the server would be spared its sort."""
-    blocks = -(-backlog.rows // _block_rows(backlog))
-    for number in range(blocks):
-        rows = f"SELECT * FROM {table} WHERE (_part_starting_offset + _part_offset) AS row BETWEEN {{}} AND {{}}"
-        first = number * _block_rows(backlog)
-        query = f"{rows.format(first, first + _block_rows(backlog) - 1)} ORDER BY {_SHUFFLE} FORMAT Native"
-        (bed.rig.folder / f"{number}.native").write_bytes(bed.rig.db.raw(query, max_block_size=_BLOCK_ROWS))
-
-
-# Runs of neighbouring rows in a random order, as they come from the partitions.
-_SHUFFLE = "intHash64(intDiv(row, 400)), row"
+    """From a loaded table. Its rows are dealt out as over partitions, or the server would be spared its sort."""
+    size = _block_rows(backlog)
+    for number, first in enumerate(range(0, backlog.rows, size)):
+        query = (
+            f"WITH _part_starting_offset + _part_offset AS row SELECT * FROM {table} "
+            f"WHERE row >= {first} AND row < {first + size} "
+            f"ORDER BY intDiv(row, 400) % {backlog.topic.partitions}, row FORMAT Native"
+        )
+        (bed.rig.folder / f"{number}.native").write_bytes(bed.rig.db.raw(query, max_block_size=size))
 
 
 def kafka_engine(bed: Bed, backlog: Backlog, table: str) -> Usage:
@@ -63,7 +61,7 @@ def kafka_engine(bed: Bed, backlog: Backlog, table: str) -> Usage:
         f"kafka_num_consumers = {min(len(os.sched_getaffinity(0)), topic.partitions, 4)}, "
         f"kafka_thread_per_consumer = 1, kafka_max_block_size = {_block_rows(backlog)}, "
         "kafka_poll_max_batch_size = 8192, kafka_poll_timeout_ms = 100, kafka_flush_interval_ms = 5000, "
-        "date_time_input_format = 'basic'"
+        f"date_time_input_format = '{backlog.workload.time_parser}'"
     )
     db.sql(f"CREATE MATERIALIZED VIEW {table}_view TO {table} AS SELECT * FROM {table}_queue")
     deadline = time.monotonic() + TIME_LIMIT
@@ -83,4 +81,6 @@ def _block_rows(backlog: Backlog) -> int:
 def _route(bed: Bed, backlog: Backlog, table: str) -> list[object]:
     topic, address = backlog.topic, bed.clickhouse.url.removeprefix("http://")
     place = [bed.kafka.brokers, topic.name, topic.partitions, backlog.rows]
-    return [*place, address, f"{bed.rig.name}.{table}", _block_rows(backlog)]
+    # Parsing in parallel costs more CPU.
+    settings = f"async_insert=0&input_format_parallel_parsing=0&date_time_input_format={backlog.workload.time_parser}"
+    return [*place, address, f"{bed.rig.name}.{table}", _block_rows(backlog), settings]

@@ -50,7 +50,7 @@ def race(bed: Bed, name: str, source: Backlog, entries: Mapping[str, tuple[Loade
                 cost = measure(bed, loader, backlog, table)
                 if (found := bed.rig.db.sql(summary + table)[0]) != expected:
                     raise AssertionError(f"{name}, {label}: the count and checksum are {found}, not {expected}")
-            say(f"  {name}, {label}: {cost.rows_per_second:,.0f} rows/s, {cost.loader_cpu:.2f} + {cost.server_cpu:.2f} µs")
+            say(f"  {name}, {label}: {cost.rows_per_second:,.0f} rows/s, {cost.cpu:.2f} µs of CPU each")
             runs[label].append(cost)
     return Race(name, source.rows, source.bytes / source.rows, runs)
 

@@ -16,6 +16,8 @@ class Workload:
     columns: Mapping[str, str]
     order: str
     partitions: int = 16
+    # The cheapest of ClickHouse's that reads its times.
+    time_parser: str = "basic"
     # Keys of the pipeline.
     plugin: Mapping[str, Any] = field(default_factory=lambda: {"plugin": "json"})
 
@@ -50,10 +52,14 @@ EVENTS = Workload(
 )
 UNTIDY = replace(EVENTS, shape="untidy")
 AVRO = replace(
-    EVENTS, shape="avro", plugin={"plugin": "avro", "files": {"schema": _HERE / "event.avsc"}, "config": {}}
+    EVENTS,
+    shape="avro",
+    plugin={"plugin": "avro", "files": {"schema": _HERE / "event.avsc"}, "config": {"schema": "schema"}},
 )
 PROTOBUF = replace(
-    EVENTS, shape="protobuf", plugin={"plugin": "protobuf", "files": {"schema": _HERE / "event.proto"}, "config": {}}
+    EVENTS,
+    shape="protobuf",
+    plugin={"plugin": "protobuf", "files": {"schema": _HERE / "event.proto"}, "config": {"schema": "schema"}},
 )
 WIDE = Workload("wide", {"id": "UInt64"} | {f"field_{n}": _WIDE_TYPES[n % 5] for n in range(1, 100)}, order="id")
 LARGE = Workload("large", {"id": "UInt64", "body": "String"}, order="id")
@@ -65,4 +71,5 @@ FLIGHTS = Workload(
     | dict.fromkeys(("carrier", "origin", "dest"), "LowCardinality(String)")
     | {"tailnum": "Nullable(String)", "time_hour": "DateTime('UTC')"},
     order="(carrier, time_hour)",
+    time_parser="best_effort",
 )

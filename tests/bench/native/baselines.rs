@@ -12,8 +12,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::reader;
 
-const SETTINGS: &str = "async_insert=0&date_time_input_format=basic&input_format_parallel_parsing=0";
-
 #[derive(clap::Args)]
 pub struct Route {
     brokers: String,
@@ -24,6 +22,8 @@ pub struct Route {
     address: String,
     table: String,
     block_rows: usize,
+    /// For each insert, as in a URL.
+    settings: String,
 }
 
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ impl Route {
         let query = format!("INSERT INTO {} FORMAT {format}", self.table);
         let query = utf8_percent_encode(&query, NON_ALPHANUMERIC);
         let mut server = TcpStream::connect(&self.address)?;
-        let head = format!("POST /?{SETTINGS}&query={query} HTTP/1.0\r\nContent-Length: {bytes}\r\n\r\n");
+        let head = format!("POST /?{}&query={query} HTTP/1.0\r\nContent-Length: {bytes}\r\n\r\n", self.settings);
         server.write_all(head.as_bytes())?;
         write_body(&mut server)?;
         let mut answer = String::new();

@@ -4,6 +4,20 @@ use std::io::{self, Write};
 
 use fastrand::Rng;
 
+const FIELDS: [&str; 12] = [
+    "id",
+    "ts",
+    "user_id",
+    "session_id",
+    "event_type",
+    "country",
+    "url",
+    "user_agent",
+    "price",
+    "quantity",
+    "is_mobile",
+    "tags",
+];
 const KINDS: [&str; 6] = ["page_view", "click", "search", "add_to_cart", "checkout", "purchase"];
 const COUNTRIES: [&str; 12] = ["US", "DE", "GB", "FR", "IN", "BR", "JP", "CA", "NL", "ES", "SE", "AU"];
 const SECTIONS: [&str; 6] = ["books", "garden", "kitchen", "music", "outdoors", "toys"];
@@ -42,7 +56,11 @@ impl Event {
             kind: pick(random, &KINDS),
             country: pick(random, &COUNTRIES),
             url: format!("https://shop.example.com/{}/item/{}", pick(random, &SECTIONS), random.u32(..1_000_000)),
-            user_agent: format!("Mozilla/5.0 ({}) Firefox/{}.0", pick(random, &SYSTEMS), random.u8(110..150)),
+            user_agent: format!(
+                "Mozilla/5.0 ({}) Gecko/20100101 Firefox/{}.0",
+                pick(random, &SYSTEMS),
+                random.u8(110..150)
+            ),
             cents: random.u32(..100_000),
             quantity: random.u16(1..20),
             is_mobile: random.bool(),
@@ -50,31 +68,29 @@ impl Event {
         }
     }
 
-    /// Each field's name, and its value as JSON.
-    fn fields(&self) -> [(&'static str, String); 12] {
-        let time = jiff::Timestamp::from_millisecond(self.millis).expect("a recent time");
-        let quoted = |text: &str| serde_json::to_string(text).expect("text is JSON");
-        [
-            ("id", self.id.to_string()),
-            ("ts", format!("\"{}\"", time.strftime("%F %T%.3f"))),
-            ("user_id", self.user_id.to_string()),
-            ("session_id", quoted(&self.session_id)),
-            ("event_type", quoted(self.kind)),
-            ("country", quoted(self.country)),
-            ("url", quoted(&self.url)),
-            ("user_agent", quoted(&self.user_agent)),
-            ("price", format!("{}.{:02}", self.cents / 100, self.cents % 100)),
-            ("quantity", self.quantity.to_string()),
-            ("is_mobile", self.is_mobile.to_string()),
-            ("tags", serde_json::to_string(&self.tags).expect("texts are JSON")),
-        ]
+    /// The value of one of [`FIELDS`], as JSON.
+    fn write_value(&self, field: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        match field {
+            0 => write!(out, "{}", self.id),
+            1 => {
+                let time = jiff::Timestamp::from_millisecond(self.millis).expect("a recent time");
+                write!(out, "\"{}\"", time.strftime("%F %T%.3f"))
+            }
+            2 => write!(out, "{}", self.user_id),
+            3..8 => Ok(serde_json::to_writer(out, self.texts()[field - 3])?),
+            8 => write!(out, "{}.{:02}", self.cents / 100, self.cents % 100),
+            9 => write!(out, "{}", self.quantity),
+            10 => write!(out, "{}", self.is_mobile),
+            _ => Ok(serde_json::to_writer(out, &self.tags)?),
+        }
     }
 
     pub fn write_json(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        for (index, (name, value)) in self.fields().iter().enumerate() {
-            for piece in [if index == 0 { "{\"" } else { ",\"" }, name, "\":", value] {
+        for (field, name) in FIELDS.iter().enumerate() {
+            for piece in [if field == 0 { "{\"" } else { ",\"" }, name, "\":"] {
                 out.write_all(piece.as_bytes())?;
             }
+            self.write_value(field, out)?;
         }
         out.write_all(b"}")
     }
@@ -83,19 +99,17 @@ impl Event {
     pub fn write_untidy_json(mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let random = &mut Rng::with_seed(!self.id);
         self.url = format!("{}?q={}", self.url, pick(random, &AWKWARD));
-        let mut fields = self.fields();
+        let mut fields: Vec<_> = (0..FIELDS.len()).filter(|field| *field == 0 || random.u8(..10) > 0).collect();
         random.shuffle(&mut fields);
-        let mut lead = '{';
-        for (name, mut value) in fields {
-            if name != "id" && random.u8(..10) == 0 {
-                continue;
-            }
-            if name == "url" && random.bool() {
-                value = value.replace('/', "\\/").replace('é', "\\u00e9").replace('😀', "\\ud83d\\ude00");
-            }
+        for (index, field) in fields.into_iter().enumerate() {
             let [before, between, after] = [(); 3].map(|()| pick(random, &["", "", " ", " ", "\n  ", "\t"]));
-            write!(out, "{lead}{before}\"{name}\"{between}:{after}{value}")?;
-            lead = ',';
+            write!(out, "{}{before}\"{}\"{between}:{after}", if index == 0 { '{' } else { ',' }, FIELDS[field])?;
+            if FIELDS[field] == "url" && random.bool() {
+                let url = serde_json::to_string(&self.url)?.replace('/', "\\/");
+                out.write_all(url.replace('é', "\\u00e9").replace('😀', "\\ud83d\\ude00").as_bytes())?;
+            } else {
+                self.write_value(field, out)?;
+            }
         }
         out.write_all(b"}")
     }

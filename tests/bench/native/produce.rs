@@ -84,7 +84,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             producer.poll(Duration::from_millis(5));
             record = unsent;
         }
-        producer.poll(Duration::ZERO);
+        if id % 64 == 0 {
+            producer.poll(Duration::ZERO);
+        }
     }
     producer.flush(Duration::from_secs(120))?;
     println!("{bytes}");
