@@ -1,6 +1,9 @@
 //! How `memory_limit` is divided, so that the resident size of the whole process stays under it.
 
-use std::thread;
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use mimalloc::sys::{mi_option_allow_thp, mi_option_purge_delay};
 
 const MIB: u64 = 1 << 20;
 /// Code, stacks, clients, and what compiling a plugin leaves behind.
@@ -10,6 +13,7 @@ const PER_THREAD: u64 = 8 * MIB;
 /// Beside each 100 bytes of the budget go 13 in librdkafka's queues, 25 for the second copy of a block while it is
 /// encoded, and the allocator's slack.
 const RESIDENT_PER_HUNDRED: u64 = 180;
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// One for each core, as long as their instances take no more than a quarter of the limit.
 pub fn default_threads(limit: u64) -> usize {
@@ -26,6 +30,46 @@ pub fn budget(limit: u64, threads: usize) -> u64 {
 /// The bytes of chunks that may wait for a worker. More would only crowd out blocks, and leave the CPU's cache.
 pub fn read_ahead(threads: usize) -> u64 {
     (2 * threads as u64 + 2) * MIB
+}
+
+/// `None` on any system but Linux.
+pub fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+/// The allocator keeps freed pages for a while, which saves faulting them in again. From now on, whenever the process
+/// is near the limit, it gives them back at once.
+pub fn trim_when_near(limit: u64) -> io::Result<()> {
+    refuse_huge_pages();
+    let usual_delay = mimalloc::option_get(mi_option_purge_delay);
+    let watch = move || {
+        let mut is_trimming = false;
+        while let Some(resident) = resident_bytes() {
+            if !is_trimming && resident > limit / 100 * 70 {
+                // With no delay, it would overlook the pages that are already waiting.
+                mimalloc::collect(true);
+                mimalloc::option_set(mi_option_purge_delay, 0);
+                is_trimming = true;
+            } else if is_trimming && resident < limit / 100 * 65 {
+                mimalloc::option_set(mi_option_purge_delay, usual_delay);
+                is_trimming = false;
+            }
+            thread::sleep(WATCH_INTERVAL);
+        }
+    };
+    thread::Builder::new().name("memory".into()).spawn(watch).map(drop)
+}
+
+/// One byte in use would keep 2 MiB resident.
+fn refuse_huge_pages() {
+    mimalloc::option_set(mi_option_allow_thp, 0);
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointer, and only sets a flag of this process.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1usize, 0usize, 0usize, 0usize);
+    }
 }
 
 #[cfg(test)]

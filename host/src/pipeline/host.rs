@@ -59,6 +59,7 @@ struct Running {
 
 impl Host {
     pub fn new(config: Config, telemetry: Telemetry) -> anyhow::Result<Self> {
+        crate::memory::trim_when_near(config.memory_limit)?;
         let mut watch = Watch::default();
         watch.cover(&config);
         Ok(Self {

@@ -31,7 +31,7 @@ impl Collector for Telemetry {
         let memory = *lock(&self.memory);
         scrape.host("memory_used_bytes", "Records and blocks held, counted against memory_limit.", memory.used)?;
         scrape.host("memory_limit_bytes", "What those may add up to before reading pauses.", memory.limit)?;
-        if let Some(resident) = resident_bytes() {
+        if let Some(resident) = crate::memory::resident_bytes() {
             scrape.host("memory_resident_bytes", "Resident memory of the whole process.", resident)?;
         }
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
@@ -130,11 +130,4 @@ impl Scrape<'_> {
         let mut family = self.encoder.encode_descriptor(name, help, None, M::TYPE)?;
         all.iter().try_for_each(|(labels, metric)| metric.encode(family.encode_family(labels)?))
     }
-}
-
-/// Only Linux says.
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
