@@ -1,4 +1,4 @@
-//! Builds each folder in `plugins/` as WebAssembly, and lists the results in `$OUT_DIR/bundled.rs`.
+//! Builds each `cdylib` in `plugins/` as WebAssembly, and lists the results in `$OUT_DIR/bundled.rs`.
 
 use std::error::Error;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -83,7 +83,7 @@ fn plugin_names(folder: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        if entry.path().join("Cargo.toml").is_file() {
+        if fs::read_to_string(entry.path().join("Cargo.toml")).is_ok_and(|manifest| manifest.contains("cdylib")) {
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
     }

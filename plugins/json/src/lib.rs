@@ -1,22 +1,18 @@
 //! JSON messages into rows. `docs/formats.md` describes the options.
 
 mod config;
-mod connect;
-mod filter;
-mod message;
-mod route;
-mod source;
 mod table;
 #[cfg(test)]
 mod tests;
 
+use penstock_formats::connect::Envelopes;
+use penstock_formats::route::Router;
+use penstock_formats::source::{Context, Source};
+use penstock_formats::{Fault, message};
 use penstock_sdk::json::{Input, Json, each_row};
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result};
 
 use crate::config::Settings;
-use crate::connect::Envelopes;
-use crate::route::Router;
-use crate::source::{Context, Source};
 use crate::table::{Fate, Filler};
 
 penstock_sdk::export!(JsonPlugin);
@@ -102,6 +98,3 @@ impl JsonPlugin {
         Ok(())
     }
 }
-
-/// Why a record is rejected.
-type Fault = penstock_sdk::columns::Error;

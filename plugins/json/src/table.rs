@@ -1,13 +1,14 @@
 //! One table's rows from an object.
 
+use penstock_formats::Fault;
+use penstock_formats::config::require_columns;
+use penstock_formats::filter::Condition;
+use penstock_formats::source::{Context, Source};
 use penstock_sdk::columns::{Shape, TableBuilder};
 use penstock_sdk::json::{Input, Json, Path, RowReader};
 use penstock_sdk::{Conversion, Output, Result, TableRef};
 
-use crate::Fault;
 use crate::config::{Settings, TableSettings};
-use crate::filter::Condition;
-use crate::source::{Context, Source};
 
 /// Each row of an exploded array repeats what is around the array. This bounds the sum.
 const MAX_REPEATED_BYTES: u64 = 256 << 20;
@@ -219,30 +220,4 @@ impl Filler {
         }
         out.end_row(self.table)
     }
-}
-
-/// A misspelt column would otherwise leave the real one at its default.
-fn require_columns<'a>(
-    prefix: &str,
-    mapped: impl Iterator<Item = &'a String>,
-    unknown_column: &'a Option<String>,
-    tables: &[usize],
-    out: &mut Output,
-) -> Result {
-    for (option, name) in
-        mapped.map(|name| ("columns", name)).chain(unknown_column.iter().map(|name| ("keep_unknown", name)))
-    {
-        if !tables.iter().any(|table| out.table(*table).columns().iter().any(|column| column.name == *name)) {
-            let mut known = Vec::new();
-            for table in tables {
-                known.extend(out.table(*table).columns().iter().map(|column| column.name.clone()));
-            }
-            return Err(format!(
-                "{prefix}{option}: there is no column `{name}` to fill; there are {:.400}",
-                known.join(", ")
-            )
-            .into());
-        }
-    }
-    Ok(())
 }

@@ -32,6 +32,9 @@ impl Builder {
             (Value::Timestamp(ticks, unit), Kind::DateTime { precision }) => {
                 return self.try_rescaled(ticks, unit.digits(), precision);
             }
+            (Value::Decimal { unscaled, scale: places @ 0.. }, Kind::Decimal { .. }) => {
+                return unscaled.to_i64().is_some_and(|digits| self.try_fraction(digits, places as usize));
+            }
             (Value::Date(days), Kind::Date) => return self.try_stored(days),
             _ => return false,
         }

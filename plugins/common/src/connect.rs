@@ -4,15 +4,18 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use penstock_sdk::columns::{Type, Wide};
+use penstock_sdk::columns::Type;
 use penstock_sdk::json::{Json, write_string};
-use penstock_sdk::{Output, Unit, Value};
+use penstock_sdk::{Output, Value};
 
 use crate::Fault;
+use crate::datum::{Datum, Form, Member};
+use crate::logical::{self, Count, DECIMAL, VARIABLE_SCALE_DECIMAL};
 
 /// A topic has one for its keys and one for its values, and more only around a change.
 const REMEMBERED_SCHEMAS: usize = 8;
 
+#[derive(Default)]
 pub struct Envelopes {
     is_enabled: bool,
     /// A time that goes to one of these stays a number.
@@ -25,7 +28,8 @@ enum Schema {
     Plain,
     Decimal(i32),
     VariableScaleDecimal,
-    Count(fn(i64) -> Value<'static>),
+    Count(Count),
+    Bytes,
     Struct(Vec<(String, Schema)>),
     Array(Box<Schema>),
     Map(Box<Schema>, Box<Schema>),
@@ -52,13 +56,8 @@ impl Envelopes {
     }
 
     fn look_closer<'a>(&mut self, message: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Fault> {
-        let Some((schema, payload)) = split(message) else { return Ok(None) };
-        let index = self.schemas.iter().position(|(text, _)| text == schema.bytes()).unwrap_or_else(|| {
-            self.schemas.truncate(REMEMBERED_SCHEMAS - 1);
-            self.schemas.insert(0, (schema.bytes().to_vec(), Schema::parse(schema, &self.integer_columns)));
-            0
-        });
-        Ok(Some(match &self.schemas[index].1 {
+        let Some((schema, payload)) = self.find(message) else { return Ok(None) };
+        Ok(Some(match schema {
             Schema::Plain => payload.bytes().into(),
             schema => {
                 let mut plain = Vec::with_capacity(payload.bytes().len() * 2);
@@ -66,6 +65,32 @@ impl Envelopes {
                 plain.into()
             }
         }))
+    }
+
+    /// The payload with its schema, or else the whole message.
+    pub fn read<'a>(&'a mut self, message: &'a [u8]) -> Result<Payload<'a>, Fault> {
+        Ok(match self.find(message) {
+            Some((schema, json)) => Payload { json, schema, has_schema: !message.starts_with(br#"{"schema":null"#) },
+            None => Payload { json: Json::parse(message)?, schema: &Schema::Plain, has_schema: false },
+        })
+    }
+
+    fn find<'a>(&mut self, message: &'a [u8]) -> Option<(&Schema, Json<'a>)> {
+        // A schema is often ten times the size of its payload, and need not be scanned again.
+        let known = self.schemas.iter().enumerate().find_map(|(index, (text, _))| {
+            let rest = message.strip_prefix(br#"{"schema":"#)?.strip_prefix(text.as_slice())?;
+            Some((index, Json::parse(rest.strip_prefix(br#","payload":"#)?.strip_suffix(b"}")?).ok()?))
+        });
+        let (index, payload) = known.or_else(|| {
+            let (schema, payload) = split(message)?;
+            let index = self.schemas.iter().position(|(text, _)| text == schema.bytes()).unwrap_or_else(|| {
+                self.schemas.truncate(REMEMBERED_SCHEMAS - 1);
+                self.schemas.insert(0, (schema.bytes().to_vec(), Schema::parse(schema, &self.integer_columns)));
+                0
+            });
+            Some((index, payload))
+        })?;
+        Some((&self.schemas[index].1, payload))
     }
 }
 
@@ -89,21 +114,14 @@ impl Schema {
         let inner = |key: &str| Box::new(schema.get(key).map_or(Self::Plain, |inner| Self::parse(inner, &[])));
         let text = |key: &str| schema.get(key).and_then(Json::as_str).unwrap_or_default();
         let name = text("name");
-        let name = name.strip_prefix("org.apache.kafka.connect.data.").unwrap_or(&name);
-        match (name, &*text("type")) {
-            ("Decimal", _) => {
+        match (&*name, &*text("type")) {
+            (DECIMAL, _) => {
                 let scale = schema.get("parameters").and_then(|parameters| parameters.get("scale")?.as_i64());
                 scale.and_then(|scale| scale.try_into().ok()).map_or(Self::Plain, Self::Decimal)
             }
-            ("io.debezium.data.VariableScaleDecimal", _) => Self::VariableScaleDecimal,
-            ("Date" | "io.debezium.time.Date", _) => Self::Count(Value::Date),
-            ("Time" | "io.debezium.time.Time", _) => Self::Count(|n| Value::Time(n, Unit::Millis)),
-            ("io.debezium.time.MicroTime", _) => Self::Count(|n| Value::Time(n, Unit::Micros)),
-            ("io.debezium.time.NanoTime", _) => Self::Count(|n| Value::Time(n, Unit::Nanos)),
-            ("Timestamp", _) => Self::Count(|n| Value::Timestamp(n, Unit::Millis)),
-            ("io.debezium.time.Timestamp", _) => Self::Count(|n| Value::LocalTimestamp(n, Unit::Millis)),
-            ("io.debezium.time.MicroTimestamp", _) => Self::Count(|n| Value::LocalTimestamp(n, Unit::Micros)),
-            ("io.debezium.time.NanoTimestamp", _) => Self::Count(|n| Value::LocalTimestamp(n, Unit::Nanos)),
+            (VARIABLE_SCALE_DECIMAL, _) => Self::VariableScaleDecimal,
+            (name, _) if let Some(count) = Count::of_connect(name) => Self::Count(count),
+            (_, "bytes") => Self::Bytes,
             (_, "struct") => Self::parse_fields(schema.get("fields").unwrap_or(Json::NULL), integer_columns),
             (_, "array") => Self::Array(inner("items")),
             (_, "map") => Self::Map(inner("keys"), inner("values")),
@@ -127,12 +145,9 @@ impl Schema {
     fn write(&self, value: Json, out: &mut Vec<u8>) -> Result<(), Fault> {
         match self {
             // With `decimal.format=NUMERIC` it is a number already.
-            Self::Decimal(scale) if value.as_str().is_some() => decimal(Some(value), Some(*scale))?.write_json(out),
-            Self::VariableScaleDecimal if value.is_object() => {
-                let scale = value.get("scale").and_then(|scale| scale.as_i64()?.try_into().ok());
-                decimal(value.get("value"), scale)?.write_json(out);
-            }
-            Self::Count(meaning) => value.as_i64().map_or(value.into(), meaning).write_json(out),
+            Self::Decimal(scale) if value.as_str().is_some() => decimal(value, *scale)?.write_json(out),
+            Self::VariableScaleDecimal if value.is_object() => variable_scale_decimal(value)?.write_json(out),
+            Self::Count(count) => value.as_i64().map_or(value.into(), |number| count.of(number)).write_json(out),
             Self::Struct(fields) if value.is_object() => write_object(value, out, |key| {
                 fields.iter().find(|(name, _)| name == key).map_or(&Self::Plain, |(_, schema)| schema)
             })?,
@@ -149,12 +164,74 @@ impl Schema {
     }
 }
 
-fn decimal(base64: Option<Json>, scale: Option<i32>) -> Result<Value<'static>, Fault> {
-    let bytes = base64.and_then(Json::as_str).and_then(|text| STANDARD.decode(&*text).ok());
-    match (bytes.filter(|bytes| !bytes.is_empty()).and_then(|bytes| Wide::from_be_bytes(&bytes)), scale) {
-        (Some(unscaled), Some(scale)) => Ok(Value::Decimal { unscaled, scale }),
-        _ => Err(Fault::new("a decimal in the envelope is not base64 of up to 256 bits, with a scale")),
+/// JSON, with the meaning that Connect's schema gives it.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    pub json: Json<'a>,
+    pub has_schema: bool,
+    schema: &'a Schema,
+}
+
+impl Datum for Payload<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        let json = self.json;
+        Ok(Form::Value(match self.schema {
+            Schema::Decimal(scale) if json.as_str().is_some() => decimal(json, *scale)?,
+            Schema::VariableScaleDecimal if json.is_object() => variable_scale_decimal(json)?,
+            Schema::Count(count) => json.as_i64().map_or(json.into(), |number| count.of(number)),
+            Schema::Bytes if !json.is_null() => return Ok(Form::Bytes(base64(json)?)),
+            _ if json.is_object() => return Ok(Form::Object),
+            _ if json.is_array() => return Ok(Form::List),
+            _ => json.into(),
+        }))
     }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        for (key, json) in self.json.members() {
+            let schema = match self.schema {
+                Schema::Struct(fields) => fields.iter().find(|(name, _)| *name == key).map(|(_, schema)| schema),
+                Schema::Map(_, values) => Some(&**values),
+                _ => None,
+            };
+            visit(Value::Text(&key), &Self { json, schema: schema.unwrap_or(&Schema::Plain), ..*self })?;
+        }
+        self.json.items().try_for_each(|json| match self.schema {
+            Schema::Array(schema) => visit(Value::Null, &Self { json, schema, ..*self }),
+            Schema::Map(..) => visit(Value::Null, &Pair(Self { json, ..*self })),
+            _ => visit(Value::Null, &Self { json, schema: &Schema::Plain, ..*self }),
+        })
+    }
+}
+
+/// An entry of a map whose keys are not strings.
+struct Pair<'a>(Payload<'a>);
+
+impl Datum for Pair<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(Form::List)
+    }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        let Schema::Map(keys, values) = self.0.schema else { return Ok(()) };
+        let mut parts = self.0.json.items().zip([keys, values]);
+        parts.try_for_each(|(json, schema)| visit(Value::Null, &Payload { json, schema, ..self.0 }))
+    }
+}
+
+fn base64(json: Json) -> Result<Vec<u8>, Fault> {
+    let bytes = json.as_str().and_then(|text| STANDARD.decode(&*text).ok());
+    bytes.ok_or_else(|| Fault::new("a decimal or bytes in the envelope is not base64"))
+}
+
+/// From the base64 of its unscaled value.
+pub fn decimal(json: Json, scale: i32) -> Result<Value<'static>, Fault> {
+    logical::decimal(&base64(json)?, scale)
+}
+
+/// From `{"scale": 2, "value": "BNI="}`.
+pub fn variable_scale_decimal(object: Json) -> Result<Value<'static>, Fault> {
+    let scale = object.get("scale").and_then(|scale| scale.as_i64()?.try_into().ok());
+    decimal(object.get("value").unwrap_or(Json::NULL), scale.ok_or_else(|| Fault::new("a decimal has no scale"))?)
 }
 
 fn write_object<'s>(object: Json, out: &mut Vec<u8>, schema: impl Fn(&str) -> &'s Schema) -> Result<(), Fault> {

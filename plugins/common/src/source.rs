@@ -80,13 +80,7 @@ impl Source {
 
     /// What filters and routes compare. `None` if it is missing or null.
     pub fn text<'a>(&self, context: &Context<'a>, object: Json<'a>) -> Option<Cow<'a, str>> {
-        match self.value(context, object)? {
-            Value::Null => None,
-            Value::Json(text) => Json::parse(text).ok().map(Json::to_text),
-            Value::Text(text) => Some(text.into()),
-            Value::Bytes(bytes) => Some(String::from_utf8_lossy(bytes)),
-            other => Some(other.to_string().into()),
-        }
+        text_of(self.value(context, object)?)
     }
 
     /// For all but a path in the value, which the table's reader fills.
@@ -114,5 +108,16 @@ impl Source {
     pub fn below(&self, prefix: &Path) -> Option<Path> {
         let Self::Value(path) = self else { return None };
         path.0.strip_prefix(prefix.0.as_slice()).map(|rest| Path(rest.to_vec()))
+    }
+}
+
+/// `None` for null.
+pub fn text_of(value: Value<'_>) -> Option<Cow<'_, str>> {
+    match value {
+        Value::Null => None,
+        Value::Json(text) => Json::parse(text).ok().map(Json::to_text),
+        Value::Text(text) => Some(text.into()),
+        Value::Bytes(bytes) => Some(String::from_utf8_lossy(bytes)),
+        other => Some(other.to_string().into()),
     }
 }

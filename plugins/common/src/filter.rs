@@ -28,8 +28,12 @@ impl Condition {
     }
 
     pub fn holds(&self, context: &Context, object: Json) -> bool {
-        let found = self.source.text(context, object);
-        self.choices.iter().any(|choice| is_same(choice, found.as_deref())) != self.is_negated
+        self.accepts(self.source.text(context, object).as_deref())
+    }
+
+    /// `found` is the text of the source's value.
+    pub fn accepts(&self, found: Option<&str>) -> bool {
+        self.choices.iter().any(|choice| is_same(choice, found)) != self.is_negated
     }
 }
 

@@ -39,8 +39,12 @@ impl Router {
     }
 
     pub fn tables(&self, context: &Context, object: Json) -> Result<&[usize], Fault> {
-        let value = self.by.text(context, object);
-        let tables = value.as_deref().and_then(|value| self.routes.get(value)).or(self.otherwise.as_ref());
+        self.tables_for(self.by.text(context, object).as_deref())
+    }
+
+    /// `value` is the text of the source's value.
+    pub fn tables_for(&self, value: Option<&str>) -> Result<&[usize], Fault> {
+        let tables = value.and_then(|value| self.routes.get(value)).or(self.otherwise.as_ref());
         tables.map(Vec::as_slice).ok_or_else(|| {
             Fault::new(match value {
                 Some(value) => format!("no table for `{value:.80}`: add it to `route.to`, or set `route.otherwise`"),

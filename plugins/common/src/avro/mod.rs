@@ -1,0 +1,202 @@
+//! Avro into columns, by a plan made once for each writer's schema and table.
+
+mod read;
+mod schema;
+
+use penstock_sdk::Value;
+use penstock_sdk::columns::{Builder, Shape, TableBuilder};
+
+use self::read::{blocks, choice, sized, with_value};
+pub use self::schema::{DURATION_FIELDS, Leaf, Node, Schema};
+use crate::datum::{self, Visit};
+use crate::registry::{Format, Frame, Lookup, file};
+use crate::wire::{malformed, text};
+use crate::wiring::{Wire, by_field};
+use crate::{Fault, deeper};
+
+/// What to do with a value. All but `General` are short cuts.
+enum Step {
+    Leaf(Leaf, usize),
+    Enum(Vec<String>, usize),
+    /// Its node, the leaf that its items are, and its column.
+    Array(usize, Leaf, usize),
+    Map(usize, Leaf, usize),
+    Union(Vec<Step>),
+    Record(Vec<Step>),
+    /// With no wires, the value is skipped.
+    General(usize, Vec<Wire>),
+}
+
+pub struct Plan {
+    steps: Vec<Step>,
+    unknown_count: u32,
+}
+
+impl Format for Schema {
+    const KIND: &str = "AVRO";
+    type Plan = Plan;
+
+    fn parse(documents: &[String]) -> Result<Self, String> {
+        Self::new(documents)
+    }
+
+    fn from_files(names: &[String], message: Option<&str>, lookup: &mut Lookup) -> Result<Self, String> {
+        let mut schema = Self::new(&names.iter().map(|name| file(name, lookup)).collect::<Result<Vec<_>, _>>()?)?;
+        if let Some(name) = message {
+            schema.root = *schema.names.get(name).ok_or_else(|| {
+                format!("it has no `{name}`; it has {:.400}", Vec::from_iter(schema.names.keys().cloned()).join(", "))
+            })?;
+        }
+        Ok(schema)
+    }
+
+    #[inline(always)]
+    fn root(&self, frame: &mut Frame) -> Result<usize, Fault> {
+        self.branch(self.root, &mut frame.body)
+    }
+
+    fn name(&self, root: usize) -> &str {
+        self.names.iter().find(|(_, node)| **node == root).map_or("", |(name, _)| name)
+    }
+
+    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Fault> {
+        let mut body = body;
+        let item = self.item(root, &mut body, 0)?;
+        require_end(body)?;
+        visit(&item)
+    }
+
+    fn plan(&self, root: usize, wires: &[Wire]) -> Result<Plan, Fault> {
+        let takes_whole = wires.iter().any(|(_, path)| path.0.is_empty());
+        if !takes_whole && !matches!(self.nodes[root], Node::Record(_) | Node::Map(_)) {
+            return Err(Fault::new("the message is not a record; to load it whole, give a column the source `$`"));
+        }
+        let mut unknown_count = 0;
+        let steps = match self.step(root, wires, &mut unknown_count) {
+            Step::Record(steps) => steps,
+            step => vec![step],
+        };
+        Ok(Plan { steps, unknown_count })
+    }
+
+    #[inline(always)]
+    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Fault> {
+        let mut body = body;
+        self.follow(&plan.steps, &mut body, rows, 0)?;
+        require_end(body).map(|()| plan.unknown_count)
+    }
+}
+
+/// Avro has no tags, so bytes left over are often the only sign of a wrong schema.
+#[inline(always)]
+fn require_end(rest: &[u8]) -> Result<(), Fault> {
+    if rest.is_empty() { Ok(()) } else { Err(malformed(&format!("{} bytes are left over", rest.len()))) }
+}
+
+impl Schema {
+    /// One that is a single [`Value`].
+    fn plain_leaf(&self, node: usize) -> Option<Leaf> {
+        match self.nodes[node] {
+            Node::Leaf(Leaf::Duration | Leaf::FixedUuid) => None,
+            Node::Leaf(leaf) => Some(leaf),
+            _ => None,
+        }
+    }
+
+    fn step(&self, node: usize, wires: &[Wire], unknown_count: &mut u32) -> Step {
+        let only = match wires {
+            [(column, path)] if path.0.is_empty() => Some(*column),
+            _ => None,
+        };
+        match (&self.nodes[node], only) {
+            _ if wires.is_empty() => {
+                *unknown_count += 1;
+                Step::General(node, Vec::new())
+            }
+            (Node::Union(branches), _) => {
+                Step::Union(branches.iter().map(|branch| self.step(*branch, wires, unknown_count)).collect())
+            }
+            (Node::Record(fields), _) if wires.iter().all(|(_, path)| !path.0.is_empty()) => {
+                let wires = by_field(fields.iter().map(|(name, _)| name.as_str()), wires);
+                Step::Record(
+                    fields.iter().zip(wires).map(|(it, wires)| self.step(it.1, &wires, unknown_count)).collect(),
+                )
+            }
+            (_, Some(column)) if let Some(leaf) = self.plain_leaf(node) => Step::Leaf(leaf, column),
+            (Node::Enum(symbols), Some(column)) => Step::Enum(symbols.clone(), column),
+            (Node::Array(item), Some(column)) if let Some(leaf) = self.plain_leaf(*item) => {
+                Step::Array(node, leaf, column)
+            }
+            (Node::Map(value), Some(column)) if let Some(leaf) = self.plain_leaf(*value) => {
+                Step::Map(node, leaf, column)
+            }
+            _ => Step::General(node, wires.to_vec()),
+        }
+    }
+
+    fn follow<'a>(
+        &'a self,
+        steps: &[Step],
+        rest: &mut &'a [u8],
+        rows: &mut TableBuilder,
+        depth: usize,
+    ) -> Result<(), Fault> {
+        // A copy of its own stays in registers.
+        let mut bytes = *rest;
+        for mut step in steps {
+            if let Step::Union(branches) = step {
+                step = choice(branches, &mut bytes)?;
+            }
+            match step {
+                Step::Leaf(leaf, column) => with_value!(*leaf, &mut bytes, |value| rows.set(*column, value)?),
+                Step::Enum(symbols, column) => rows.set(*column, choice(symbols, &mut bytes)?)?,
+                nested => bytes = self.follow_nested(nested, bytes, rows, deeper(depth)?)?,
+            }
+        }
+        *rest = bytes;
+        Ok(())
+    }
+
+    /// Returns the bytes after the value.
+    #[inline(never)]
+    fn follow_nested<'a>(
+        &'a self,
+        step: &Step,
+        mut bytes: &'a [u8],
+        rows: &mut TableBuilder,
+        depth: usize,
+    ) -> Result<&'a [u8], Fault> {
+        match step {
+            Step::Record(steps) => self.follow(steps, &mut bytes, rows, depth)?,
+            Step::Array(_, leaf, column) if rows.builder(*column).shape() == Shape::List => {
+                rows.fill(*column, |list| {
+                    blocks(&mut bytes, |bytes| push(*leaf, bytes, list.items())).map(|()| list.end_list())
+                })?;
+            }
+            Step::Map(_, leaf, column) if *leaf != Leaf::Null && rows.builder(*column).shape() == Shape::Map => {
+                rows.fill(*column, |map| {
+                    let (keys, values) = map.entries();
+                    blocks(&mut bytes, |bytes| {
+                        keys.push(Value::Text(text(sized(bytes, None)?)?))?;
+                        push(*leaf, bytes, values)
+                    })
+                    .map(|()| map.end_list())
+                })?;
+            }
+            Step::Array(node, _, column) | Step::Map(node, _, column) => {
+                datum::set(&self.item(*node, &mut bytes, depth)?, &[], rows, *column)?;
+            }
+            Step::General(node, wires) => {
+                let item = self.item(*node, &mut bytes, depth)?;
+                wires.iter().try_for_each(|(column, path)| datum::set(&item, &path.0, rows, *column))?;
+            }
+            Step::Leaf(..) | Step::Enum(..) | Step::Union(_) => unreachable!("`follow` takes these"),
+        }
+        Ok(bytes)
+    }
+}
+
+#[inline(always)]
+fn push(leaf: Leaf, bytes: &mut &[u8], builder: &mut Builder) -> Result<(), Fault> {
+    with_value!(leaf, bytes, |value| builder.push(value))
+}

@@ -1,0 +1,186 @@
+//! Avro's binary encoding. Each function moves `bytes` past what it reads.
+
+use penstock_sdk::Value;
+
+use super::schema::{DURATION_FIELDS, Leaf, Node, Schema};
+use crate::datum::{Datum, Form, Member};
+use crate::logical::{decimal, uuid_text};
+use crate::wire::{array, malformed, take, text, zigzag};
+use crate::{Fault, deeper};
+
+/// Of an array whose items take no bytes, which could otherwise be endless.
+const MAX_EMPTY_ITEMS: u32 = 1000;
+
+#[inline(always)]
+pub fn sized<'a>(bytes: &mut &'a [u8], size: Option<u32>) -> Result<&'a [u8], Fault> {
+    let length = match size {
+        Some(size) => size.into(),
+        None => zigzag(bytes)? as u64,
+    };
+    take(bytes, length)
+}
+
+#[inline(always)]
+pub fn int(bytes: &mut &[u8]) -> Result<i32, Fault> {
+    zigzag(bytes)?.try_into().map_err(|_| malformed("an int has more than 32 bits"))
+}
+
+/// A union's branch, or an enum's symbol.
+#[inline(always)]
+pub fn choice<'s, T>(choices: &'s [T], bytes: &mut &[u8]) -> Result<&'s T, Fault> {
+    let chosen = usize::try_from(zigzag(bytes)?).ok().and_then(|index| choices.get(index));
+    chosen.ok_or_else(|| malformed("a union or an enum has no such index"))
+}
+
+/// Hands the value to `then`, so that where both are inlined each type gets its own short path.
+macro_rules! with_value {
+    ($leaf:expr, $bytes:expr, |$value:ident| $then:expr) => {{
+        use penstock_sdk::Value;
+        use $crate::avro::read::{any_value, int, sized};
+        use $crate::avro::schema::Leaf;
+        use $crate::wire::{array, text, zigzag};
+        match $leaf {
+            Leaf::String | Leaf::Uuid | Leaf::ZonedTimestamp => {
+                let $value = Value::Text(text(sized($bytes, None)?)?);
+                $then
+            }
+            leaf @ (Leaf::Int | Leaf::Long) => {
+                let $value = Value::Int(if leaf == Leaf::Int { int($bytes)?.into() } else { zigzag($bytes)? });
+                $then
+            }
+            Leaf::Double => {
+                let $value = Value::Float(f64::from_le_bytes(array($bytes)?));
+                $then
+            }
+            leaf => {
+                let $value = any_value(leaf, $bytes)?;
+                $then
+            }
+        }
+    }};
+}
+pub(super) use with_value;
+
+#[inline(always)]
+pub fn any_value<'a>(leaf: Leaf, bytes: &mut &'a [u8]) -> Result<Value<'a>, Fault> {
+    Ok(match leaf {
+        Leaf::Null => Value::Null,
+        Leaf::Boolean => match array(bytes)? {
+            [byte @ ..2] => Value::Bool(byte == 1),
+            _ => return Err(malformed("a boolean is neither 0 nor 1")),
+        },
+        Leaf::Int => int(bytes)?.into(),
+        Leaf::Long => zigzag(bytes)?.into(),
+        Leaf::Float => f32::from_le_bytes(array(bytes)?).into(),
+        Leaf::Double => f64::from_le_bytes(array(bytes)?).into(),
+        Leaf::String | Leaf::Uuid | Leaf::ZonedTimestamp => text(sized(bytes, None)?)?.into(),
+        Leaf::Bytes(size) => sized(bytes, size)?.into(),
+        Leaf::Count(count) => count.of(zigzag(bytes)?),
+        Leaf::Decimal { size, scale, .. } => decimal(sized(bytes, size)?, scale)?,
+        Leaf::BigDecimal => {
+            let inner = &mut sized(bytes, None)?;
+            decimal(sized(inner, None)?, int(inner)?)?
+        }
+        Leaf::VariableScaleDecimal => {
+            let scale = int(bytes)?;
+            decimal(sized(bytes, None)?, scale)?
+        }
+        Leaf::FixedUuid => take(bytes, 16)?.into(),
+        Leaf::Duration => take(bytes, 12)?.into(),
+    })
+}
+
+/// Calls `item` for each item of an array, or entry of a map.
+#[inline(always)]
+pub fn blocks<'a>(bytes: &mut &'a [u8], mut item: impl FnMut(&mut &'a [u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+    let mut empty = 0;
+    loop {
+        let count = zigzag(bytes)?;
+        match count {
+            0 => return Ok(()),
+            // The block's size follows.
+            ..0 => drop(zigzag(bytes)?),
+            _ => {}
+        }
+        for _ in 0..count.unsigned_abs() {
+            let before = bytes.len();
+            item(bytes)?;
+            empty += u32::from(bytes.len() == before);
+            if empty > MAX_EMPTY_ITEMS {
+                return Err(Fault::new(format!("an array has more than {MAX_EMPTY_ITEMS} items of no bytes")));
+            }
+        }
+    }
+}
+
+impl Schema {
+    /// The type of the value itself, if `node` is a union.
+    #[inline(always)]
+    pub(super) fn branch(&self, node: usize, bytes: &mut &[u8]) -> Result<usize, Fault> {
+        if let Node::Union(branches) = &self.nodes[node] { choice(branches, bytes).copied() } else { Ok(node) }
+    }
+
+    pub(super) fn skip(&self, node: usize, bytes: &mut &[u8], depth: usize) -> Result<(), Fault> {
+        match &self.nodes[self.branch(node, bytes)?] {
+            Node::Leaf(Leaf::String) => sized(bytes, None).map(drop),
+            Node::Leaf(Leaf::Decimal { size, .. }) => sized(bytes, *size).map(drop),
+            Node::Leaf(Leaf::BigDecimal) => sized(bytes, None).map(drop),
+            Node::Leaf(Leaf::VariableScaleDecimal) => int(bytes).and_then(|_| sized(bytes, None)).map(drop),
+            Node::Leaf(leaf) => any_value(*leaf, bytes).map(drop),
+            Node::Enum(symbols) => choice(symbols, bytes).map(drop),
+            Node::Record(fields) => fields.iter().try_for_each(|(_, field)| self.skip(*field, bytes, deeper(depth)?)),
+            Node::Array(item) => blocks(bytes, |bytes| self.skip(*item, bytes, deeper(depth)?)),
+            Node::Map(value) => blocks(bytes, |bytes| {
+                sized(bytes, None)?;
+                self.skip(*value, bytes, deeper(depth)?)
+            }),
+            Node::Union(_) => unreachable!("no union holds a union"),
+        }
+    }
+
+    /// Checks the value's outline, and decodes nothing.
+    pub(super) fn item<'a>(&'a self, node: usize, bytes: &mut &'a [u8], depth: usize) -> Result<Item<'a>, Fault> {
+        let node = self.branch(node, bytes)?;
+        let item = Item { schema: self, node, bytes, depth };
+        self.skip(node, bytes, depth).map(|()| item)
+    }
+}
+
+pub struct Item<'a> {
+    schema: &'a Schema,
+    /// No union.
+    node: usize,
+    /// From its start on.
+    bytes: &'a [u8],
+    depth: usize,
+}
+
+impl Datum for Item<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        let bytes = &mut { self.bytes };
+        Ok(match &self.schema.nodes[self.node] {
+            Node::Leaf(Leaf::FixedUuid) => Form::Bytes(uuid_text(array(bytes)?).into()),
+            Node::Leaf(Leaf::Duration) | Node::Record(_) | Node::Map(_) => Form::Object,
+            Node::Leaf(leaf) => Form::Value(any_value(*leaf, bytes)?),
+            Node::Enum(symbols) => Form::Value(choice(symbols, bytes)?.into()),
+            Node::Array(_) | Node::Union(_) => Form::List,
+        })
+    }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        let (schema, bytes, depth) = (self.schema, &mut { self.bytes }, self.depth + 1);
+        match &schema.nodes[self.node] {
+            Node::Record(fields) => {
+                fields.iter().try_for_each(|(name, field)| visit(name.into(), &schema.item(*field, bytes, depth)?))
+            }
+            Node::Array(item) => blocks(bytes, |bytes| visit(Value::Null, &schema.item(*item, bytes, depth)?)),
+            Node::Map(value) => {
+                blocks(bytes, |bytes| visit(text(sized(bytes, None)?)?.into(), &schema.item(*value, bytes, depth)?))
+            }
+            Node::Leaf(Leaf::Duration) => DURATION_FIELDS
+                .into_iter()
+                .try_for_each(|name| visit(name.into(), &Value::from(u32::from_le_bytes(array(bytes)?)))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! A value where it lies in a message, whatever the format, and its way into a column.
+
+use penstock_sdk::Value;
+use penstock_sdk::columns::{Builder, Shape, TableBuilder, Type};
+use penstock_sdk::json::write_string;
+
+use crate::Fault;
+use crate::source::text_of;
+
+pub enum Form<'a> {
+    Value(Value<'a>),
+    /// Decoded from text, or written as text.
+    Bytes(Vec<u8>),
+    /// Of a Protobuf enum: its name, if the schema has one, and its number.
+    Symbol(Option<&'a str>, i32),
+    List,
+    /// A record, a message or a map.
+    Object,
+}
+
+/// Takes a member's key, or null for an item of a list.
+pub type Member<'f> = dyn FnMut(Value<'_>, &dyn Datum) -> Result<(), Fault> + 'f;
+pub type Visit<'f> = dyn FnMut(&dyn Datum) -> Result<(), Fault> + 'f;
+
+/// Nothing is decoded until it is asked for.
+pub trait Datum {
+    fn form(&self) -> Result<Form<'_>, Fault>;
+
+    /// Visits its members or items, if it has any.
+    fn each(&self, visit: &mut Member) -> Result<(), Fault>;
+}
+
+impl Datum for Value<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(Form::Value(*self))
+    }
+
+    fn each(&self, _: &mut Member) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+impl Form<'_> {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Value(Value::Null))
+    }
+
+    /// `None` if it is nested.
+    pub fn value(&self) -> Option<Value<'_>> {
+        match self {
+            Self::Value(value) => Some(*value),
+            Self::Bytes(bytes) => Some(Value::Bytes(bytes)),
+            Self::Symbol(name, number) => Some(name.map_or(Value::from(*number), Value::Text)),
+            Self::List | Self::Object => None,
+        }
+    }
+}
+
+pub fn same_but_for_case(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
+}
+
+/// The place of a name, or else of the first that differs from it just in letter case.
+pub fn find_name<'a>(mut names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+    names.clone().position(|name| name == wanted).or_else(|| names.position(|name| same_but_for_case(name, wanted)))
+}
+
+/// Visits the member of this name, or the item of this index, if there is one.
+fn member(datum: &dyn Datum, step: &str, visit: &mut Visit) -> Result<(), Fault> {
+    let mut is_found = false;
+    for is_it in [|a: &str, b: &str| a == b, same_but_for_case] {
+        let mut index = 0_usize;
+        datum.each(&mut |key, member| {
+            let matches = text_of(key).map_or_else(|| step.parse() == Ok(index), |key| is_it(&key, step));
+            index += 1;
+            if is_found || !matches {
+                return Ok(());
+            }
+            is_found = true;
+            visit(member)
+        })?;
+        if is_found {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Visits what is at the path, if anything is. A name in a path through a list gives a list.
+pub fn at(datum: &dyn Datum, path: &[String], visit: &mut Visit) -> Result<(), Fault> {
+    let Some((step, rest)) = path.split_first() else { return visit(datum) };
+    if matches!(datum.form()?, Form::List) && step.parse::<usize>().is_err() {
+        return visit(&Gathered { list: datum, path });
+    }
+    member(datum, step, &mut |member| at(member, rest, visit))
+}
+
+/// What each item of a list has at a path.
+struct Gathered<'a> {
+    list: &'a dyn Datum,
+    path: &'a [String],
+}
+
+impl Datum for Gathered<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(Form::List)
+    }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        self.list.each(&mut |_, item| {
+            let mut is_found = false;
+            at(item, self.path, &mut |found| {
+                is_found = true;
+                visit(GATHERED, found)
+            })?;
+            if is_found { Ok(()) } else { visit(GATHERED, &Value::Null) }
+        })
+    }
+}
+
+/// The key of a gathered item, which is a field and so may be left out.
+const GATHERED: Value<'static> = Value::Json(b"null");
+
+/// What filters and routes compare. `None` if it is missing or null.
+pub fn text_at(datum: &dyn Datum, path: &[String]) -> Result<Option<String>, Fault> {
+    let mut text = None;
+    at(datum, path, &mut |found| {
+        text = match found.form()?.value() {
+            Some(value) => text_of(value).map(Into::into),
+            None => Some(String::from_utf8_lossy(&to_json(found)?).into_owned()),
+        };
+        Ok(())
+    })?;
+    Ok(text)
+}
+
+/// Gives the open row the value at a path. Null in a column that cannot hold it leaves the column out.
+pub fn set(datum: &dyn Datum, path: &[String], rows: &mut TableBuilder, column: usize) -> Result<(), Fault> {
+    at(datum, path, &mut |found| rows.fill(column, |builder| push_unless_null(found, builder)))
+}
+
+fn push_unless_null(datum: &dyn Datum, builder: &mut Builder) -> Result<(), Fault> {
+    let form = datum.form()?;
+    if form.is_null() && !builder.holds_null() { Ok(()) } else { push(datum, &form, builder) }
+}
+
+fn push(datum: &dyn Datum, form: &Form, builder: &mut Builder) -> Result<(), Fault> {
+    match (form, builder.shape()) {
+        (Form::Symbol(name, number), _) => push_symbol(*name, *number, builder),
+        (form, _) if let Some(value) = form.value() => builder.push(value),
+        (Form::List, Shape::List) => {
+            datum.each(&mut |key, item| match item.form()? {
+                form if form.is_null() && key == GATHERED => {
+                    builder.items().push_default();
+                    Ok(())
+                }
+                form => push(item, &form, builder.items()),
+            })?;
+            builder.end_list();
+            Ok(())
+        }
+        (Form::Object, Shape::Map) => {
+            datum.each(&mut |key, value| push_entry(key, value, builder))?;
+            builder.end_list();
+            Ok(())
+        }
+        (Form::List, Shape::Map) => {
+            datum.each(&mut |_, pair| push_pair(pair, builder))?;
+            builder.end_list();
+            Ok(())
+        }
+        (Form::Object, Shape::Tuple) => push_tuple(datum, builder),
+        _ => builder.push(Value::Json(&to_json(datum)?)),
+    }
+}
+
+#[inline]
+pub(crate) fn push_symbol(name: Option<&str>, number: i32, builder: &mut Builder) -> Result<(), Fault> {
+    match (name, builder.ty()) {
+        // The column's numbers need not be the schema's.
+        (None, Type::Enum8(_) | Type::Enum16(_)) => {
+            Err(Fault::new(format!("the schema's enum has no number {number}")))
+        }
+        (None, _) | (_, Type::Int(_) | Type::UInt(_)) => builder.push(number),
+        (Some(name), _) => builder.push(name),
+    }
+}
+
+fn push_entry(key: Value<'_>, value: &dyn Datum, map: &mut Builder) -> Result<(), Fault> {
+    let ((keys, values), form) = (map.entries(), value.form()?);
+    if form.is_null() && !values.holds_null() {
+        return Ok(());
+    }
+    keys.push(key)?;
+    push(value, &form, values)
+}
+
+/// Kafka Connect writes a map whose keys are not strings as a list of pairs.
+fn push_pair(pair: &dyn Datum, map: &mut Builder) -> Result<(), Fault> {
+    let not_a_pair = || Fault::new("an item of the array is not a key and a value");
+    let mut count = 0;
+    pair.each(&mut |_, key| {
+        count += 1;
+        if count > 1 {
+            return Ok(());
+        }
+        let (key, mut place) = (key.form()?, 0);
+        pair.each(&mut |_, value| {
+            place += 1;
+            if place == 2 { push_entry(key.value().ok_or_else(not_a_pair)?, value, map) } else { Ok(()) }
+        })
+    })?;
+    if count == 2 { Ok(()) } else { Err(not_a_pair()) }
+}
+
+/// By name, or in order if the elements have no names.
+fn push_tuple(datum: &dyn Datum, tuple: &mut Builder) -> Result<(), Fault> {
+    let unnamed = match tuple.ty() {
+        Type::Tuple(fields) if fields.iter().all(|field| field.name.is_none()) => Some(fields.len()),
+        _ => None,
+    };
+    let mut count = 0;
+    datum.each(&mut |key, member| {
+        let index = match (unnamed, key) {
+            (Some(length), _) => Some(count).filter(|index| *index < length),
+            (None, Value::Text(name)) => tuple.find_field(name),
+            _ => None,
+        };
+        count += 1;
+        index.map_or(Ok(()), |index| push_unless_null(member, tuple.field(index)))
+    })?;
+    if unnamed.is_some_and(|length| length != count) {
+        return Err(Fault::new(format!("{count} fields do not fit {}", tuple.ty())));
+    }
+    tuple.end_tuple();
+    Ok(())
+}
+
+fn to_json(datum: &dyn Datum) -> Result<Vec<u8>, Fault> {
+    let mut text = Vec::new();
+    write_json(datum, &mut text).map(|()| text)
+}
+
+pub fn write_json(datum: &dyn Datum, out: &mut Vec<u8>) -> Result<(), Fault> {
+    let form = datum.form()?;
+    if let Some(value) = form.value() {
+        value.write_json(out);
+        return Ok(());
+    }
+    let [open, close] = if matches!(form, Form::List) { *b"[]" } else { *b"{}" };
+    out.push(open);
+    datum.each(&mut |key, member| {
+        if open == b'{' {
+            write_string(&text_of(key).unwrap_or_default(), out);
+            out.push(b':');
+        }
+        write_json(member, out).map(|()| out.push(b','))
+    })?;
+    out.pop_if(|last| *last == b',');
+    out.push(close);
+    Ok(())
+}

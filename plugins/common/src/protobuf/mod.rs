@@ -1,0 +1,195 @@
+//! Protobuf into columns, by a plan made once for each message type and table.
+
+mod known;
+mod read;
+mod scan;
+mod schema;
+mod syntax;
+
+use penstock_sdk::Value;
+use penstock_sdk::columns::{Builder, Shape, TableBuilder};
+
+pub use self::known::Known;
+use self::read::{known_value, merged, scalar};
+use self::scan::{Raw, Slot, occurrences, scan};
+pub use self::schema::{Field, Message, Presence, Schema, Ty};
+use crate::datum::{self, Visit, push_symbol};
+use crate::registry::{Format, Frame, Lookup};
+use crate::wire::{malformed, text, zigzag};
+use crate::wiring::{Wire, by_field};
+use crate::{Fault, deeper};
+
+pub struct Plan {
+    message: usize,
+    /// One for each field.
+    steps: Vec<Step>,
+    slots: Vec<Slot>,
+    /// The columns that take the whole message.
+    whole: Vec<usize>,
+}
+
+/// What to do with a field. All but `General` are short cuts.
+enum Step {
+    Unknown,
+    /// The whole field goes to this column.
+    Single(usize),
+    Repeated(usize),
+    Message(Box<Plan>),
+    General(Vec<Wire>),
+}
+
+impl Format for Schema {
+    const KIND: &str = "PROTOBUF";
+    type Plan = Plan;
+
+    fn parse(documents: &[String]) -> Result<Self, String> {
+        Self::new(documents)
+    }
+
+    fn from_files(names: &[String], message: Option<&str>, lookup: &mut Lookup) -> Result<Self, String> {
+        let mut schema = Self::read_files(names, lookup)?;
+        match (message, schema.outermost.as_slice()) {
+            (Some(name), _) => schema.choose(name)?,
+            (None, []) => return Err("it has no message".into()),
+            (None, [_]) => {}
+            (None, _) => return Err(format!("set `message` to one of {}", schema.outermost_names())),
+        }
+        Ok(schema)
+    }
+
+    #[inline(always)]
+    fn root(&self, frame: &mut Frame) -> Result<usize, Fault> {
+        let mut found = self.outermost.first().copied();
+        if frame.id.is_some() {
+            let indexes = frame.header.as_mut().unwrap_or(&mut frame.body);
+            // No indexes is short for the one index 0.
+            let count = zigzag(indexes)?;
+            if count != 0 {
+                found = self.indexed(count, indexes)?;
+            }
+        }
+        self.chosen.or(found).ok_or_else(|| malformed("its message indexes name no message"))
+    }
+
+    fn name(&self, root: usize) -> &str {
+        &self.messages[root].name
+    }
+
+    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Fault> {
+        self.visit_message(root, body, 0, visit)
+    }
+
+    fn plan(&self, root: usize, wires: &[Wire]) -> Result<Plan, Fault> {
+        let fields = &self.messages[root].fields;
+        let whole: Vec<_> = wires.iter().filter(|(_, path)| path.0.is_empty()).map(|(column, _)| *column).collect();
+        let step = |(field, wires): (&Field, Vec<Wire>)| {
+            Ok(match (wires.as_slice(), field.ty) {
+                ([], _) if whole.is_empty() => Step::Unknown,
+                ([(column, path)], _) if path.0.is_empty() && field.is_repeated() => Step::Repeated(*column),
+                ([(column, path)], _) if path.0.is_empty() && field.default.is_none() => Step::Single(*column),
+                ([_, ..], Ty::Message(index)) if !field.is_repeated() && self.messages[index].known.is_none() => {
+                    Step::Message(self.plan(index, &wires)?.into())
+                }
+                _ => Step::General(wires),
+            })
+        };
+        let wires = by_field(fields.iter().map(|field| field.name.as_str()), wires);
+        let steps = fields.iter().zip(wires).map(step).collect::<Result<_, Fault>>()?;
+        Ok(Plan { message: root, steps, slots: vec![Slot::default(); fields.len()], whole })
+    }
+
+    #[inline(always)]
+    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Fault> {
+        self.follow(plan, body, rows, 0)
+    }
+}
+
+impl Schema {
+    fn follow(&self, plan: &mut Plan, bytes: &[u8], rows: &mut TableBuilder, depth: usize) -> Result<u32, Fault> {
+        let message = &self.messages[plan.message];
+        let mut unknown_count = scan(message, bytes, &mut plan.slots, depth)?;
+        for ((field, &slot), step) in message.fields.iter().zip(&plan.slots).zip(&mut plan.steps) {
+            match step {
+                Step::Unknown => unknown_count += u32::from(slot.count > 0),
+                Step::Single(_) if slot.count == 0 && field.presence == Presence::Explicit => {}
+                Step::Single(column) if !matches!(field.ty, Ty::Message(_)) => {
+                    rows.fill(*column, |builder| self.push(field.ty, slot.last(field, bytes), builder))?;
+                }
+                nested => unknown_count += self.follow_nested(nested, field, slot, bytes, rows, deeper(depth)?)?,
+            }
+        }
+        for column in &plan.whole {
+            self.visit_message(plan.message, bytes, depth, &mut |whole| datum::set(whole, &[], rows, *column))?;
+        }
+        Ok(unknown_count)
+    }
+
+    #[inline(never)]
+    fn follow_nested(
+        &self,
+        step: &mut Step,
+        field: &Field,
+        slot: Slot,
+        bytes: &[u8],
+        rows: &mut TableBuilder,
+        depth: usize,
+    ) -> Result<u32, Fault> {
+        let inner = if let Ty::Message(index) = field.ty { Some(&self.messages[index]) } else { None };
+        match (step, inner) {
+            (Step::Unknown, _) => {}
+            (Step::Single(_) | Step::Message(_), _) if slot.count == 0 => {}
+            (Step::Message(plan), _) => return self.follow(plan, &merged(field, slot, bytes)?, rows, depth),
+            (Step::Single(column), Some(inner))
+                if inner.known.is_some()
+                    && let Some(form) = known_value(inner, &merged(field, slot, bytes)?)? =>
+            {
+                rows.set(*column, form.value())?;
+            }
+            (Step::Repeated(column), None) if rows.builder(*column).shape() == Shape::List => {
+                rows.fill(*column, |list| {
+                    let items = list.items();
+                    occurrences(field, slot.span(bytes), |raw| self.push(field.ty, raw, items))
+                        .map(|()| list.end_list())
+                })?;
+            }
+            (Step::Repeated(column), Some(entry))
+                if field.presence == Presence::Map
+                    && !matches!(entry.fields[1].ty, Ty::Message(_))
+                    && rows.builder(*column).shape() == Shape::Map =>
+            {
+                rows.fill(*column, |map| self.push_map(field, entry, slot.span(bytes), map))?;
+            }
+            (Step::Single(column) | Step::Repeated(column), _) => {
+                self.visit_field(field, slot, bytes, depth, &mut |value| datum::set(value, &[], rows, *column))?;
+            }
+            (Step::General(wires), _) => self.visit_field(field, slot, bytes, depth, &mut |value| {
+                wires.iter().try_for_each(|(column, path)| datum::set(value, &path.0, rows, *column))
+            })?,
+        }
+        Ok(0)
+    }
+
+    fn push_map(&self, field: &Field, entry: &Message, span: &[u8], map: &mut Builder) -> Result<(), Fault> {
+        let (keys, values) = map.entries();
+        occurrences(field, span, |Raw { bytes, .. }| {
+            let mut slots = [Slot::default(); 2];
+            scan(entry, bytes, &mut slots, 0)?;
+            let mut parts = entry.fields.iter().zip(slots).zip([&mut *keys, &mut *values]);
+            parts.try_for_each(|((part, slot), builder)| self.push(part.ty, slot.last(part, bytes), builder))
+        })?;
+        map.end_list();
+        Ok(())
+    }
+
+    /// Anything but a message. The commonest types each get their own short path.
+    #[inline(always)]
+    fn push(&self, ty: Ty, raw: Raw<'_>, builder: &mut Builder) -> Result<(), Fault> {
+        match ty {
+            Ty::String => builder.push(Value::Text(text(raw.bytes)?)),
+            Ty::Int64 => builder.push(Value::Int(raw.bits as i64)),
+            Ty::UInt32 | Ty::UInt64 => builder.push(Value::UInt(raw.bits)),
+            Ty::Enum(index) => push_symbol(self.enums[index].name(raw.bits as i32), raw.bits as i32, builder),
+            _ => builder.push(scalar(ty, raw)?),
+        }
+    }
+}

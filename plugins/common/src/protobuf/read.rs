@@ -1,0 +1,226 @@
+//! What a Protobuf field's bytes mean.
+
+use std::borrow::Cow;
+
+use penstock_sdk::columns::time::{civil_from_days, days_from_civil};
+use penstock_sdk::{Unit, Value};
+
+use super::known::Known;
+use super::scan::{Raw, Slot, occurrences, scan};
+use super::schema::{Field, GROUP, Message, Presence, Schema, Ty};
+use super::syntax::integer;
+use crate::datum::{Datum, Form, Member, Visit};
+use crate::logical::decimal;
+use crate::wire::{malformed, text, unzigzag};
+use crate::{Fault, deeper};
+
+const NANOS: i64 = 1_000_000_000;
+
+/// An enum gives its number, and a message its bytes.
+#[inline(always)]
+pub fn scalar(ty: Ty, Raw { bits, bytes }: Raw<'_>) -> Result<Value<'_>, Fault> {
+    Ok(match ty {
+        Ty::Double => f64::from_bits(bits).into(),
+        Ty::Float => f32::from_bits(bits as u32).into(),
+        // Some writers give a negative number five bytes, and others ten.
+        Ty::Int32 | Ty::Enum(_) if bits >> 32 == 0 => (bits as i32).into(),
+        Ty::Int32 | Ty::Enum(_) | Ty::Int64 => (bits as i64).into(),
+        Ty::UInt32 | Ty::UInt64 => bits.into(),
+        Ty::SInt32 | Ty::SInt64 => unzigzag(bits).into(),
+        Ty::Bool => (bits != 0).into(),
+        Ty::String => text(bytes)?.into(),
+        Ty::Bytes | Ty::Message(_) => bytes.into(),
+    })
+}
+
+/// A message that is written in several parts is their sum.
+pub fn merged<'a>(field: &Field, slot: Slot, message: &'a [u8]) -> Result<Cow<'a, [u8]>, Fault> {
+    if slot.count <= 1 && field.wire_type != GROUP {
+        return Ok(slot.last(field, message).bytes.into());
+    }
+    let mut bytes = Vec::new();
+    occurrences(field, slot.span(message), |part| {
+        bytes.extend_from_slice(part.bytes);
+        Ok(())
+    })?;
+    Ok(bytes.into())
+}
+
+/// The value of a message that stands for a date, a time or a decimal.
+#[inline]
+pub fn known_value(message: &Message, bytes: &[u8]) -> Result<Option<Form<'static>>, Fault> {
+    let Some(known) = message.known.filter(|known| !matches!(known, Known::Wrapper | Known::Choice)) else {
+        return Ok(None);
+    };
+    let mut slots = [Slot::default(); 4];
+    scan(message, bytes, &mut slots, 0)?;
+    let raw = |place: usize| slots[place].last(&message.fields[place], bytes);
+    let int = |place: usize| i64::from(raw(place).bits as i32);
+    Ok(Some(Form::Value(match known {
+        Known::Timestamp if (0..NANOS).contains(&int(1)) => return Ok(Some(timestamp(raw(0).bits as i64, int(1)))),
+        Known::Duration if int(1).abs() < NANOS => {
+            let (mut unscaled, mut scale) =
+                (i128::from(raw(0).bits as i64) * i128::from(NANOS) + i128::from(int(1)), 9);
+            while scale > 0 && unscaled % 1000 == 0 {
+                (unscaled, scale) = (unscaled / 1000, scale - 3);
+            }
+            Value::Decimal { unscaled: unscaled.into(), scale }
+        }
+        Known::Date if bytes.is_empty() => Value::Null,
+        Known::Date if (1..=12).contains(&int(1)) && (1..=31).contains(&int(2)) => {
+            let date = (int(0), int(1) as u32, int(2) as u32);
+            let days = days_from_civil(date.0, date.1, date.2);
+            if civil_from_days(days) == date { Value::Date(days) } else { return Err(out_of_range(message)) }
+        }
+        Known::TimeOfDay if (0..4).all(|place| (0..=[24, 59, 60, NANOS - 1][place]).contains(&int(place))) => {
+            Value::Time((int(0) * 3600 + int(1) * 60 + int(2)) * NANOS + int(3), Unit::Nanos)
+        }
+        Known::Decimal => decimal(Some(raw(0).bytes).filter(|it| !it.is_empty()).unwrap_or(&[0]), int(2) as i32)?,
+        _ => return Err(out_of_range(message)),
+    })))
+}
+
+#[cold]
+fn out_of_range(message: &Message) -> Fault {
+    malformed(&format!("a part of a {} is out of range", message.name))
+}
+
+/// Beyond 64 bits of nanoseconds it is text, so that an integer column never gets another unit.
+#[inline]
+fn timestamp(seconds: i64, nanos: i64) -> Form<'static> {
+    if seconds.unsigned_abs() < 9_223_372_036 {
+        return Form::Value(Value::Timestamp(seconds * NANOS + nanos, Unit::Nanos));
+    }
+    Form::Bytes(format!("{}.{nanos:09}Z", Value::LocalTimestamp(seconds, Unit::Seconds)).into())
+}
+
+impl Schema {
+    /// Visits a field's value, unless it has none.
+    pub(super) fn visit_field(
+        &self,
+        field: &Field,
+        slot: Slot,
+        message: &[u8],
+        depth: usize,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
+        match (field.presence, field.ty, slot.count) {
+            (Presence::Repeated | Presence::Map, ..) => {
+                visit(&Repeated { schema: self, field, span: slot.span(message), depth })
+            }
+            (Presence::Explicit | Presence::Implicit, Ty::Message(_), 0) => Ok(()),
+            (_, Ty::Message(index), _) => self.visit_message(index, &merged(field, slot, message)?, depth, visit),
+            (Presence::Explicit, Ty::Enum(index), 0) => {
+                let mut values = self.enums[index].values.iter();
+                let declared = values.find(|(_, name)| Some(name.as_bytes()) == field.default.as_deref());
+                declared.map_or(Ok(()), |(number, name)| visit(&Symbol(Some(name), *number)))
+            }
+            (Presence::Explicit, ty, 0) => field.default.as_ref().map_or(Ok(()), |it| visit(&default(ty, it))),
+            (_, ty, _) => self.visit_value(ty, slot.last(field, message), depth, visit),
+        }
+    }
+
+    fn visit_value(&self, ty: Ty, raw: Raw<'_>, depth: usize, visit: &mut Visit) -> Result<(), Fault> {
+        match ty {
+            Ty::Message(index) => self.visit_message(index, raw.bytes, depth, visit),
+            Ty::Enum(index) => visit(&Symbol(self.enums[index].name(raw.bits as i32), raw.bits as i32)),
+            _ => visit(&scalar(ty, raw)?),
+        }
+    }
+
+    pub(super) fn visit_message(
+        &self,
+        index: usize,
+        bytes: &[u8],
+        depth: usize,
+        visit: &mut Visit,
+    ) -> Result<(), Fault> {
+        let (message, depth) = (&self.messages[index], deeper(depth)?);
+        let Some(known @ (Known::Wrapper | Known::Choice)) = message.known else {
+            return visit(&Whole { schema: self, message, bytes, depth });
+        };
+        let mut slots = [Slot::default(); 6];
+        scan(message, bytes, &mut slots, depth)?;
+        // The first field of a choice is its null.
+        match if known == Known::Wrapper { Some(0) } else { (1..slots.len()).find(|place| slots[*place].count > 0) } {
+            Some(place) => self.visit_field(&message.fields[place], slots[place], bytes, depth, visit),
+            None => visit(&Value::Null),
+        }
+    }
+}
+
+/// One that the schema declares.
+fn default(ty: Ty, spelling: &[u8]) -> Value<'_> {
+    let Some(text) = str::from_utf8(spelling).ok().filter(|_| ty != Ty::Bytes) else { return spelling.into() };
+    let parsed = match ty {
+        Ty::String => None,
+        Ty::Bool => Some(Value::Bool(text == "true")),
+        Ty::Double => text.parse().ok().map(Value::Float),
+        Ty::Float => text.parse().ok().map(Value::Float32),
+        _ => integer(text).map(Value::from),
+    };
+    parsed.unwrap_or(Value::Text(text))
+}
+
+struct Symbol<'a>(Option<&'a str>, i32);
+
+impl Datum for Symbol<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(Form::Symbol(self.0, self.1))
+    }
+
+    fn each(&self, _: &mut Member) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+struct Whole<'a> {
+    schema: &'a Schema,
+    message: &'a Message,
+    bytes: &'a [u8],
+    depth: usize,
+}
+
+impl Datum for Whole<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(known_value(self.message, self.bytes)?.unwrap_or(Form::Object))
+    }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        let mut slots = vec![Slot::default(); self.message.fields.len()];
+        scan(self.message, self.bytes, &mut slots, self.depth)?;
+        self.message.fields.iter().zip(slots).try_for_each(|(field, slot)| {
+            self.schema
+                .visit_field(field, slot, self.bytes, self.depth, &mut |value| visit((&field.name).into(), value))
+        })
+    }
+}
+
+struct Repeated<'a> {
+    schema: &'a Schema,
+    field: &'a Field,
+    span: &'a [u8],
+    depth: usize,
+}
+
+impl Datum for Repeated<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        Ok(if self.field.presence == Presence::Map { Form::Object } else { Form::List })
+    }
+
+    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+        let Self { schema, field, span, depth } = *self;
+        let (Presence::Map, Ty::Message(entry)) = (field.presence, field.ty) else {
+            return occurrences(field, span, |raw| {
+                schema.visit_value(field.ty, raw, depth, &mut |item| visit(Value::Null, item))
+            });
+        };
+        let entry = &schema.messages[entry];
+        occurrences(field, span, |Raw { bytes, .. }| {
+            let mut slots = [Slot::default(); 2];
+            scan(entry, bytes, &mut slots, depth)?;
+            let key = scalar(entry.fields[0].ty, slots[0].last(&entry.fields[0], bytes))?;
+            schema.visit_field(&entry.fields[1], slots[1], bytes, depth, &mut |value| visit(key, value))
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! Protobuf's wire format: where in a message each field lies.
+
+use super::schema::{FIXED_32, FIXED_64, Field, GROUP, GROUP_END, Message, SIZED, VARINT};
+use crate::wire::{array, malformed, take, varint};
+use crate::{Fault, deeper};
+
+/// One value: a number's bits, or bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Raw<'a> {
+    pub bits: u64,
+    pub bytes: &'a [u8],
+}
+
+/// A field's occurrences, by offsets in its message.
+#[derive(Clone, Copy, Default)]
+pub struct Slot {
+    pub count: u32,
+    /// From the first tag to the end of the last value.
+    start: u32,
+    end: u32,
+    /// The last value's bits, or the length of its bytes.
+    bits: u64,
+}
+
+impl Slot {
+    #[inline(always)]
+    pub fn span(self, message: &[u8]) -> &[u8] {
+        &message[self.start as usize..self.end as usize]
+    }
+
+    /// Not for a group, or a repeated field.
+    #[inline(always)]
+    pub fn last<'a>(self, field: &Field, message: &'a [u8]) -> Raw<'a> {
+        let length = if field.wire_type == SIZED { self.bits as usize } else { 0 };
+        Raw { bits: self.bits, bytes: &message[self.end as usize - length..self.end as usize] }
+    }
+}
+
+/// A field's number and wire type.
+#[inline(always)]
+fn tag(bytes: &mut &[u8]) -> Result<(u32, u8), Fault> {
+    match u32::try_from(varint(bytes)?) {
+        Ok(tag @ 8..) => Ok((tag >> 3, tag as u8 & 7)),
+        _ => Err(malformed("a field's number is out of range")),
+    }
+}
+
+#[inline(always)]
+fn raw<'a>(number: u32, wire_type: u8, bytes: &mut &'a [u8], depth: usize) -> Result<Raw<'a>, Fault> {
+    let bits = match wire_type {
+        VARINT => varint(bytes)?,
+        SIZED => {
+            let bits = varint(bytes)?;
+            return Ok(Raw { bits, bytes: take(bytes, bits)? });
+        }
+        FIXED_64 => u64::from_le_bytes(array(bytes)?),
+        FIXED_32 => u32::from_le_bytes(array(bytes)?).into(),
+        _ => {
+            let inside;
+            (inside, *bytes) = group(number, wire_type, bytes, depth)?;
+            return Ok(Raw { bits: 0, bytes: inside });
+        }
+    };
+    Ok(Raw { bits, bytes: &[] })
+}
+
+/// What is inside it, and what is after it.
+#[cold]
+fn group(number: u32, wire_type: u8, all: &[u8], depth: usize) -> Result<(&[u8], &[u8]), Fault> {
+    if wire_type != GROUP {
+        return Err(malformed("a field has no valid wire type"));
+    }
+    let mut rest = all;
+    loop {
+        let inside = &all[..all.len() - rest.len()];
+        match tag(&mut rest)? {
+            end if end == (number, GROUP_END) => return Ok((inside, rest)),
+            (number, wire_type) => raw(number, wire_type, &mut rest, deeper(depth)?)?,
+        };
+    }
+}
+
+/// Fills a slot for each of the message's fields. Returns how many fields the schema does not have.
+#[inline(always)]
+pub fn scan(message: &Message, all: &[u8], slots: &mut [Slot], depth: usize) -> Result<u32, Fault> {
+    slots.iter_mut().for_each(|slot| *slot = Slot::default());
+    let (mut rest, mut unknown_count) = (all, 0);
+    while !rest.is_empty() {
+        let start = (all.len() - rest.len()) as u32;
+        let (number, wire_type) = tag(&mut rest)?;
+        let bits = raw(number, wire_type, &mut rest, depth)?.bits;
+        let Some(place) = message.place(number) else {
+            unknown_count += 1;
+            continue;
+        };
+        let field = &message.fields[place];
+        if wire_type != field.wire_type && !(wire_type == SIZED && is_packable(field)) {
+            return Err(wrong_type(field));
+        }
+        if field.oneof.is_some() {
+            let rivals = message.fields.iter().zip(&mut *slots).filter(|(it, _)| it.oneof == field.oneof);
+            rivals.filter(|(it, _)| it.number != number).for_each(|(_, slot)| *slot = Slot::default());
+        }
+        let slot = &mut slots[place];
+        let start = if slot.count == 0 { start } else { slot.start };
+        *slot = Slot { count: slot.count + 1, start, end: (all.len() - rest.len()) as u32, bits };
+    }
+    Ok(unknown_count)
+}
+
+#[inline(always)]
+fn is_packable(field: &Field) -> bool {
+    field.is_repeated() && !matches!(field.wire_type, SIZED | GROUP)
+}
+
+/// Libraries take it for an unknown field, which would leave its column at zero in silence.
+#[cold]
+fn wrong_type(field: &Field) -> Fault {
+    malformed(&format!("field {} is not written as the `{}` that `{}` is", field.number, field.type_name, field.name))
+}
+
+/// Visits each of a field's values in the span that a scan has found, packed or not.
+#[inline(always)]
+pub fn occurrences<'a>(
+    field: &Field,
+    mut span: &'a [u8],
+    mut visit: impl FnMut(Raw<'a>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let mut packed: &[u8] = &[];
+    loop {
+        let value = if !packed.is_empty() {
+            raw(field.number, field.wire_type, &mut packed, 0)?
+        } else if span.is_empty() {
+            return Ok(());
+        } else {
+            let (number, wire_type) = tag(&mut span)?;
+            let value = raw(number, wire_type, &mut span, 0)?;
+            if number != field.number {
+                continue;
+            }
+            if wire_type != field.wire_type {
+                packed = value.bytes;
+                continue;
+            }
+            value
+        };
+        visit(value)?;
+    }
+}

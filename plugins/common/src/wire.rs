@@ -1,0 +1,107 @@
+//! What Avro and Protobuf are both made of. Each function moves `bytes` past what it reads.
+
+use crate::Fault;
+
+#[inline(always)]
+pub fn varint(bytes: &mut &[u8]) -> Result<u64, Fault> {
+    if let [byte @ ..0x80, rest @ ..] = *bytes {
+        *bytes = rest;
+        return Ok((*byte).into());
+    }
+    if let Some(word) = bytes.first_chunk().map(|word| u64::from_le_bytes(*word))
+        && let ends @ 1.. = !word & 0x8080_8080_8080_8080
+    {
+        // Closes the gaps between the groups of seven bits, with no loop.
+        let word = word & (ends ^ (ends - 1));
+        let word = word & 0x007F_007F_007F_007F | (word & 0x7F00_7F00_7F00_7F00) >> 1;
+        let word = word & 0x0000_3FFF_0000_3FFF | (word & 0x3FFF_0000_3FFF_0000) >> 2;
+        *bytes = &bytes[ends.trailing_zeros() as usize / 8 + 1..];
+        return Ok(word & 0x0FFF_FFFF | (word & 0x0FFF_FFFF_0000_0000) >> 4);
+    }
+    let (number, length) = long_varint(bytes)?;
+    *bytes = &bytes[length..];
+    Ok(number)
+}
+
+#[inline(never)]
+fn long_varint(bytes: &[u8]) -> Result<(u64, usize), Fault> {
+    let mut number = 0;
+    for (index, &byte) in bytes.iter().enumerate() {
+        if index == 9 && byte > 1 {
+            return Err(malformed("a number has more than 64 bits"));
+        }
+        number |= u64::from(byte & 0x7F) << (7 * index);
+        if byte < 0x80 {
+            return Ok((number, index + 1));
+        }
+    }
+    Err(cut_short())
+}
+
+#[inline(always)]
+pub fn unzigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
+}
+
+#[inline(always)]
+pub fn zigzag(bytes: &mut &[u8]) -> Result<i64, Fault> {
+    varint(bytes).map(unzigzag)
+}
+
+#[inline(always)]
+pub fn take<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Fault> {
+    let parts = usize::try_from(length).ok().and_then(|length| bytes.split_at_checked(length));
+    let (taken, rest) = parts.ok_or_else(cut_short)?;
+    *bytes = rest;
+    Ok(taken)
+}
+
+#[inline(always)]
+pub fn array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Fault> {
+    let (taken, rest) = bytes.split_first_chunk().ok_or_else(cut_short)?;
+    *bytes = rest;
+    Ok(*taken)
+}
+
+#[inline(always)]
+pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    if is_ascii(bytes) {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
+    str::from_utf8(bytes).map_err(|_| malformed("a string is not UTF-8"))
+}
+
+/// The standard library's is a call, and goes byte by byte through short strings.
+#[inline(always)]
+fn is_ascii(bytes: &[u8]) -> bool {
+    let Some(last) = bytes.last_chunk() else { return bytes.iter().fold(0, |all, byte| all | byte) < 0x80 };
+    let words = bytes.as_chunks().0.iter();
+    words.fold(u64::from_le_bytes(*last), |all, word| all | u64::from_le_bytes(*word)) & 0x8080_8080_8080_8080 == 0
+}
+
+#[cold]
+fn cut_short() -> Fault {
+    malformed("it ends inside a value")
+}
+
+#[cold]
+pub fn malformed(why: &str) -> Fault {
+    Fault::new(format!("the message does not fit its schema: {why}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn varints_of_every_length_are_read_with_and_without_bytes_after_them() {
+        for number in (0..64).flat_map(|shift| [u64::MAX >> shift, 1 << shift, 0xA5C3_96E1_7B2D_48F0 >> shift]) {
+            let mut bytes: Vec<_> = (0..64).step_by(7).map(|at| number >> at).take_while(|rest| *rest > 0).collect();
+            bytes.iter_mut().for_each(|rest| *rest = *rest & 0x7F | u64::from(*rest > 0x7F) << 7);
+            for padding in [0, 9] {
+                let bytes: Vec<_> = bytes.iter().map(|byte| *byte as u8).chain(vec![0x55; padding]).collect();
+                let rest = &mut bytes.as_slice();
+                assert_eq!((super::varint(rest), rest.len()), (Ok(number), padding));
+            }
+        }
+    }
+}

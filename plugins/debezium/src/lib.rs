@@ -1,0 +1,169 @@
+//! Debezium's change events into rows. `docs/debezium.md` describes the tables and the options.
+
+mod event;
+mod row;
+mod table;
+#[cfg(test)]
+mod tests;
+mod version;
+
+use penstock_formats::datum::{self, Datum};
+use penstock_formats::registry::{Schemas, VALUE_HEADER};
+use penstock_formats::source::Source;
+use penstock_formats::wiring::Wiring;
+use penstock_formats::{Fault, avro};
+use penstock_sdk::{Config, Output, Plugin, Record, Result, Value};
+
+use crate::event::{Event, Op};
+use crate::row::{Decimals, Reading, Unavailable};
+use crate::table::{Kind, Role, Table};
+use crate::version::Images;
+
+penstock_sdk::export!(DebeziumPlugin);
+
+penstock_formats::settings!(Settings {
+    decimals: Option<Decimals>,
+    unavailable: Unavailable,
+    version_base: u64,
+    version_fields: Option<Vec<String>>,
+});
+
+pub struct DebeziumPlugin {
+    values: Schemas<avro::Schema>,
+    writer: Writer,
+}
+
+struct Writer {
+    wiring: Wiring,
+    tables: Vec<Table>,
+    keys: Schemas<avro::Schema>,
+    decimals: Option<Decimals>,
+    unavailable: Unavailable,
+    version_base: u64,
+    images: Images,
+}
+
+/// One row to write.
+struct Change<'a> {
+    /// `None` for a tombstone.
+    event: Option<&'a Event<'a>>,
+    image: &'a dyn Datum,
+    has_schema: bool,
+    /// Whether the image is what the source no longer has.
+    is_gone: bool,
+}
+
+impl Plugin for DebeziumPlugin {
+    fn new(config: &Config, out: &mut Output) -> Result<Self> {
+        let settings: Settings = config.parse()?;
+        let wiring = Wiring::new(&settings.placement(), out)?;
+        let tables = wiring.tables.iter().enumerate().map(|(index, table)| Table::new(index, table, out));
+        let writer = Writer {
+            tables: tables.collect::<Result<_>>()?,
+            wiring,
+            keys: Schemas::default(),
+            decimals: settings.decimals,
+            unavailable: settings.unavailable,
+            version_base: settings.version_base,
+            images: Images::new(settings.version_fields),
+        };
+        Ok(Self { values: Schemas::default(), writer })
+    }
+
+    fn transform(&mut self, record: &Record, out: &mut Output) -> Result {
+        let mut is_tombstone = true;
+        if let Some(value) = record.value() {
+            self.values.visit(value, record.header(VALUE_HEADER), &mut |envelope, has_schema| {
+                is_tombstone = envelope.form()?.is_null();
+                if is_tombstone { Ok(()) } else { self.writer.event(&Event::new(envelope)?, has_schema, record, out) }
+            })?;
+        }
+        if is_tombstone {
+            out.count("tombstones", 1);
+            // Compaction may have removed the delete event that came before it.
+            if self.writer.tables.iter().any(|table| table.kind == Kind::Replacing) {
+                self.values
+                    .visit_key(record, &mut |key, has_schema| self.writer.tombstone(key, has_schema, record, out))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, out: &mut Output) {
+        out.count("unknown_fields", self.writer.tables.iter().map(|table| table.row.unknown_count).sum());
+    }
+}
+
+impl Writer {
+    fn event(&mut self, event: &Event, has_schema: bool, record: &Record, out: &mut Output) -> Result<(), Fault> {
+        if event.op == Op::Message {
+            out.count("messages", 1);
+            return Ok(());
+        }
+        let mut chosen = Vec::new();
+        self.wiring
+            .choose(&mut |source| event.text(source).unwrap_or_else(|| self.keys.text(source, record)), &mut chosen)?;
+        out.count("filtered", chosen.is_empty().into());
+        for table in chosen {
+            let kind = self.tables[table].kind;
+            let mut write = |image: &dyn Datum, is_gone| {
+                self.write(table, &Change { event: Some(event), image, has_schema, is_gone }, record, out)
+            };
+            match (event.op, kind) {
+                (Op::Truncate, Kind::History) => write(&Value::Null, true)?,
+                (Op::Truncate, _) => {
+                    return Err(Fault::new("the source table was truncated, and its rows are still in ClickHouse"));
+                }
+                (Op::Delete, _) => event.before(&mut |image| write(image, true))?,
+                (Op::Update, Kind::Collapsing) => {
+                    event.before(&mut |image| write(image, true))?;
+                    event.after(&mut |image| write(image, false))?;
+                }
+                _ => event.after(&mut |image| write(image, false))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn tombstone(&mut self, key: &dyn Datum, has_schema: bool, record: &Record, out: &mut Output) -> Result<(), Fault> {
+        let (mut chosen, mut is_decided) = (Vec::new(), true);
+        let mut text = |source: &Source| match source {
+            Source::Value(path) => datum::text_at(key, &path.0).inspect(|text| is_decided &= text.is_some()),
+            other => self.keys.text(other, record),
+        };
+        let choice = self.wiring.choose(&mut text, &mut chosen);
+        // A key alone may not say which table it is of. Then the delete event has to do.
+        if !is_decided {
+            return Ok(());
+        }
+        choice?;
+        chosen.retain(|table| self.tables[*table].kind == Kind::Replacing);
+        let change = Change { event: None, image: key, has_schema, is_gone: true };
+        chosen.into_iter().try_for_each(|table| self.write(table, &change, record, out))
+    }
+
+    fn write(&mut self, index: usize, change: &Change, record: &Record, out: &mut Output) -> Result<(), Fault> {
+        let (table, rows) = (&mut self.tables[index], out.table(index));
+        let keeps_placeholders = self.unavailable == Unavailable::Keep
+            || table.kind == Kind::History
+            || (table.kind == Kind::Replacing && change.is_gone);
+        let reading = Reading { has_schema: change.has_schema, decimals: self.decimals, keeps_placeholders };
+        table.row.fill(change.image, reading, rows)?;
+        for (column, role) in &table.roles {
+            match role {
+                Role::Version if table.kind == Kind::Collapsing => {
+                    rows.set(*column, self.images.version(change.image)?)?
+                }
+                Role::Version => rows.set(*column, i128::from(self.version_base) + i128::from(record.offset()) + 1)?,
+                Role::IsDeleted => rows.set(*column, u8::from(change.is_gone))?,
+                Role::Sign => rows.set(*column, if change.is_gone { -1 } else { 1 })?,
+                Role::Op => rows.set(*column, change.event.map_or(Op::Delete, |event| event.op).letter())?,
+                Role::Event(path) => change.event.map_or(Ok(()), |it| datum::set(it.envelope, path, rows, *column))?,
+            }
+        }
+        for (column, source) in &self.wiring.tables[index].others {
+            self.keys.fill(source, record, rows, *column)?;
+        }
+        out.end_row(index)
+    }
+}

@@ -1,0 +1,215 @@
+//! An event's `before` or `after` into a table's columns.
+
+use penstock_formats::datum::{self, Datum, Form};
+use penstock_formats::wiring::{Wire, by_field};
+use penstock_formats::{Fault, connect};
+use penstock_sdk::Value;
+use penstock_sdk::columns::{TableBuilder, Type};
+use penstock_sdk::json::Json;
+use serde::Deserialize;
+
+/// Stands for a large value that an update left alone, and PostgreSQL did not log.
+const PLACEHOLDER: &[u8] = b"__debezium_unavailable_value";
+
+/// The connector's `decimal.handling.mode`.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decimals {
+    Precise,
+    String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unavailable {
+    #[default]
+    Reject,
+    Keep,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub has_schema: bool,
+    pub decimals: Option<Decimals>,
+    pub keeps_placeholders: bool,
+}
+
+pub struct RowFiller {
+    wires: Vec<Wire>,
+    /// Columns that are about the change, but whose names a row might have too.
+    reserved: Vec<String>,
+    with_unit: Vec<usize>,
+    /// The fields of the last row, each with its wires.
+    layout: Vec<(String, Vec<Wire>)>,
+    pub unknown_count: u64,
+}
+
+impl RowFiller {
+    pub fn new(wires: Vec<Wire>, reserved: Vec<String>, with_unit: Vec<usize>) -> Self {
+        Self { wires, reserved, with_unit, layout: Vec::new(), unknown_count: 0 }
+    }
+
+    pub fn fill(&mut self, image: &dyn Datum, reading: Reading, rows: &mut TableBuilder) -> Result<(), Fault> {
+        if !self.follow_layout(image, reading, rows)? {
+            rows.drop_open_row();
+            self.learn_layout(image)?;
+            self.follow_layout(image, reading, rows)?;
+        }
+        self.unknown_count += self.layout.iter().filter(|(_, wires)| wires.is_empty()).count() as u64;
+        let mut whole = self.wires.iter().filter(|(_, path)| path.0.is_empty());
+        whole.try_for_each(|(column, _)| datum::set(image, &[], rows, *column))
+    }
+
+    fn learn_layout(&mut self, image: &dyn Datum) -> Result<(), Fault> {
+        let mut names = Vec::new();
+        image.each(&mut |key, _| {
+            names.push(key.to_string());
+            Ok(())
+        })?;
+        if let Some(name) = names.iter().find(|name| self.reserved.contains(name)) {
+            return Err(Fault::new(format!(
+                "the source has its own `{name}`, and the column of that name describes the change. Name such columns \
+                 with an underscore, as `_{name}`"
+            )));
+        }
+        let wires = by_field(names.iter().map(String::as_str), &self.wires);
+        self.layout = names.into_iter().zip(wires).collect();
+        Ok(())
+    }
+
+    /// Whether the image has just the fields of the layout.
+    fn follow_layout(&self, image: &dyn Datum, reading: Reading, rows: &mut TableBuilder) -> Result<bool, Fault> {
+        let (mut layout, mut is_alike, mut failure) = (self.layout.iter(), true, None);
+        image.each(&mut |key, field| {
+            match layout.next() {
+                Some((name, wires)) if is_alike && key == Value::Text(name) => {
+                    for (column, path) in wires {
+                        if failure.is_none() {
+                            failure = datum::at(field, &path.0, &mut |it| self.set(it, reading, rows, *column)).err();
+                        }
+                    }
+                }
+                _ => is_alike = false,
+            }
+            Ok(())
+        })?;
+        // Under another layout, the field at fault may fill no column.
+        if is_alike && layout.next().is_none() { failure.map_or(Ok(true), Err) } else { Ok(false) }
+    }
+
+    fn set(&self, value: &dyn Datum, reading: Reading, rows: &mut TableBuilder, column: usize) -> Result<(), Fault> {
+        let form = value.form()?;
+        let refuse = |rows: &mut TableBuilder, why: &str| rows.fill(column, |_| Err(Fault::new(why)));
+        if !reading.keeps_placeholders && is_placeholder(value, &form)? {
+            return refuse(
+                rows,
+                "PostgreSQL left out this large, unchanged value. Set the table's REPLICA IDENTITY to FULL",
+            );
+        }
+        if !reading.has_schema && !form.is_null() {
+            match innermost(rows.builder(column).ty()) {
+                Type::Time | Type::Time64 { .. } if !self.with_unit.contains(&column) && has_number(value, &form)? => {
+                    return refuse(
+                        rows,
+                        "with no schema in the event, set the column's `time_unit`; it is usually `us`",
+                    );
+                }
+                &Type::Decimal { scale, .. } => {
+                    return datum::set(&Decimal { value, scale, mode: reading.decimals }, &[], rows, column);
+                }
+                _ => {}
+            }
+        }
+        match form {
+            Form::Value(value) => rows.set(column, value),
+            _ => datum::set(value, &[], rows, column),
+        }
+    }
+}
+
+fn innermost(ty: &Type) -> &Type {
+    match ty {
+        Type::Array(inner) | Type::Nullable(inner) => innermost(inner),
+        _ => ty,
+    }
+}
+
+/// Whether the value, or an item of it, passes the test.
+fn any(datum: &dyn Datum, form: &Form, test: fn(Value<'_>) -> bool) -> Result<bool, Fault> {
+    let mut is_found = form.value().is_some_and(test);
+    if form.value().is_none() {
+        datum.each(&mut |key, item| item.form().map(|form| is_found |= test(key) || form.value().is_some_and(test)))?;
+    }
+    Ok(is_found)
+}
+
+fn has_number(datum: &dyn Datum, form: &Form) -> Result<bool, Fault> {
+    any(datum, form, |value| matches!(value, Value::Json([b'-' | b'0'..=b'9', ..])))
+}
+
+fn is_placeholder(datum: &dyn Datum, form: &Form) -> Result<bool, Fault> {
+    if matches!(form, Form::List) {
+        // In an array of numbers, it is the text's bytes.
+        let (mut codes, mut is_alike) = (PLACEHOLDER.iter(), true);
+        datum.each(&mut |_, item| {
+            is_alike = is_alike
+                && item
+                    .form()?
+                    .value()
+                    .zip(codes.next())
+                    .is_some_and(|(item, code)| item.to_string() == code.to_string());
+            Ok(())
+        })?;
+        if is_alike && codes.next().is_none() {
+            return Ok(true);
+        }
+    }
+    any(datum, form, |value| match value {
+        Value::Text(text) => text.as_bytes() == PLACEHOLDER,
+        Value::Bytes(bytes) => bytes == PLACEHOLDER,
+        Value::Json([b'"', text @ .., b'"']) => {
+            text == PLACEHOLDER || text == b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="
+        }
+        _ => false,
+    })
+}
+
+/// JSON with no schema, for a column of decimals.
+struct Decimal<'a> {
+    value: &'a dyn Datum,
+    /// The column's, which has to stand in for the source's.
+    scale: u8,
+    mode: Option<Decimals>,
+}
+
+impl Datum for Decimal<'_> {
+    fn form(&self) -> Result<Form<'_>, Fault> {
+        match self.value.form()? {
+            Form::Object => {
+                let mut text = Vec::new();
+                datum::write_json(self.value, &mut text)?;
+                connect::variable_scale_decimal(Json::parse(&text)?).map(Form::Value)
+            }
+            // Base64 has no point and no minus, and comes in fours. `1234` may be either.
+            Form::Value(Value::Json(quoted @ [b'"', text @ .., b'"']))
+                if text.len() % 4 == 0 && !text.contains(&b'.') && !text.contains(&b'-') =>
+            {
+                match self.mode {
+                    Some(Decimals::Precise) => {
+                        connect::decimal(Json::parse(quoted)?, self.scale.into()).map(Form::Value)
+                    }
+                    Some(Decimals::String) => Ok(Form::Value(Value::Json(quoted))),
+                    None => Err(Fault::new(
+                        "with no schema in the event, set `decimals` to the connector's decimal.handling.mode: `string`, \
+                         or `precise` if the column has the same scale as the source's",
+                    )),
+                }
+            }
+            form => Ok(form),
+        }
+    }
+
+    fn each(&self, visit: &mut datum::Member) -> Result<(), Fault> {
+        self.value.each(&mut |key, value| visit(key, &Decimal { value, ..*self }))
+    }
+}

@@ -1,0 +1,97 @@
+//! What kind of table it is, by its columns.
+
+use penstock_formats::wiring::TableWiring;
+use penstock_sdk::columns::Type;
+use penstock_sdk::{Output, Result};
+
+use crate::row::RowFiller;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Replacing,
+    Collapsing,
+    History,
+}
+
+/// A column that is about the change, and not from the row.
+#[derive(PartialEq, Eq)]
+pub enum Role {
+    Version,
+    IsDeleted,
+    Sign,
+    Op,
+    Event(Vec<String>),
+}
+
+impl Role {
+    /// `name` is without its underscore.
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "version" => Some(Self::Version),
+            "is_deleted" => Some(Self::IsDeleted),
+            "sign" => Some(Self::Sign),
+            "op" => Some(Self::Op),
+            _ => None,
+        }
+    }
+
+    fn of_path(path: &[String]) -> Option<Self> {
+        match path {
+            [first, rest @ ..] if first == "_event" => Some(Self::Event(rest.to_vec())),
+            [name] => Self::named(name.strip_prefix('_')?),
+            _ => None,
+        }
+    }
+}
+
+pub struct Table {
+    pub kind: Kind,
+    pub roles: Vec<(usize, Role)>,
+    pub row: RowFiller,
+}
+
+impl Table {
+    pub fn new(index: usize, wiring: &TableWiring, out: &mut Output) -> Result<Self> {
+        let name = out.table_names().nth(index).unwrap_or_default().to_owned();
+        let mut roles: Vec<_> =
+            wiring.fields.iter().filter_map(|(column, path)| Some((*column, Role::of_path(&path.0)?))).collect();
+        let mut reserved = Vec::new();
+        // Names without the underscore serve where no column says otherwise.
+        if roles.iter().all(|(_, role)| matches!(role, Role::Event(_))) {
+            for (column, path) in wiring.fields.iter().filter(|(column, _)| !wiring.mapped.contains(column)) {
+                if let [name] = path.0.as_slice()
+                    && let Some(role) = Role::named(name)
+                {
+                    roles.push((*column, role));
+                    reserved.push(name.clone());
+                }
+            }
+        }
+        let column_of = |wanted: Role| roles.iter().find(|(_, role)| *role == wanted).map(|(column, _)| *column);
+        let kind = match (column_of(Role::Op), column_of(Role::IsDeleted), column_of(Role::Sign)) {
+            (_, Some(_), Some(_)) => {
+                return Err(format!("table `{name}` has both a sign and an is_deleted column").into());
+            }
+            (_, Some(_), None) => Kind::Replacing,
+            (_, None, Some(_)) => Kind::Collapsing,
+            (Some(_), None, None) => Kind::History,
+            (None, None, None) => {
+                return Err(format!(
+                    "table `{name}` could not tell a delete from an insert. It needs the columns `_version` and \
+                     `_is_deleted` (ReplacingMergeTree), `_sign` and `_version` (VersionedCollapsingMergeTree), or `_op` (a history)"
+                )
+                .into());
+            }
+        };
+        match (kind, column_of(Role::Version).map(|column| out.table(index).builder(column).ty())) {
+            (Kind::Collapsing, None) => {
+                return Err(format!("table `{name}` has a sign, and needs a `_version` too").into());
+            }
+            (_, None | Some(Type::UInt(64..) | Type::Int(64..))) => {}
+            (_, Some(ty)) => return Err(format!("the version of table `{name}` is {ty}, and must be UInt64").into()),
+        }
+        let has_role = |column: &usize| roles.iter().any(|(taken, _)| taken == column);
+        let wires = wiring.fields.iter().filter(|(column, _)| !has_role(column)).cloned().collect();
+        Ok(Self { kind, row: RowFiller::new(wires, reserved, wiring.with_unit.clone()), roles })
+    }
+}

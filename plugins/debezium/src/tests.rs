@@ -1,0 +1,53 @@
+//! `tests/test_debezium.py` checks the rows themselves, in ClickHouse.
+
+use penstock_sdk::serde_json::json;
+use penstock_sdk::testing::{Message, fuzz, provide, run};
+
+use crate::DebeziumPlugin;
+
+const TABLES: [(&str, &str); 3] = [
+    ("latest", "id Int32, total Decimal(9, 2), tags Array(String), _version UInt64, _is_deleted UInt8"),
+    ("changes", "id Int32, total Decimal(9, 2), sign Int8, version UInt64"),
+    ("history", "id Int32, _op String, `_event.source.table` String"),
+];
+const UPDATE: &str = r#"{"before":{"id":7,"total":"BNI=","tags":["a"]},"after":{"id":7,"total":"AQ==","tags":null},
+    "source":{"table":"orders"},"op":"u"}"#;
+
+fn keyed(value: Option<Vec<u8>>) -> Message {
+    Message { key: Some(br#"{"id":7}"#.to_vec()), value, ..Message::default() }
+}
+
+#[test]
+fn fuzzed_json() {
+    let row = r#""type":"struct","fields":[{"field":"total","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}}]"#;
+    let schema = format!(r#"{{"type":"struct","fields":[{{"field":"before",{row}}},{{"field":"after",{row}}}]}}"#);
+    let enveloped = format!(r#"{{"schema":{schema},"payload":{UPDATE}}}"#);
+    let samples = [Some(UPDATE.into()), Some(enveloped.into()), None].map(keyed);
+    fuzz::<DebeziumPlugin>(r#"{"decimals": "precise", "filter": {"id": 7}}"#, &TABLES, &samples);
+}
+
+#[test]
+fn fuzzed_avro() {
+    let schema = r#"{"type":"record","name":"Envelope","fields":[
+        {"name":"before","type":["null",{"type":"record","name":"Value","fields":[{"name":"id","type":"int"},
+            {"name":"total","type":{"type":"record","name":"io.debezium.data.VariableScaleDecimal","fields":[
+                {"name":"scale","type":"int"},{"name":"value","type":"bytes"}]}}]}]},
+        {"name":"after","type":["null","Value"]},{"name":"op","type":"string"}]}"#;
+    provide("registry:schemas/ids/1", json!({ "schema": schema }).to_string());
+    let update = b"\0\0\0\0\x01\x02\x0e\x04\x04\x04\xd2\x02\x0e\x02\x02\x01\x02u";
+    fuzz::<DebeziumPlugin>("{}", &TABLES, &[keyed(Some(update.into()))]);
+}
+
+#[test]
+fn a_table_that_cannot_follow_changes_is_refused() {
+    let cases = [
+        ("id Int32, version UInt64", "could not tell a delete from an insert"),
+        ("id Int32, _sign Int8", "needs a `_version` too"),
+        ("id Int32, _sign Int8, _version UInt8", "is UInt8, and must be UInt64"),
+        ("_sign Int8, _is_deleted UInt8", "has both"),
+    ];
+    for (columns, cause) in cases {
+        let refusal = run::<DebeziumPlugin>("{}", &[("t", columns)], &[]).unwrap_err();
+        assert!(refusal.contains(cause), "{columns}: {refusal}");
+    }
+}

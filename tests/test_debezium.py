@@ -1,0 +1,244 @@
+"""The `debezium` plugin, on events written here. `test_debezium_postgres.py` has the real connector."""
+
+import base64
+from decimal import Decimal
+
+import pytest
+
+from harness import Record
+from harness.registry import Registry
+from schema_formats import assert_reasons, avro_record, avro_writer, init_and_load, load
+
+WINDOW = "SETTINGS non_replicated_deduplication_window = 1000"
+DECIMAL = "org.apache.kafka.connect.data.Decimal"
+AVRO_TYPES = {"int16": "int", "int32": "int", "int64": "long"}
+# A field's type in Kafka Connect, and its schema's name.
+ORDERS = {"id": ("int32", None), "total": ("bytes", DECIMAL), "note": ("string", None)}
+
+
+@pytest.fixture
+def registry():
+    with Registry() as registry:
+        yield registry
+
+
+class JsonEvents:
+    """As Connect's JsonConverter writes them. Decimals have a scale of 2."""
+
+    def __init__(self, fields, with_schema=True):
+        self.fields, self.with_schema = fields, with_schema
+
+    def _struct(self, names, **more):
+        def field(name, kind, logical):
+            parameters = {"parameters": {"scale": "2", "connect.decimal.precision": "9"}} if logical == DECIMAL else {}
+            return {"type": kind, "optional": name != "id", "field": name, "name": logical, **parameters}
+
+        return {"type": "struct", "fields": [field(name, *self.fields[name]) for name in names], **more}
+
+    def _plain(self, value):
+        if isinstance(value, Decimal):
+            unscaled = int(value * 100)
+            value = unscaled.to_bytes(unscaled.bit_length() // 8 + 1, signed=True)
+        if isinstance(value, dict):
+            return {name: self._plain(member) for name, member in value.items()}
+        return base64.b64encode(value).decode() if isinstance(value, bytes) else value
+
+    def key(self, number):
+        return {"schema": self._struct(["id"]), "payload": {"id": number}} if self.with_schema else {"id": number}
+
+    def value(self, event):
+        rows = [self._struct(self.fields, field=name, optional=True) for name in ("before", "after")]
+        others = [{"type": "struct", "field": "source", "fields": []}, {"type": "string", "field": "op"}]
+        schema = {"type": "struct", "fields": rows + others}
+        return {"schema": schema, "payload": self._plain(event)} if self.with_schema else self._plain(event)
+
+
+class AvroEvents:
+    """As Confluent's AvroConverter describes them."""
+
+    def __init__(self, fields, registry):
+        def field(name, kind, logical):
+            ty = {"type": AVRO_TYPES.get(kind, kind)} | ({"connect.name": logical} if logical else {})
+            ty |= {"logicalType": "decimal", "precision": 9, "scale": 2} if logical == DECIMAL else {}
+            return ty if name == "id" else ["null", ty]
+
+        row = avro_record("Value", **{name: field(name, *kinds) for name, kinds in fields.items()})
+        source = avro_record("io.debezium.connector.Source", table="string")
+        envelope = avro_record(
+            "db.orders.Envelope", before=["null", row], after=["null", "Value"], source=source, op="string"
+        )
+        self._value, self._key = avro_writer(registry, envelope), avro_writer(registry, avro_record("Key", id="int"))
+
+    def key(self, number):
+        return self._key({"id": number}).value
+
+    def value(self, event):
+        return self._value(event).value
+
+
+def events_in(encoding, fields, registry):
+    return AvroEvents(fields, registry) if encoding == "avro" else JsonEvents(fields, encoding == "json")
+
+
+def change(events, op, before=None, after=None, table="orders"):
+    value = events.value({"before": before, "after": after, "source": {"table": table}, "op": op})
+    row = after or before
+    return Record(value, row and events.key(row["id"]))
+
+
+def order(number, total, note=None):
+    return {"id": number, "total": Decimal(total), "note": note}
+
+
+def create_tables(rig):
+    columns = "id Int32, total Decimal(9, 2), note Nullable(String)"
+    engines = {
+        "latest": "_version UInt64, _is_deleted UInt8) ENGINE = ReplacingMergeTree(_version, _is_deleted)",
+        "changes": "sign Int8, version UInt64) ENGINE = VersionedCollapsingMergeTree(sign, version)",
+        "history": "_op String, `_event.source.table` String, _offset Int64) ENGINE = MergeTree",
+    }
+    for name, rest in engines.items():
+        rig.db.sql(f"CREATE TABLE {name} ({columns}, {rest} ORDER BY id {WINDOW}")
+    return list(engines)
+
+
+@pytest.mark.parametrize("encoding", ["json", "json without schemas", "avro"])
+def test_all_three_kinds_of_table_follow_the_source(rig, registry, encoding):
+    events, topic = events_in(encoding, ORDERS, registry), rig.topic()
+    wider = events_in(encoding, ORDERS | {"added": ("int32", None)}, registry)
+    keys = {"tables": create_tables(rig), "config": {"decimals": "precise"}, "schema_registry": {"url": registry.url}}
+    first = [
+        change(events, "r", after=order(1, "12.34", "a")),
+        change(events, "c", after=order(2, "-0.01")),
+        change(events, "c", after=order(3, "5")),
+        change(events, "u", order(1, "12.34", "a"), order(1, "1")),
+    ]
+    second = [
+        change(events, "u", order(1, "1"), order(1, "12.34", "a")),
+        # A key changes from 2 to 4.
+        change(events, "d", order(2, "-0.01")),
+        Record(None, events.key(2)),
+        change(events, "c", after=order(4, "-0.01")),
+        change(wider, "u", order(3, "5") | {"added": None}, order(3, "6") | {"added": 1}),
+    ]
+    for records in (first, second):
+        topic.produce(records)
+        rig.load(rig.config(plugin="debezium", **keys))
+
+    assert_reasons(rig, {})
+    rig.db.sql("OPTIMIZE TABLE changes FINAL")
+    for table in ("latest FINAL", "changes"):
+        rows = rig.db.sql(f"SELECT id, toString(total), note FROM {table} ORDER BY id")
+        assert rows == [(1, "12.34", "a"), (3, "6", None), (4, "-0.01", None)], table
+    history = rig.db.sql("SELECT _op || toString(id), `_event.source.table` FROM history ORDER BY _offset")
+    assert history == [(step, "orders") for step in ("r1", "c2", "c3", "u1", "u1", "d2", "c4", "u3")]
+
+
+def test_the_version_of_a_collapsing_row_is_the_documented_hash(rig):
+    def hashed(text):
+        bits = 0xCBF29CE484222325
+        for byte in text.encode():
+            bits = (bits ^ byte) * 0x100000001B3 % 2**64
+        for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+            bits = (bits ^ bits >> 33) * factor % 2**64
+        return bits ^ bits >> 33
+
+    record = change(JsonEvents(ORDERS), "c", after=order(1, "12.34", "left out"))
+    rows = load(
+        rig, None, "debezium", "_sign Int8, _version UInt64", [record], config={"version_fields": ["id", "total"]}
+    )
+    assert rows == [{"_sign": 1, "_version": (hashed('"id"1') + hashed('"total"12.34')) % 2**64 >> 1}]
+
+
+@pytest.mark.parametrize("encoding", ["json", "avro"])
+def test_the_encodings_of_postgresql_and_mysql(rig, registry, encoding):
+    time, data, connect = "io.debezium.time.", "io.debezium.data.", "org.apache.kafka.connect.data."
+    cases = {
+        "id": ("int32", None, 1, "Int32", "1"),
+        "numeric": ("bytes", DECIMAL, Decimal("12.34"), "Decimal(9, 2)", "12.34"),
+        "date": ("int32", time + "Date", -1, "Date32", "1969-12-31"),
+        "time3": ("int32", time + "Time", 1500, "Time64(3)", "00:00:01.500"),
+        "time6": ("int64", time + "MicroTime", -3_000_000_000_000, "Time", "-833:20:00"),
+        "datetime": ("int64", time + "Timestamp", 86_400_000, "DateTime('Asia/Tokyo')", "1970-01-02 00:00:00"),
+        "micros": ("int64", time + "MicroTimestamp", -1, "DateTime64(6, 'UTC')", "1969-12-31 23:59:59.999999"),
+        "connect": ("int64", connect + "Timestamp", 1500, "DateTime64(3, 'UTC')", "1970-01-01 00:00:01.500"),
+        "zoned": ("string", time + "ZonedTimestamp", "2023-11-14T22:13:20Z", "DateTime('UTC')", "2023-11-14 22:13:20"),
+        "year": ("int32", time + "Year", 2024, "UInt16", "2024"),
+        "tinyint": ("int16", None, 1, "Bool", "true"),
+        "unsigned": ("int64", None, 2**63 - 1, "UInt64", "9223372036854775807"),
+        "enum": ("string", data + "Enum", "b", "Enum8('a', 'b')", "b"),
+        "json": ("string", data + "Json", '{"a": 1}', "JSON", '{"a":1}'),
+        "blob": ("bytes", None, b"raw", "String", "raw"),
+    }
+    events = events_in(encoding, {name: case[:2] for name, case in cases.items()}, registry)
+    record = change(events, "c", after={name: case[2] for name, case in cases.items()})
+    assert encoding == "avro" or record.value["payload"]["after"]["numeric"] == "BNI="
+    load(
+        rig,
+        registry,
+        "debezium",
+        ", ".join(f"{name} {case[3]}" for name, case in cases.items()) + ", _op String",
+        [record],
+    )
+    assert_reasons(rig, {})
+    assert rig.db.sql(f"SELECT {', '.join(f'toString({name})' for name in cases)} FROM events") == [
+        tuple(case[4] for case in cases.values())
+    ]
+
+
+def test_a_tombstone_deletes_its_key_and_an_empty_value_does_not(rig):
+    records = [Record(None, {"id": 7}), Record(b"", {"id": 8}), Record({"schema": None, "payload": None}, {"id": 9})]
+    rows = load(
+        rig, None, "debezium", "id Int32, version UInt64, is_deleted UInt8", records, config={"version_base": 100}
+    )
+    assert [tuple(row.values()) for row in rows] == [(7, 101, 1), (9, 103, 1)]
+    assert_reasons(rig, {1: "is empty"})
+
+
+def test_what_would_corrupt_a_table_is_a_dead_letter(rig):
+    events, row = JsonEvents({}, with_schema=False), {"id": 1}
+    bad = [
+        (change(events, "u", after=row), "REPLICA IDENTITY to FULL"),
+        (
+            change(events, "u", row, row | {"note": "__debezium_unavailable_value"}),
+            "column `note`: PostgreSQL left out",
+        ),
+        (change(events, "c", after=row | {"total": "1234"}), "set `decimals`"),
+        (change(events, "c", after=row | {"at": 5}), "`time_unit`"),
+        (change(events, "c", after=row | {"version": 5}), "the source has its own `version`"),
+        (change(events, "t"), "was truncated"),
+        ({"ts_ms": 5}, "it has no `op`"),
+    ]
+    good = [change(events, "m"), change(events, "c", after=row | {"total": {"scale": 1, "value": "/w=="}})]
+    columns = "id Int32, note String, total Decimal(9, 2), at Time, sign Int8, version UInt64"
+    rows = load(rig, None, "debezium", columns, [record for record, _ in bad] + good)
+    assert [(it["id"], str(it["total"]), it["sign"]) for it in rows] == [(1, "-0.1", 1)]
+    assert_reasons(rig, {offset: reason for offset, (_, reason) in enumerate(bad)})
+
+
+def test_events_are_routed_by_their_source_table(rig):
+    events = JsonEvents({}, with_schema=False)
+    for name in ("orders", "users"):
+        rig.table("id Int32, gone UInt8", name=name)
+    changes = [change(events, "c", after={"id": 1}), change(events, "d", {"id": 2}, table="users")]
+    rig.topic().produce([*changes, Record(None, {"id": 2})])
+    config = {"route": {"by": "_event.source.table"}, "columns": {"gone": "_is_deleted"}}
+    rig.load(rig.config(plugin="debezium", config=config))
+    assert [rig.db.sql(f"SELECT * FROM {name}") for name in rig.tables] == [[(1, 0)], [(2, 1)]]
+    assert_reasons(rig, {})
+
+
+@pytest.mark.parametrize("encoding", ["json", "avro"])
+def test_init_proposes_a_replacing_table_sorted_by_the_key(rig, registry, encoding):
+    events = events_in(encoding, ORDERS, registry)
+    records = [change(events, "c", after=order(number, "1")) for number in (1, 2)]
+    records += [
+        change(events, "u", after=order(1, "2")),
+        change(events, "d", order(2, "1")),
+        Record(None, events.key(2)),
+    ]
+    name, types = init_and_load(rig, registry if encoding == "avro" else None, records)
+    assert name.lower() == f"debezium's change events in {encoding}"
+    expected = {"id": "Int32", "total": "Nullable(Decimal(9, 2))", "note": "Nullable(String)"}
+    assert types == expected | {"_version": "UInt64", "_is_deleted": "UInt8"}
+    assert rig.db.sql("SELECT id, toString(total) FROM t FINAL") == [(1, "2")]
