@@ -115,7 +115,7 @@ impl Schema {
         let text = |key: &str| schema.get(key).and_then(Json::as_str).unwrap_or_default();
         let name = text("name");
         match (&*name, &*text("type")) {
-            (DECIMAL, _) => {
+            (DECIMAL | "Decimal", _) => {
                 let scale = schema.get("parameters").and_then(|parameters| parameters.get("scale")?.as_i64());
                 scale.and_then(|scale| scale.try_into().ok()).map_or(Self::Plain, Self::Decimal)
             }

@@ -5,8 +5,9 @@ use penstock_sdk::testing::{Message, fuzz, provide, run};
 
 use crate::DebeziumPlugin;
 
+/// `latest` has no version, as the fuzzer compares runs in which a record has different offsets.
 const TABLES: [(&str, &str); 3] = [
-    ("latest", "id Int32, total Decimal(9, 2), tags Array(String), _version UInt64, _is_deleted UInt8"),
+    ("latest", "id Int32, total Decimal(9, 2), tags Array(String), _is_deleted UInt8"),
     ("changes", "id Int32, total Decimal(9, 2), sign Int8, version UInt64"),
     ("history", "id Int32, _op String, `_event.source.table` String"),
 ];
