@@ -28,5 +28,5 @@ pub use letters::{Replayed, replay_ledger, replay_letters};
 pub use notes::{Split, fetch_blob, fetch_json, store_json};
 pub use rebuild::rebuild;
 pub use seal::Cargo;
-pub use services::{Context, Services};
+pub use services::{Context, Services, off_the_workers};
 pub use version::{Expected, Version};

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::infer::Fields;
+use super::{debezium, registered};
 use crate::kafka::Chunk;
 use crate::pipeline::Services;
 use crate::schema::Column;
@@ -29,14 +30,20 @@ impl Format {
     }
 }
 
-pub async fn detect(_services: &Services, chunks: &[Chunk]) -> Result<Format> {
+pub async fn detect(services: &Services, chunks: &[Chunk]) -> Result<Format> {
     let values = chunks.iter().flat_map(|chunk| (0..chunk.records.len()).filter_map(|at| chunk.records.get(at).value));
     let values: Vec<_> = values.collect();
+    if let Some(format) = registered::detect(services, chunks, values.len()).await? {
+        return Ok(format);
+    }
+    if let Some(format) = debezium::in_json(chunks, values.len()) {
+        return Ok(format);
+    }
     let raw = || Format::new("plain text or bytes", "raw", Value::Null, vec![Column::new("value", "String")]);
     Ok(as_json(&values).or_else(|| as_csv(&values)).unwrap_or_else(raw))
 }
 
-fn is_most(some: usize, all: usize) -> bool {
+pub fn is_most(some: usize, all: usize) -> bool {
     2 * some > all
 }
 
@@ -60,7 +67,9 @@ fn objects_in(value: &[u8]) -> Option<Vec<Map<String, Value>>> {
                 objects.push(if let Some(Value::Object(payload)) = payload { payload } else { object });
             }
             Value::Object(object) => objects.push(object),
-            Value::Array(items) => objects.extend(items.iter().map(|it| it.as_object().cloned()).collect::<Option<Vec<_>>>()?),
+            Value::Array(items) => {
+                objects.extend(items.iter().map(|it| it.as_object().cloned()).collect::<Option<Vec<_>>>()?)
+            }
             Value::String(inner) if inner.starts_with('{') => objects.push(serde_json::from_str(&inner).ok()?),
             _ => return None,
         }
@@ -69,7 +78,8 @@ fn objects_in(value: &[u8]) -> Option<Vec<Map<String, Value>>> {
 }
 
 fn as_csv(values: &[&[u8]]) -> Option<Format> {
-    let texts = || values.iter().filter_map(|value| str::from_utf8(value).ok()).map(|it| it.trim_start_matches('\u{feff}'));
+    let texts =
+        || values.iter().filter_map(|value| str::from_utf8(value).ok()).map(|it| it.trim_start_matches('\u{feff}'));
     let tables = SEPARATORS.into_iter().filter_map(|separator| {
         let lines = texts().flat_map(str::lines).filter(|line| !line.is_empty());
         let mut rows: Vec<_> = lines.map(|line| split(line, separator)).collect();

@@ -1,8 +1,11 @@
 //! `penstock init`
 
+mod debezium;
+mod declared;
 mod draft;
 mod format;
 mod infer;
+mod registered;
 mod sample;
 
 use std::fmt;

@@ -1,0 +1,130 @@
+//! Avro and Protobuf, by what the schema registry says of the sampled records' ids.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, anyhow, bail};
+use penstock_columns::Type;
+use penstock_formats::registry::{self, Fetched, Frame, Id, KEY_HEADER, VALUE_HEADER};
+use penstock_formats::{avro, protobuf};
+use serde_json::{Value, json};
+
+use super::debezium;
+use super::declared::{self, Walk};
+use super::format::{Format, is_most};
+use crate::kafka::Chunk;
+use crate::lookup::Sources;
+use crate::operator::Mistake;
+use crate::pipeline::{Services, off_the_workers};
+use crate::sandbox::Lookups;
+use crate::schema::Column;
+
+/// The registry is asked for this many of the commonest ids.
+const MAX_SCHEMAS: usize = 50;
+
+type Frames<'a> = BTreeMap<Id, Vec<Frame<'a>>>;
+
+/// `None` unless most of the `count` values have the id of an Avro or a Protobuf schema.
+pub async fn detect(services: &Services, chunks: &[Chunk], count: usize) -> Result<Option<Format>> {
+    let values = frames(chunks, VALUE_HEADER);
+    let is_json = |frame: &&Frame| matches!(frame.body.trim_ascii(), [b'{', .., b'}'] | [b'[', .., b']']);
+    if !is_most(values.values().flatten().filter(|frame| !is_json(frame)).count(), count) {
+        return Ok(None);
+    }
+    if services.config.schema_registry.is_none() {
+        return Err(Mistake("the topic's records carry a schema registry's ids: add --registry URL".into()).into());
+    }
+    let (kind, types) = root_types(services, values).await?;
+    let (name, plugin) = if kind == "AVRO" { ("Avro", "avro") } else { ("Protobuf", "protobuf") };
+    if kind == "AVRO" && types.iter().all(debezium::is_envelope) {
+        let keys = frames(chunks, KEY_HEADER);
+        let keys =
+            if keys.is_empty() { debezium::json_keys(chunks) } else { names(&root_types(services, keys).await?.1[0]) };
+        return Ok(Some(debezium::format("Debezium's change events in Avro", debezium::columns(&types), keys)));
+    }
+    let columns = declared::columns(&Vec::from_iter(&types));
+    Ok(Some(if columns.is_empty() {
+        Format::new(name, plugin, json!({ "columns": { "value": "$" } }), vec![Column::new("value", "String")])
+    } else {
+        Format::new(name, plugin, Value::Null, columns)
+    }))
+}
+
+fn names(record: &Type) -> Vec<String> {
+    declared::fields(record).iter().filter_map(|field| field.name.clone()).collect()
+}
+
+/// Of the keys or the values, whichever the header is for.
+fn frames<'a>(chunks: &'a [Chunk], header: &str) -> Frames<'a> {
+    let mut frames = Frames::new();
+    for (records, index) in chunks.iter().flat_map(|it| (0..it.records.len()).map(move |index| (&it.records, index))) {
+        let (record, headers) = (records.get(index), records.headers(index));
+        let id = headers.filter(|(name, _)| *name == header.as_bytes()).last().and_then(|(_, id)| id);
+        let frame = if header == KEY_HEADER { record.key } else { record.value }.map(|bytes| Frame::open(bytes, id));
+        if let Some(frame @ Frame { id: Some(id), .. }) = frame {
+            frames.entry(id).or_default().push(frame);
+        }
+    }
+    frames
+}
+
+/// The kind of the commonest schema, and the messages' types in schemas of that kind, the newest first.
+async fn root_types(services: &Services, frames: Frames<'_>) -> Result<(String, Vec<Type>)> {
+    let mut frames = Vec::from_iter(frames);
+    frames.sort_by_key(|(_, frames)| std::cmp::Reverse(frames.len()));
+    frames.truncate(MAX_SCHEMAS);
+    let answers = fetch(services, frames.iter().map(|(id, _)| *id).collect()).await?;
+    let kind = answers[0].as_ref().map_err(|why| anyhow!("{why}"))?.kind.clone();
+    let mut types = BTreeMap::new();
+    for (place, ((id, frames), answer)) in frames.into_iter().zip(answers).enumerate() {
+        let Some(Fetched { documents, .. }) = answer.ok().filter(|fetched| fetched.kind == kind) else { continue };
+        let found = match kind.as_str() {
+            "AVRO" => roots(&documents, frames, |schema: &avro::Schema, root| Walk::default().avro(schema, root, 0)),
+            "PROTOBUF" => roots(&documents, frames, |schema: &protobuf::Schema, root| {
+                Walk::default().protobuf(schema, protobuf::Ty::Message(root), 0)
+            }),
+            _ => bail!("the records are not JSON, and their schema is neither Avro nor Protobuf"),
+        };
+        match found {
+            Ok(found) => drop(types.insert(id, found)),
+            Err(why) if place == 0 => bail!("cannot read the topic's schema: {why}"),
+            // The trial counts its records as dead letters.
+            Err(_) => {}
+        }
+    }
+    Ok((kind, types.into_values().rev().flatten().collect()))
+}
+
+/// Never empty.
+fn roots<F: registry::Format>(
+    documents: &[String],
+    frames: Vec<Frame>,
+    ty: impl Fn(&F, usize) -> Type,
+) -> Result<Vec<Type>, String> {
+    let schema = F::parse(documents)?;
+    let roots: BTreeSet<_> = frames.into_iter().filter_map(|mut frame| schema.root(&mut frame).ok()).collect();
+    if roots.is_empty() {
+        Err("no record fits it".into())
+    } else {
+        Ok(roots.into_iter().map(|it| ty(&schema, it)).collect())
+    }
+}
+
+async fn fetch(services: &Services, ids: Vec<Id>) -> Result<Vec<Result<Fetched, String>>> {
+    let registry = services.config.schema_registry.as_ref();
+    let sources = Sources::new(registry, &BTreeMap::new(), tokio::runtime::Handle::current())?;
+    off_the_workers(move || {
+        let mut answers = Vec::new();
+        for id in ids {
+            let mut outage = None;
+            answers.push(registry::fetch(id, &mut |name| match sources.fetch(name) {
+                Ok(answer) => answer.map(Vec::from),
+                Err(error) => Err(outage.insert(error.0).clone()),
+            }));
+            if let Some(outage) = outage {
+                bail!(outage);
+            }
+        }
+        Ok(answers)
+    })
+    .await
+}
