@@ -24,7 +24,7 @@ fn encoder(table: &Table, wire: WireFormat) -> Result<Encoder, String> {
         dead_letters: TableName { database: "db".into(), name: "dead".into() },
         pipeline: "events".into(),
         chunk: ChunkRule::default(),
-        limits: Limits::default(),
+        limits: Limits { memory_bytes: 1 << 20, time_ms: 1000 },
         wire,
     })
 }

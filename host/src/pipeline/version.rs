@@ -15,7 +15,7 @@ use crate::commit::{Range, Reading};
 use crate::config::{Pipeline, expand_json};
 use crate::kafka::{Chunk, ChunkRule};
 use crate::lookup::Sources;
-use crate::sandbox::{Code, Limits, Lookups, Mode, Plugin, plugin_bytes};
+use crate::sandbox::{Code, Lookups, Mode, Plugin, plugin_bytes};
 use crate::schema::Table;
 use crate::telemetry::Stage;
 
@@ -98,7 +98,7 @@ impl Version {
                 max_records: pipeline.block.max_rows.clamp(1, usual.max_records.into()) as u32,
                 max_bytes: pipeline.block.max_bytes.clamp(1, usual.max_bytes.into()) as u32,
             },
-            limits: Limits { memory_bytes: pipeline.limits.memory, time_ms: pipeline.limits.time.as_millis() as u64 },
+            limits: pipeline.limits.into(),
             wire: pipeline.block.format,
         };
         off_the_workers(move || {

@@ -7,6 +7,8 @@ use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::config::PluginLimits;
+
 /// What one instance of a plugin may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
@@ -15,9 +17,9 @@ pub struct Limits {
     pub time_ms: u64,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory_bytes: 256 << 20, time_ms: 10_000 }
+impl From<PluginLimits> for Limits {
+    fn from(limits: PluginLimits) -> Self {
+        Self { memory_bytes: limits.memory, time_ms: limits.time.as_millis() as u64 }
     }
 }
 
