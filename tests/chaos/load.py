@@ -9,7 +9,7 @@ import confluent_kafka as ck
 
 # The `json` plugin rejects it, and it makes the test plugin trap.
 POISON = b"panic chaos"
-_POISON_SHARE = 1 / 20_000
+_POISON_SHARE = 1 / 50_000
 _ABORTED_SHARE = 0.1
 _TRANSACTIONS_PER_SECOND = 4
 

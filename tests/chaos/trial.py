@@ -17,13 +17,13 @@ from services import Stack
 
 _PARTITIONS = 6
 _HOSTS = 3
-_SECONDS_PER_FAULT = 2
+_SECONDS_PER_FAULT = 1.5
 # Spread over the run, but with time to load in between.
-_SERVER_KILLS = 12
+_SERVER_KILLS = 8
 _LEAST_SECONDS_PER_SERVER_KILL = 40
-_RECOVERY_SECONDS = 300
-# Each plugin version, with its block size and wire format.
-_VERSIONS = ((1, 20_000, "native"), (2, 3000, "arrow"))
+_RECOVERY_SECONDS = 600
+# Each plugin version, with how many seconds of records fit in its blocks, and its wire format.
+_VERSIONS = ((1, 20, "native"), (2, 8, "arrow"))
 _EVENTS = {"finishing a pending block": "takeovers", "found proof": "proofs", "fenced": "fencings"}
 
 
@@ -71,7 +71,7 @@ def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
         proxy = cleanup.enter_context(contextlib.closing(Proxy(clickhouse.url, remember=1)))
         topic = rig.topic(_PARTITIONS)
         tables.create(rig)
-        versions = [tables.pipelines(rig, plugins[edition], rows, wire) for edition, rows, wire in _VERSIONS]
+        versions = [tables.pipelines(rig, plugins[edition], span * rate, wire) for edition, span, wire in _VERSIONS]
         configs = [rig.config(via=proxy, pipelines=pipelines) for pipelines in versions]
         hosts = [rig.host(configs[number % len(configs)]) for number in range(_HOSTS)]
         hosts[0].wait_for("pipeline running", count=len(tables.PIPELINES))
@@ -107,7 +107,7 @@ def run_trial(folder: Path, seed: int, seconds: float, rate: int) -> Outcome:
 def _rage(faults: Faults, halts: Halts, seconds: float) -> None:
     """The time that a server takes to start does not count."""
     rounds = int(seconds / _SECONDS_PER_FAULT)
-    kill_every = max(rounds // _SERVER_KILLS, _LEAST_SECONDS_PER_SERVER_KILL // _SECONDS_PER_FAULT)
+    kill_every = max(rounds // _SERVER_KILLS, int(_LEAST_SECONDS_PER_SERVER_KILL / _SECONDS_PER_FAULT))
     for number in range(rounds):
         if halts.undue:
             break

@@ -91,7 +91,7 @@ impl Machine {
                     block: id,
                     token: flight.block.token.clone(),
                     body: target.body.clone(),
-                    rows: target.rows,
+                    rows: rows_when_whole(flight, target),
                     ranges: flight.block.ranges.clone(),
                     then: target.baseline.clone(),
                     counts_are_void: counts_are_void.clone(),
@@ -192,6 +192,12 @@ fn standing(flight: &Flight, target: &Target, now: &Baseline) -> Standing {
         )
     };
     trust.map_or_else(|doubt| Standing::Doubted { doubt, proof: None }, |room| Standing::Trusted { room })
+}
+
+/// A split adds dead letters, so an insert that finished before it proves nothing.
+fn rows_when_whole(flight: &Flight, target: &Target) -> u64 {
+    let built = flight.built.as_ref().filter(|built| built.digest == flight.block.plan.digest);
+    built.and_then(|built| built.rows.get(&target.body)).map_or(target.rows, |&rows| rows.max(target.rows))
 }
 
 /// Why the rebuilt block may lack records that still have to land. Compaction takes none such away.

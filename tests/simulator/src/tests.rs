@@ -77,10 +77,11 @@ fn a_seed_decides_the_whole_run() {
     }
 }
 
-/// A late write that moves `next` on an idle partition, and a stale read that hides a rewind from a count.
+/// A late write that moves `next` on an idle partition; a stale read that hides a rewind from a count; a split after
+/// a truncation has changed the block.
 #[test]
 fn seeds_that_reach_rare_orders_pass() {
-    for seed in [351_412, 410_740] {
+    for seed in [351_412, 410_740, 539_710] {
         assert_eq!(run(seed, Options::default(), &mut Coverage::default()), Ok(()), "seed {seed}");
     }
 }
