@@ -15,6 +15,7 @@ from harness import wait_until
 from harness.host import peak_memory
 
 DEFAULT_EVENTS = 5_000_000
+START_ROWS = 1000
 PENSTOCK = "Penstock"
 _MEMORY_LIMIT_MIB = 256
 _LATENCY_RATE = 10_000
@@ -55,6 +56,13 @@ class Bench:
         self.targets.append(Target(f"CPU on {result.name}: {ours} / {theirs}", ratio, bound))
 
 
+def _start(bench: Bench) -> None:
+    """What a run costs with next to no rows: with these, microseconds per row are milliseconds per run."""
+    with bench.bed.backlog(EVENTS, START_ROWS) as backlog:
+        entries = {PENSTOCK: loaders.penstock(), "at least once": loaders.penstock(delivery="at-least-once")}
+        bench.race("start and stop", backlog, {label: (loader, backlog) for label, loader in entries.items()})
+
+
 def _events(bench: Bench) -> None:
     entries = {
         PENSTOCK: loaders.penstock(),
@@ -83,7 +91,7 @@ def _shape(name: str, workload: Workload, rows: int, bound: float) -> Callable[[
 def _variants(bench: Bench, name: str, variants: dict[str, Workload]) -> Race:
     """Penstock on the same events, kept in different ways. The first way is JSON."""
     with contextlib.ExitStack() as topics:
-        rows = bench.scaled(3_000_000)
+        rows = bench.scaled(2_000_000)
         backlogs = [topics.enter_context(bench.bed.backlog(workload, rows)) for workload in variants.values()]
         entries = {label: (loaders.penstock(), backlog) for label, backlog in zip(variants, backlogs, strict=True)}
         return bench.race(name, backlogs[0], entries)
@@ -161,12 +169,13 @@ def _memory(bench: Bench) -> None:
 
 
 CASES: dict[str, Callable[[Bench], None]] = {
+    "start": _start,
     "events": _events,
-    "untidy": _shape("untidy JSON", workloads.UNTIDY, 3_000_000, 0.85),
-    "flights": _shape("flights", workloads.FLIGHTS, 9 * 336_776, 0.6),
-    "wide": _shape("100 columns", workloads.WIDE, 500_000, 0.6),
+    "latency": _latency,
+    "untidy": _shape("untidy JSON", workloads.UNTIDY, 2_000_000, 0.85),
+    "flights": _shape("flights", workloads.FLIGHTS, 6 * 336_776, 0.6),
+    "wide": _shape("100 columns", workloads.WIDE, 400_000, 0.6),
     "formats": _formats,
     "partitions": _partitions,
-    "latency": _latency,
     "memory": _memory,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from bench.cases import Target
+from bench.cases import START_ROWS, Target
 from bench.race import Race
 
 _LOADER_COLOUR, _SERVER_COLOUR = "#1f6fb2", "#e3a72f"
@@ -51,7 +51,7 @@ def chart(races: Sequence[Race]) -> str:
     for x, name, colour in ((480, "loader", _LOADER_COLOUR), (570, "ClickHouse", _SERVER_COLOUR)):
         shapes += [bar(x, 10, 18, colour), text(x + 24, 10, name)]
     y = 10 + _LINE
-    for race in races:
+    for race in (race for race in races if race.rows != START_ROWS):
         shapes.append(text(10, y + 8, race.name, 'font-weight="bold"'))
         y += _LINE + 8
         medians = {label: race.median(label) for label in race.runs}
