@@ -19,6 +19,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; by default all")
     parser.add_argument("--events", type=int, default=DEFAULT_EVENTS, help="of the main case; the others scale with it")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each loader, of which the median counts")
+    parser.add_argument("--quick", action="store_true", help="only `start` and `events` have more than one round")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw CPU per row, as SVG")
     arguments = parser.parse_args()
     if unknown := [case for case in arguments.cases if case not in CASES]:
@@ -37,6 +38,7 @@ def main() -> None:
         bench = Bench(Bed(stack, Path(os.environ["BENCH_NATIVE"])), arguments.events, arguments.rounds)
         try:
             for case in arguments.cases or CASES:
+                bench.rounds = 1 if arguments.quick and case not in ("start", "events") else arguments.rounds
                 CASES[case](bench)
         finally:
             # A case that fails takes nothing from those before it.
@@ -47,7 +49,7 @@ def main() -> None:
             if arguments.chart and bench.races:
                 arguments.chart.write_text(report.chart(bench.races))
     cores, seconds = len(os.sched_getaffinity(0)), time.monotonic() - began
-    say(f"\nMedians of {arguments.rounds}, on {cores} cores, in {seconds:.0f} s.")
+    say(f"\nThat took {seconds:.0f} s on {cores} cores. Of several runs, the tables give the median.")
 
 
 if __name__ == "__main__":

@@ -46,6 +46,9 @@ def race(bed: Bed, name: str, source: Backlog, entries: Mapping[str, tuple[Loade
     for number in range(rounds):
         for label in reversed(list(entries)) if number % 2 else entries:
             loader, backlog = entries[label]
+            # It takes as long as all the others together, and is far behind them.
+            if loader is loaders.kafka_engine and number > 0:
+                continue
             with bed.table(backlog.workload) as table:
                 cost = measure(bed, loader, backlog, table)
                 if (found := bed.rig.db.sql(summary + table)[0]) != expected:

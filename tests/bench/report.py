@@ -21,7 +21,7 @@ def costs(races: Sequence[Race]) -> str:
         case = f"{race.name}: {race.rows:,} of {race.record_bytes:,.0f} bytes"
         for label, runs in race.runs.items():
             cost, cpus = race.median(label), [run.cpu for run in runs]
-            cpu = (f"**{cost.cpu:.2f}**", f"{min(cpus):.2f} to {max(cpus):.2f}")
+            cpu = (f"**{cost.cpu:.2f}**", f"{min(cpus):.2f} to {max(cpus):.2f}" if len(runs) > 1 else "one run")
             memory = f"{cost.peak_bytes / 2**20:.0f}" if cost.peak_bytes else ""
             shares = (f"{cost.loader_cpu:.2f}", f"{cost.server_cpu:.2f}")
             rows.append((case, label, f"{cost.rows_per_second:,.0f}", *cpu, *shares, memory))
