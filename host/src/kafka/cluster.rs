@@ -121,19 +121,28 @@ impl Cluster {
     async fn ask<T: Send + 'static>(
         &self,
         about_group: Option<String>,
-        question: impl FnOnce(&Client) -> Result<T, Error> + Send + 'static,
+        question: impl Fn(&Client) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (cluster, (sender, answer)) = (self.clone(), oneshot::channel());
         spawn("kafka-request", move || {
-            let answer = cluster.client(about_group.as_deref()).and_then(|client| {
-                let began = Instant::now();
-                // librdkafka keeps asking a group's old coordinator, after it has moved or all brokers were down.
-                question(&client).inspect_err(|_| {
-                    if about_group.is_some() || began.elapsed() >= admin::PATIENCE {
-                        lock(&cluster.connection).take_if(|current| Arc::ptr_eq(&current.client, &client));
-                    }
-                })
-            });
+            let first_began = Instant::now();
+            let answer = loop {
+                let answer = cluster.client(about_group.as_deref()).and_then(|client| {
+                    let began = Instant::now();
+                    // librdkafka keeps asking a group's old coordinator, after it has moved or all brokers were down.
+                    question(&client).inspect_err(|_| {
+                        if about_group.is_some() || began.elapsed() >= admin::PATIENCE {
+                            lock(&cluster.connection).take_if(|current| Arc::ptr_eq(&current.client, &client));
+                        }
+                    })
+                });
+                // A new cluster makes its coordinators at the first such question, and turns that one away.
+                let may_pass = about_group.is_some() && answer.as_ref().is_err_and(Error::is_outage);
+                if !may_pass || first_began.elapsed() >= 3 * admin::PATIENCE {
+                    break answer;
+                }
+                std::thread::sleep(admin::PATIENCE / 10);
+            };
             drop(sender.send(answer));
         })?;
         answer.await.unwrap_or_else(|_| Err(Error::outage("a request to Kafka ended without an answer")))
