@@ -23,6 +23,8 @@ use crate::telemetry::{Incident, State, Telemetry};
 
 const TICK: Duration = Duration::from_millis(50);
 const WATCH_INTERVAL: Duration = Duration::from_millis(300);
+/// So that a server which is only slow is not reported as down.
+const CHECK_RETRIES: usize = 2;
 /// A reload that met an outage is tried again after this long.
 const RELOAD_RETRY: Duration = Duration::from_secs(5);
 
@@ -77,7 +79,12 @@ impl Host {
     pub async fn check(&self) -> Vec<(String, Result<Vec<Finding>, String>)> {
         let mut results = Vec::new();
         for (name, pipeline) in &self.services.config.pipelines {
-            let checked = check(&self.services, pipeline, Purpose::Check).await;
+            let mut checked = check(&self.services, pipeline, Purpose::Check).await;
+            for _ in 0..CHECK_RETRIES {
+                if checked.is_err() {
+                    checked = check(&self.services, pipeline, Purpose::Check).await;
+                }
+            }
             results.push((name.clone(), checked.map(|checked| checked.findings).map_err(|fault| fault.to_string())));
         }
         results
