@@ -107,8 +107,8 @@ impl Cluster {
         partitions: &[PartitionId],
     ) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
         let (group, start) = (pipeline.group.clone(), pipeline.start.clone());
-        let partitions = partitions.iter().cloned().collect();
-        self.ask(Some(group.clone()), move |client| locate(client, &group, &start, partitions)).await
+        let partitions: BTreeSet<_> = partitions.iter().cloned().collect();
+        self.ask(Some(group.clone()), move |client| locate(client, &group, &start, partitions.clone())).await
     }
 
     /// Reads ranges that the log has, outside any group, and cuts them as they were first cut. Each range's chunks come
