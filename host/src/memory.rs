@@ -7,7 +7,7 @@ use mimalloc::sys::{mi_option_allow_thp, mi_option_purge_delay};
 
 const MIB: u64 = 1 << 20;
 /// Code, stacks, clients, and what compiling a plugin leaves behind.
-const BASE: u64 = 48 * MIB;
+const BASE: u64 = 80 * MIB;
 /// The memory of a worker's plugin instance, which stays resident between chunks.
 const PER_THREAD: u64 = 8 * MIB;
 /// Beside each 100 bytes of the budget go 13 in librdkafka's queues, 25 for the second copy of a block while it is

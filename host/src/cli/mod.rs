@@ -6,7 +6,6 @@ mod plugin;
 mod run;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -86,7 +85,7 @@ enum Exit {
 #[error("{0}")]
 struct Usage(String);
 
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     let cli = Cli::parse();
     logs::init(cli.log_format, cli.log_level);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
@@ -94,7 +93,14 @@ pub fn main() -> ExitCode {
         runtime.shutdown_timeout(EXIT_GRACE);
         outcome
     });
-    ExitCode::from(outcome.unwrap_or_else(|error| report(&error, cli.log_format)) as u8)
+    leave(outcome.unwrap_or_else(|error| report(&error, cli.log_format)))
+}
+
+/// Skips the C library's exit handlers: OpenSSL's frees state that librdkafka's threads may still be using.
+fn leave(exit: Exit) -> ! {
+    let _ = io::stdout().flush();
+    // SAFETY: it takes no pointer, and ends the process.
+    unsafe { libc::_exit(exit as i32) }
 }
 
 fn report(error: &anyhow::Error, format: logs::Format) -> Exit {
@@ -127,7 +133,7 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
             }
             if stop.is_cancelled() {
                 tracing::warn!("stopping at once; the next host finishes any pending block");
-                std::process::exit(Exit::Failed as i32);
+                leave(Exit::Failed);
             }
             tracing::info!("stopping once the work in hand is done; a second signal stops at once");
             stop.cancel();
