@@ -15,10 +15,10 @@ const PER_THREAD: u64 = 8 * MIB;
 const RESIDENT_PER_HUNDRED: u64 = 180;
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-/// One for each core, as long as their instances take no more than a quarter of the limit.
+/// One for each core, as long as their instances take no more than an eighth of the limit.
 pub fn default_threads(limit: u64) -> usize {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    cores.min((limit / 4 / PER_THREAD).max(1) as usize)
+    cores.min((limit / 8 / PER_THREAD).max(1) as usize)
 }
 
 /// The bytes for records, columns and blocks. A limit too small to be kept still leaves some to work with.
