@@ -22,6 +22,12 @@ from harness.waiting import PATIENCE, wait_until
 _LOGGER = logging.getLogger("librdkafka")
 _LOGGER.addHandler(logging.NullHandler())
 
+_NO_COORDINATOR_YET = {
+    ck.KafkaError.NOT_COORDINATOR,
+    ck.KafkaError.COORDINATOR_NOT_AVAILABLE,
+    ck.KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+}
+
 
 @dataclass(frozen=True)
 class Record:
@@ -142,6 +148,19 @@ class Topic:
         return wait_until(answer, f"the partitions of {self.name} to have leaders")
 
     def group_offsets(self, group: str) -> dict[int, int]:
+        """Waits for the group's coordinator, which a new cluster makes only when it is first asked for."""
+
+        def answer() -> list[dict[int, int]]:
+            try:
+                return [self._group_offsets(group)]
+            except ck.KafkaException as error:
+                if error.args[0].code() in _NO_COORDINATOR_YET:
+                    return []
+                raise
+
+        return wait_until(answer, f"the coordinator of {group}")[0]
+
+    def _group_offsets(self, group: str) -> dict[int, int]:
         # An admin client would crash the process if the coordinator turned it away. This consumer never joins.
         options = self.kafka.options | {"group.id": group, "enable.auto.commit": False}
         with contextlib.closing(ck.Consumer(options)) as consumer:
