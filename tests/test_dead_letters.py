@@ -12,10 +12,6 @@ from harness.host import binary
 NARROW = "id UInt64, amount UInt8, _key Nullable(String), _topic String, _partition Int32, _offset Int64"
 
 
-def report(rig, *arguments, code=0):
-    return json.loads(rig.penstock(*arguments, "--json", code=code).stdout)
-
-
 def load_with_rejections(rig, **keys):
     """Twenty records, of which six are too large for the column and one is not JSON. Then widens the column."""
     topic = rig.topic(partitions=2)
@@ -35,15 +31,15 @@ def assert_each_once(rig):
 
 def test_list_groups_by_reason_and_filters(rig):
     config = load_with_rejections(rig)
-    listing = report(rig, "dead-letters", "list", config)
+    listing = rig.report("dead-letters", "list", config)
     assert (listing["total"], [group["count"] for group in listing["reasons"]]) == (7, [6, 1])
     assert "amount" in listing["reasons"][0]["example"]
     assert "not json" not in json.dumps([letter.get("value") for letter in listing["letters"]])
 
-    chosen = report(rig, "dead-letters", "list", config, "--reason", "amount", "--partition", 0, "--offset", "1-9")
+    chosen = rig.report("dead-letters", "list", config, "--reason", "amount", "--partition", 0, "--offset", "1-9")
     assert [(letter["partition"], letter["offset"]) for letter in chosen["letters"]] == [(0, 1), (0, 2)]
-    assert report(rig, "dead-letters", "list", config, "--until", "2020-01-01")["total"] == 0
-    assert report(rig, "dead-letters", "list", config, "--reason", "' OR 1 = 1 --")["total"] == 0
+    assert rig.report("dead-letters", "list", config, "--until", "2020-01-01")["total"] == 0
+    assert rig.report("dead-letters", "list", config, "--reason", "' OR 1 = 1 --")["total"] == 0
     assert '"amount": 301' in rig.penstock("dead-letters", "list", config, "--values").stdout
 
 
@@ -51,14 +47,14 @@ def test_list_groups_by_reason_and_filters(rig):
 def test_replay_loads_the_chosen_letters_and_a_second_run_loads_none_again(rig, delivery):
     config = load_with_rejections(rig, delivery=delivery)
     rig.host(config).wait_for("pipeline running")
-    assert report(rig, "dead-letters", "replay", config, "--partition", 0)["replayed"] == 3
-    outcome = report(rig, "dead-letters", "replay", config)
+    assert rig.report("dead-letters", "replay", config, "--partition", 0)["replayed"] == 3
+    outcome = rig.report("dead-letters", "replay", config)
     assert (outcome["replayed"], outcome["still_rejected"]) == (3, 1)
-    assert report(rig, "dead-letters", "replay", config)["replayed"] == 0
+    assert rig.report("dead-letters", "replay", config)["replayed"] == 0
 
     assert_each_once(rig)
-    assert report(rig, "dead-letters", "list", config)["total"] == 1
-    assert sum(letter["replayed"] for letter in report(rig, "dead-letters", "list", config, "--all")["letters"]) == 6
+    assert rig.report("dead-letters", "list", config)["total"] == 1
+    assert sum(letter["replayed"] for letter in rig.report("dead-letters", "list", config, "--all")["letters"]) == 6
     rig.penstock("audit", config)
 
 
@@ -75,9 +71,9 @@ def test_a_replay_that_is_killed_and_run_again_loads_each_once(rig, step, at):
         finally:
             command.kill()
     fault.discard()
-    assert report(rig, "status", config)["pipelines"][0]["replay_pending"]
+    assert rig.report("status", config)["pipelines"][0]["replay_pending"]
 
-    assert report(rig, "dead-letters", "replay", config)["replayed"] == 6
+    assert rig.report("dead-letters", "replay", config)["replayed"] == 6
     assert_each_once(rig)
 
 
@@ -102,17 +98,17 @@ def test_an_incident_from_a_bad_deploy_to_a_clean_audit(rig):
     rig.wait_until_settled()
     topic.produce_events(600)
     assert "penstock resume" in host.wait_for("pipeline halted")
-    assert report(rig, "status", config, code=1)["pipelines"][0]["halt"]["kind"] == "too_many_rejections"
-    rejected = report(rig, "dead-letters", "list", config)["total"]
+    assert rig.report("status", config, code=1)["pipelines"][0]["halt"]["kind"] == "too_many_rejections"
+    rejected = rig.report("dead-letters", "list", config)["total"]
     assert 600 <= rejected < 1000
 
     rig.config(file=config)
     host.wait_for("plugin loaded", count=3)
     rig.penstock("resume", config)
     rig.wait_until_settled()
-    assert report(rig, "dead-letters", "replay", config)["replayed"] == rejected
+    assert rig.report("dead-letters", "replay", config)["replayed"] == rejected
 
-    audit = report(rig, "audit", config)
+    audit = rig.report("audit", config)
     assert (audit["records"], audit["missing"], audit["doubled"]) == (1300, 0, 0)
     assert rig.db.sql("SELECT count(), uniqExact(id) FROM events") == [(1300, 1300)]
     assert rig.db.value("SELECT sum(total) FROM events_totals") == rig.db.value("SELECT sum(amount) FROM events")
@@ -124,7 +120,7 @@ def test_a_rewind_takes_the_place_of_a_replay_and_its_new_letters_count_again(ri
     rig.penstock("rewind", config, "--to", "earliest", "--yes")
     rig.load(config)
 
-    assert report(rig, "dead-letters", "replay", config)["replayed"] == 0
+    assert rig.report("dead-letters", "replay", config)["replayed"] == 0
     assert_each_once(rig)
-    assert report(rig, "dead-letters", "list", config)["total"] == 1
+    assert rig.report("dead-letters", "list", config)["total"] == 1
     rig.penstock("audit", config)

@@ -1,6 +1,5 @@
 """status, pause, resume, rewind and audit, beside running hosts."""
 
-import json
 import time
 
 import pytest
@@ -8,12 +7,8 @@ import pytest
 from harness import Record, wait_until
 
 
-def report(rig, *arguments, code=0):
-    return json.loads(rig.penstock(*arguments, "--json", code=code).stdout)
-
-
 def status(rig, config, code=0):
-    return report(rig, "status", config, code=code)["pipelines"][0]
+    return rig.report("status", config, code=code)["pipelines"][0]
 
 
 def run_remedy(rig, host):
@@ -100,13 +95,13 @@ def test_rewind_plans_first_and_its_reload_is_not_swallowed_by_old_tokens(rig):
     rig.host(config)
     rig.wait_until_settled()
 
-    plan = report(rig, "rewind", config, "--to", 40, "--partition", 1)
+    plan = rig.report("rewind", config, "--to", 40, "--partition", 1)
     assert plan["moves"] == [{"topic": topic.name, "partition": 1, "from": 50, "to": 40}]
     assert (plan["applied"], plan["doubled"][0]["rows"]) == (False, 10)
     assert [row["next"] for row in status(rig, config)["partitions"]] == [50, 50]
 
     rig.penstock("pause", config)
-    plan = report(rig, "rewind", config, "--to", "earliest", "--yes")
+    plan = rig.report("rewind", config, "--to", "earliest", "--yes")
     rig.db.sql(plan["doubled"][0]["delete"])
     assert (plan["paused"], rig.count()) == (True, 0)
     rig.penstock("resume", config)
@@ -115,7 +110,7 @@ def test_rewind_plans_first_and_its_reload_is_not_swallowed_by_old_tokens(rig):
 
     rig.penstock("rewind", config, "--to", "earliest", "--yes")
     rig.wait_for_rows(200)
-    assert report(rig, "audit", config, code=1)["doubled"] == 100
+    assert rig.report("audit", config, code=1)["doubled"] == 100
 
 
 def test_rewind_goes_forwards_to_a_time(rig):
@@ -220,7 +215,7 @@ def test_audit_names_missing_and_doubled_offsets(rig):
     config = rig.config()
     rig.host(config)
     rig.wait_until_settled()
-    clean = report(rig, "audit", config)
+    clean = rig.report("audit", config)
     assert (clean["records"], clean["findings"]) == (22, [])
 
     rig.db.sql("DELETE FROM events WHERE _offset BETWEEN 7 AND 9")
@@ -231,7 +226,7 @@ def test_audit_names_missing_and_doubled_offsets(rig):
     assert f"{topic.name}/0 offsets 7-9: missing from {rig.name}.events" in text
     assert f"{topic.name}/0 offset 12: doubled in {rig.name}.events" in text
     assert f"missing from {rig.name}.penstock_dead_letters" in text
-    assert report(rig, "audit", config, "--from", 13, "--to", 20)["records"] == 7
+    assert rig.report("audit", config, "--from", 13, "--to", 20)["records"] == 7
 
 
 def test_audit_says_what_it_cannot_judge(rig):
@@ -256,5 +251,5 @@ def test_no_delete_is_offered_that_would_take_another_pipelines_rows(rig):
     config = rig.config(pipelines=pipelines)
     rig.load(config)
 
-    doubled = report(rig, "rewind", config, "--pipeline", "p0", "--to", 0)["doubled"]
+    doubled = rig.report("rewind", config, "--pipeline", "p0", "--to", 0)["doubled"]
     assert doubled == [{"table": f"{rig.name}.events", "rows": None, "delete": None}]

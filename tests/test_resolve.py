@@ -1,12 +1,6 @@
 """resolve, with its three choices."""
 
-import json
-
 import pytest
-
-
-def report(rig, *arguments, code=0):
-    return json.loads(rig.penstock(*arguments, "--json", code=code).stdout)
 
 
 def halt_unsure(rig):
@@ -29,7 +23,7 @@ def halt_unsure(rig):
 @pytest.mark.parametrize(("choice", "rows"), [("--landed", 0), ("--replay", 10)])
 def test_the_operator_decides_a_block_that_has_no_proof(rig, choice, rows):
     config = halt_unsure(rig)
-    known = report(rig, "resolve", config)
+    known = rig.report("resolve", config)
     assert known["tables"] == [
         {"table": f"{rig.name}.events", "rows_in_block": 10, "rows_in_table": None, "landed": False}
     ]
@@ -58,7 +52,7 @@ def test_split_makes_dead_letters_of_the_guilty_records_alone(rig, trap):
     config = rig.config(block={"max_wait": "2s"})
     assert "lucky" in rig.host(config).wait_for("pipeline halted")
 
-    case = report(rig, "resolve", config, "--split", "--yes")
+    case = rig.report("resolve", config, "--split", "--yes")
     assert [guilty["offset"] for guilty in case["guilty"]] == [13, 113]
     rig.wait_until_settled()
     for statement in case["delete"]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -134,6 +135,10 @@ class Rig:
     ) -> Result:
         """Runs a command in the rig's folder, and requires this exit code unless it is None."""
         return run_command(*arguments, folder=self.folder, code=code, env=env, stdin=stdin, timeout=timeout)
+
+    def report(self, *arguments: object, code: int = 0) -> Any:
+        """What a command prints with `--json`."""
+        return json.loads(self.penstock(*arguments, "--json", code=code).stdout)
 
     def load(self, config: Path | None = None, code: int | None = 0) -> Result:
         """`penstock run --until-caught-up`."""
