@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from harness import Kafka, Rig
+from harness import ClusterRig, Kafka, Rig
 from harness.host import run_command
 from plugins import hostile
 from services import Stack, servers
@@ -53,6 +53,15 @@ def shared_kafka(addresses):
     return Kafka(addresses["KAFKA_BROKERS"])
 
 
+@pytest.fixture(scope="module")
+def shared_cluster():
+    """Two shards of two replicas, for a module's tests that kill nothing. Give it to `make_rig`."""
+    with Stack() as stack:
+        cluster = stack.add_cluster()
+        stack.start()
+        yield cluster
+
+
 @pytest.fixture
 def penstock(tmp_path):
     """Runs a command in `tmp_path`, as `Rig.penstock` does, but needs no server."""
@@ -88,12 +97,16 @@ def make_rig(request, addresses, shared_kafka, stack, tmp_path):
     rigs = request.node.stash.setdefault(_RIGS, [])
     with contextlib.ExitStack() as cleanup:
 
-        def make(kafka=None, clickhouse=None):
+        def make(kafka=None, clickhouse=None, cluster=None, **cluster_options):
             folder = tmp_path / f"rig-{len(rigs) + 1}" if rigs else tmp_path
             folder.mkdir(exist_ok=True)
-            url = clickhouse.url if clickhouse else addresses["CLICKHOUSE_URL"]
-            rigs.append(Rig(Kafka(kafka.brokers) if kafka else shared_kafka, url, folder))
-            cleanup.callback(rigs[-1].close, delete_topics=not kafka, drop_database=not clickhouse)
+            brokers = Kafka(kafka.brokers) if kafka else shared_kafka
+            if cluster:
+                rigs.append(ClusterRig(brokers, cluster, folder, **cluster_options))
+            else:
+                rigs.append(Rig(brokers, clickhouse.url if clickhouse else addresses["CLICKHOUSE_URL"], folder))
+            is_shared = cluster.zookeeper not in stack.servers if cluster else not clickhouse
+            cleanup.callback(rigs[-1].close, delete_topics=not kafka, drop_database=is_shared)
             return rigs[-1]
 
         yield make

@@ -8,10 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
 from harness.waiting import PATIENCE
-
-
-class ClickHouseError(Exception):
-    """The server refused a statement."""
+from services import ClickHouseError
 
 
 def connect(url: str) -> http.client.HTTPConnection:

@@ -17,11 +17,13 @@ from harness.judge import DEAD_LETTERS, judge
 from harness.kafka import Kafka, Topic
 from harness.proxy import Fault, Moment, Proxy
 from harness.waiting import PATIENCE, wait_until
-from services import CACHE
+from services import CACHE, Balancer
 
 REPOSITORY = Path(__file__).parents[2]
 
 EVENT_COLUMNS = "id UInt64, amount UInt32, _topic LowCardinality(String), _partition Int32, _offset Int64"
+TOTALS_COLUMNS = "bucket UInt8, events UInt64, total UInt64"
+TOTALS_QUERY = "SELECT id % 10 AS bucket, count() AS events, sum(amount) AS total FROM {} GROUP BY bucket"
 WINDOW = "SETTINGS non_replicated_deduplication_window = 1000"
 # For a config's `clickhouse`: keeps inserts out of the query log, so that it proves nothing.
 UNLOGGED = {"settings": {"log_queries": 0}}
@@ -54,6 +56,7 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(Topic, lambda dumper, topic: dumper.represent_str(topic.name))
 _Dumper.add_representer(Proxy, lambda dumper, proxy: dumper.represent_str(proxy.url))
+_Dumper.add_representer(Balancer, lambda dumper, balancer: dumper.represent_str(balancer.url))
 _Dumper.add_multi_representer(Path, lambda dumper, path: dumper.represent_str(str(path)))
 
 
@@ -65,7 +68,7 @@ class Rig:
         self.url = url
         self.folder = folder
         self.name = f"{prefix}_{secrets.token_hex(4)}"
-        self.db = Database(url, self.name)
+        self.db = self._database()
         # That of the default pipeline, which is named `events`.
         self.group = f"penstock.{self.name}.events"
         self.topics: list[Topic] = []
@@ -93,23 +96,19 @@ class Rig:
         self.db.sql(f"CREATE TABLE {name} ({columns or EVENT_COLUMNS}) ENGINE = MergeTree {order} {clauses} {settings}")
         if not columns:
             self.db.sql(
-                f"CREATE TABLE {name}_totals (bucket UInt8, events UInt64, total UInt64) "
-                f"ENGINE = SummingMergeTree ORDER BY bucket {settings}"
+                f"CREATE TABLE {name}_totals ({TOTALS_COLUMNS}) ENGINE = SummingMergeTree ORDER BY bucket {settings}"
             )
-            self.db.sql(
-                f"CREATE MATERIALIZED VIEW {name}_view TO {name}_totals AS "
-                f"SELECT id % 10 AS bucket, count() AS events, sum(amount) AS total FROM {name} GROUP BY bucket"
-            )
+            self.db.sql(f"CREATE MATERIALIZED VIEW {name}_view TO {name}_totals AS {TOTALS_QUERY.format(name)}")
             self._summed.add(name)
         self.tables.append(name)
         return name
 
-    def proxy(self) -> Proxy:
-        """A fault proxy in front of ClickHouse. Give it to `config` as `via`."""
-        self._proxies.append(Proxy(self.url))
+    def proxy(self, url: str = "") -> Proxy:
+        """A fault proxy in front of the rig's ClickHouse, or of `url`. Give it to `config` as `via`."""
+        self._proxies.append(Proxy(url or self.url))
         return self._proxies[-1]
 
-    def config(self, via: Proxy | None = None, file: Path | None = None, **keys: Any) -> Path:
+    def config(self, via: Proxy | Balancer | None = None, file: Path | None = None, **keys: Any) -> Path:
         """Writes a config: the rig's topics go through `json` into its tables, in a pipeline named `events`.
 
         `keys` are top-level keys or that pipeline's, and are merged in; None removes one. `pipelines` replaces it.
@@ -197,14 +196,7 @@ class Rig:
 
     def assert_exactly_once(self, table: str = "events", dead_letters: int = 0) -> None:
         """Each committed record of the rig's topics is one row or one dead letter, and the summing view agrees."""
-        verdict = judge(self.db, self.topics, table)
-        assert verdict.committed > 0, "the topics are empty"
-        assert verdict.exactly_once, str(verdict)
-        assert verdict.dead_letters == dead_letters, f"{verdict}; the first: {self.dead_letters()[:1]}"
-        if table in self._summed:
-            in_view = self.db.sql(f"SELECT sum(events), sum(total) FROM {table}_totals")
-            in_table = self.db.sql(f"SELECT count(), sum(amount) FROM {table}")
-            assert in_view == in_table, f"the view has {in_view}, the table {in_table}"
+        self._assert_exactly_once(table, f"{table}_totals" if table in self._summed else None, dead_letters)
 
     def close(self, delete_topics: bool = True, drop_database: bool = True) -> None:
         for host in self.hosts:
@@ -217,6 +209,19 @@ class Rig:
             # The scenario may have deleted it.
             with contextlib.suppress(confluent_kafka.KafkaException):
                 topic.delete()
+
+    def _database(self) -> Database:
+        return Database(self.url, self.name)
+
+    def _assert_exactly_once(self, table: str, totals: str | None, dead_letters: int) -> None:
+        verdict = judge(self.db, self.topics, table)
+        assert verdict.committed > 0, "the topics are empty"
+        assert verdict.exactly_once, f"{table}: {verdict}"
+        assert verdict.dead_letters == dead_letters, f"{verdict}; the first: {self.dead_letters()[:1]}"
+        if totals:
+            in_view = self.db.sql(f"SELECT sum(events), sum(total) FROM {totals}")
+            in_table = self.db.sql(f"SELECT count(), sum(amount) FROM {table}")
+            assert in_view == in_table, f"the view has {in_view}, the table {in_table}"
 
     def _short_session(self, kafka: Mapping[str, Any]) -> dict[str, str]:
         """So that a killed host's partitions move soon. Under the newer group protocol the broker decides."""

@@ -8,14 +8,14 @@ import sys
 import types
 
 # The engine is clickhouse-local, which keeps its ports open for as long as a query runs.
-_LISTEN_FOR_EVER = """
+LISTEN_FOR_EVER = """
     SYSTEM START LISTEN TCP;
     SYSTEM START LISTEN HTTP;
     SELECT count() FROM system.numbers WHERE NOT ignore(sleepEachRow(1)) SETTINGS max_block_size = 1
 """
 
 
-def _engine() -> types.ModuleType:
+def load_engine() -> types.ModuleType:
     """Skips the package's `__init__`: it starts and stops an engine, after which Kafka tables no longer work."""
     found = importlib.util.find_spec("chdb")
     if not found or not found.submodule_search_locations:
@@ -27,4 +27,4 @@ def _engine() -> types.ModuleType:
 
 
 if __name__ == "__main__":
-    sys.exit(_engine().query(_LISTEN_FOR_EVER, "TSV", path=sys.argv[1]).error_message())
+    sys.exit(load_engine().query(LISTEN_FOR_EVER, "TSV", path=sys.argv[1]).error_message())

@@ -1,15 +1,26 @@
 """ClickHouse, from the engine in its makers' Python package chdb-core."""
 
+import contextlib
 import http.client
+import json
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 from xml.sax.saxutils import escape
 
+from services.power_cut import damage_parts
 from services.process import LOOPBACK, free_port
 from services.server import Server
 from services.zookeeper import ZooKeeperServer
+
+_QUERY_SECONDS = 180
+
+
+class ClickHouseError(Exception):
+    """The server refused a statement."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class ClickHouseServer(Server):
         self.extra_config = extra_config
         # Each cluster's shards, with one server for each.
         self.clusters: dict[str, Sequence[ClickHouseServer]] = {}
+        self.data = home / "data"
         self.http_port = free_port()
         self.tcp_port = free_port()
         self.url = f"http://{LOOPBACK}:{self.http_port}"
@@ -47,7 +59,37 @@ class ClickHouseServer(Server):
     def launch(self) -> None:
         (self.home / "config.xml").write_text(self._config())
         (self.home / "users.xml").write_text(self._users())
-        self.spawn([sys.executable, "-I", Path(__file__).with_name("chdb_main.py"), self.home / "data"], {"TZ": "UTC"})
+        self.spawn(self._command(), {"TZ": "UTC", "CLICKHOUSE_WATCHDOG_ENABLE": "0"})
+
+    def sql(self, statement: str, **settings: object) -> list[list[Any]]:
+        """The rows of a statement about the server as a whole. For a test's tables there is `harness.Database`."""
+        query = {"default_format": "JSONCompactEachRow", "output_format_json_quote_64bit_integers": 0, **settings}
+        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self.http_port, _QUERY_SECONDS)) as connection:
+            connection.request("POST", f"/?wait_end_of_query=1&{urlencode(query)}", statement.encode())
+            response = connection.getresponse()
+            answer = response.read().decode(errors="replace")
+        if response.status != http.HTTPStatus.OK:
+            raise ClickHouseError(f"{answer.strip()}\nin: {statement[:1000]}")
+        return [json.loads(line) for line in answer.splitlines()]
+
+    def power_cut(
+        self,
+        database: str,
+        tables: Sequence[str] | None = None,
+        parts: int = 1,
+        seconds: float | None = None,
+        vanish: bool = False,
+    ) -> list[str]:
+        """Kills it, and empties the files of each table's newest `parts`, or with `vanish` removes their folders.
+
+        Spares parts that are older than `seconds`, and tables that sync their inserts. A merged part counts as one.
+        Takes all tables of the database if none are named. Returns TABLE/PART for each, and does not start it again.
+        """
+        self.kill()
+        return damage_parts(self.data, database, tables, parts, seconds, vanish)
+
+    def _command(self) -> Sequence[str | Path]:
+        return [sys.executable, "-I", Path(__file__).with_name("chdb_main.py"), self.data]
 
     def _answers(self) -> bool:
         connection = http.client.HTTPConnection(LOOPBACK, self.http_port, timeout=5)
@@ -73,6 +115,7 @@ class ClickHouseServer(Server):
   <database_atomic_delay_before_drop_table_sec>1</database_atomic_delay_before_drop_table_sec>
   {logs}
   {self._keeper()}
+  {self._replication()}
   <remote_servers>{self._remote_servers()}</remote_servers>
   {self.extra_config}
 </clickhouse>
@@ -82,9 +125,16 @@ class ClickHouseServer(Server):
         if not self.zookeeper:
             return ""
         return (
-            f"<zookeeper><node><host>{LOOPBACK}</host><port>{self.zookeeper.port}</port></node></zookeeper>"
+            f"<zookeeper>{self._keeper_connection()}</zookeeper>"
             "<keeper_map_path_prefix>/keeper_map</keeper_map_path_prefix>"
         )
+
+    def _keeper_connection(self) -> str:
+        assert self.zookeeper
+        return f"<node><host>{LOOPBACK}</host><port>{self.zookeeper.port}</port></node>"
+
+    def _replication(self) -> str:
+        return ""
 
     def _remote_servers(self) -> str:
         shard = f"<shard><replica><host>{LOOPBACK}</host><port>{{}}</port></replica></shard>"

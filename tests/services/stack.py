@@ -4,11 +4,13 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from services.balancer import Balancer
 from services.clickhouse import ClickHouseServer
+from services.cluster import Cluster, Replica
 from services.given import given_addresses
 from services.install import CACHE
 from services.kafka import KafkaServer
@@ -55,6 +57,18 @@ class Stack:
             shard.clusters[cluster] = shards
         return shards
 
+    def add_cluster(self, shards: int = 2, replicas: int = 2, **options: Any) -> Cluster:
+        """Real replicas and their Keeper. The options are those of `Cluster` and of `ClickHouseServer`."""
+        zookeeper = self.add_zookeeper()
+        cluster = Cluster(self.new_home("cluster"), zookeeper, shards, replicas, **options)
+        self.servers += [server.keeper_relay for server in cluster.servers if server.keeper_relay]
+        self.servers += cluster.servers
+        return cluster
+
+    def add_balancer(self, servers: Sequence[ClickHouseServer]) -> Balancer:
+        """Over their HTTP ports."""
+        return self.add(Balancer(self.new_home("balancer"), [server.http_port for server in servers]))
+
     def add(self, server: _S) -> _S:
         self.servers.append(server)
         return server
@@ -65,10 +79,13 @@ class Stack:
     def start(self) -> None:
         """Starts all that are not running, side by side."""
         stopped = [server for server in self.servers if not server.running]
-        for server in stopped:
-            server.launch()
-        for server in stopped:
-            server.wait_until_ready()
+        # A replica that finds no Keeper at its start waits seconds before it looks again.
+        replicas: list[Server] = [server for server in stopped if isinstance(server, Replica)]
+        for group in [server for server in stopped if server not in replicas], replicas:
+            for server in group:
+                server.launch()
+            for server in group:
+                server.wait_until_ready()
 
     def close(self) -> None:
         for server in reversed(self.servers):
