@@ -16,8 +16,8 @@ def dev(tmp_path, addresses):
         (tmp_path / tool.name).symlink_to(tool)
     base = os.environ | addresses | {"PENSTOCK_CACHE": str(tmp_path), "CLICKHOUSE_URL": ""}
 
-    def run(command, **env):
-        return subprocess.run([REPOSITORY / "dev", command], env=base | env, capture_output=True, text=True)
+    def run(*words, **env):
+        return subprocess.run([REPOSITORY / "dev", *words], env=base | env, capture_output=True, text=True)
 
     yield run
     run("down")
@@ -41,6 +41,19 @@ def test_up_starts_only_what_is_not_given_and_down_stops_it(dev, addresses):
 
     in_the_same_shell = exports(dev("up", **first))
     assert Database(in_the_same_shell["CLICKHOUSE_URL"], "default").value("SELECT 1") == 1
+
+
+def test_up_with_a_cluster_gives_four_replicas_unless_servers_are_up_without_one(dev):
+    assert "CLUSTER_URLS" not in exports(dev("up"))
+    refused = dev("up", "--cluster")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "no cluster; run `./dev down` first" in refused.stderr
+    dev("down")
+
+    servers = [Database(url, "default") for url in exports(dev("up", "--cluster"))["CLUSTER_URLS"].split(",")]
+    servers[0].sql("CREATE TABLE t ON CLUSTER main (n UInt8) ENGINE = ReplicatedMergeTree ORDER BY n")
+    servers[0].sql("INSERT INTO t SETTINGS insert_quorum = 2 VALUES (1)")
+    assert [server.value("SELECT count() FROM t") for server in servers] == [1, 1, 0, 0]
 
 
 def test_an_address_where_nothing_listens_is_refused_by_name(dev):

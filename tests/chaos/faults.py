@@ -1,4 +1,4 @@
-"""Strikes hosts, servers and requests at random, and mends each in time."""
+"""Strikes hosts and requests at random, and mends each in time."""
 
 import collections
 import random
@@ -6,40 +6,24 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from chaos.journal import Journal
 from harness import Fault, Host, Proxy
-from services.server import Server
 
 _STEPS = ("insert",) * 5 + ("prepare", "prepare", "settle", "settle", "ticket", "record", "claim", "read", "baseline")
 
 
 class Faults:
     def __init__(
-        self, seed: int, hosts: Sequence[Host], configs: Sequence[Path], servers: Sequence[Server], proxy: Proxy
+        self, seed: int, hosts: Sequence[Host], configs: Sequence[Path], proxy: Proxy, journal: Journal
     ) -> None:
         self._draw = random.Random(seed)
-        self._hosts, self._configs, self._servers, self._proxy = hosts, configs, servers, proxy
+        self._hosts, self._configs, self._proxy, self._journal = hosts, configs, proxy, journal
         self._mends: list[tuple[float, Host, Callable[[], object]]] = []
         self._armed: list[tuple[str, Fault]] = []
-        self._counts = collections.Counter[str]()
-        self._server_turns = self._draw.sample(servers, len(servers))
-        # When ClickHouse was killed, in seconds since 1970.
-        self.clickhouse_kills: list[float] = []
 
     def strike(self) -> None:
         kinds = {self._kill_host: 3, self._swap_plugin: 2, self._freeze_host: 3, self._spoil_request: 9}
         self._draw.choices(list(kinds), list(kinds.values()))[0]()
-
-    def kill_server(self) -> None:
-        """Each in turn, and ClickHouse twice as often. Returns once it is back."""
-        if not self._server_turns:
-            self._server_turns = self._draw.sample([*self._servers, self._servers[0]], len(self._servers) + 1)
-        server = self._server_turns.pop()
-        server.kill()
-        if server is self._servers[0]:
-            self.clickhouse_kills.append(time.time())
-        self._counts[f"kill of {server.name}"] += 1
-        time.sleep(self._draw.uniform(0, 3))
-        server.start()
 
     def mend(self, everything: bool = False) -> None:
         for mend in [mend for mend in self._mends if everything or mend[0] <= time.monotonic()]:
@@ -52,8 +36,8 @@ class Faults:
                 raise ChildProcessError(f"{host.name} exited by itself with {host.wait()}:\n{host.log_tail()}")
 
     def counts(self) -> collections.Counter[str]:
-        """Faults that were armed at the proxy count only if a request met them."""
-        return self._counts + collections.Counter(name for name, fault in self._armed if fault.struck)
+        """With those of the servers. Faults that were armed at the proxy count only if a request met them."""
+        return self._journal.counts() + collections.Counter(name for name, fault in self._armed if fault.struck)
 
     def _kill_host(self) -> None:
         if host := self._well_host():
@@ -82,6 +66,7 @@ class Faults:
             "late reply": lambda: self._proxy.delay(step, seconds, "reply"),
         }
         name = self._draw.choice(list(kinds))
+        self._journal.note("armed", f"{name} at {step}")
         self._armed.append((name, kinds[name]()))
 
     def _well_host(self) -> Host | None:
@@ -92,5 +77,5 @@ class Faults:
         return all(struck is not victim for _, struck, _ in self._mends)
 
     def _struck(self, name: str, victim: Host, longest: float, mend: Callable[[], object]) -> None:
-        self._counts[name] += 1
+        self._journal.fault(name, victim.name)
         self._mends.append((time.monotonic() + self._draw.uniform(0, longest), victim, mend))

@@ -7,7 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from chaos import tables
-from harness import ClickHouseError, Rig
+from harness import ClickHouseError, Host, Rig
+
+
+class AnyHalt:
+    """For a cluster, whose tokens outlast a crash: no halt is due. Reads the logs, as the ledger may not answer."""
+
+    def __init__(self, hosts: Sequence[Host]) -> None:
+        self.due: set[tuple[str, int]] = set()
+        self.undue: list[str] = []
+        self._read = dict.fromkeys(hosts, 0)
+
+    def attend(self, _: Sequence[float]) -> None:
+        for host, start in self._read.items():
+            with host.log_file.open("rb") as log:
+                log.seek(start)
+                whole_lines = b"".join(log.read().rpartition(b"\n")[:2])
+            self._read[host] += len(whole_lines)
+            lines = whole_lines.decode(errors="replace").splitlines()
+            self.undue += [f"{host.name}: {line}" for line in lines if "pipeline halted" in line]
 
 
 @dataclass

@@ -1,26 +1,50 @@
 """Two pipelines load one topic. A count can prove what landed for one, and the other may have to halt."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import Rig
+from harness import ClusterRig, Rig
 
 PIPELINES = ("counted", "summed")
+WITH_OFFSETS = (*PIPELINES, "copies")
+# All that `counted` writes to. Offsets show what these have lost, so a fault may destroy the last copy of their parts.
+RELOADABLE = ("counted", "copies")
 _COLUMNS = "id UInt64, amount UInt32, _partition Int32, _offset Int64"
 _ORDER = "ORDER BY (_partition, _offset)"
 
 
-def create(rig: Rig) -> None:
+def create(rig: Rig, seed: int) -> None:
+    """On a cluster, one pipeline is sharded by key and the other at random. Odd and even seeds swap them."""
+    keys = ("cityHash64(id)", "rand()") if seed % 2 else ("rand()", "cityHash64(id)")
+
+    def table(columns: str, name: str, clauses: str, window: int, sharding_key: str = "rand()") -> str:
+        """Returns the name of the table that stores its rows."""
+        if not isinstance(rig, ClusterRig):
+            return rig.table(columns, name, clauses, window)
+        return on_shards([rig.table(columns, name, clauses, window, sharding_key)])[0]
+
     # The first window is small, so that it does pass. The second never does.
-    for name, window in zip(PIPELINES, (1000, 100_000), strict=True):
-        rig.table(f"{_COLUMNS}, said String", name, f"PARTITION BY id % 3 {_ORDER}", window)
-    rig.table(_COLUMNS, "copies", _ORDER)
-    rig.db.sql("CREATE MATERIALIZED VIEW copy TO copies AS SELECT id, amount, _partition, _offset FROM counted")
-    rig.table("part Int32, first Int64, events UInt64, total UInt64", "sums", window=100_000)
-    rig.db.sql(
-        "CREATE MATERIALIZED VIEW sum TO sums AS SELECT _partition AS part, min(_offset) AS first, "
-        "count() AS events, sum(amount) AS total FROM summed GROUP BY part"
+    counted, summed = (
+        table(f"{_COLUMNS}, said String", name, f"PARTITION BY id % 3 {_ORDER}", window, key)
+        for name, window, key in zip(PIPELINES, (1000, 100_000), keys, strict=True)
     )
+    copies = table(_COLUMNS, "copies", _ORDER, 1000)
+    sums = table("part Int32, first Int64, events UInt64, total UInt64", "sums", "", 100_000)
+    everywhere = rig.on_cluster if isinstance(rig, ClusterRig) else ""
+    rig.db.sql(
+        f"CREATE MATERIALIZED VIEW copy {everywhere} TO {copies} AS "
+        f"SELECT id, amount, _partition, _offset FROM {counted}"
+    )
+    rig.db.sql(
+        f"CREATE MATERIALIZED VIEW sum {everywhere} TO {sums} AS SELECT _partition AS part, min(_offset) AS first, "
+        f"count() AS events, sum(amount) AS total FROM {summed} GROUP BY part"
+    )
+
+
+def on_shards(names: Sequence[str]) -> list[str]:
+    """The replicated tables behind these Distributed ones."""
+    return [f"{name}_local" for name in names]
 
 
 def pipelines(rig: Rig, plugin: Path, max_rows: int, wire: str) -> dict[str, Any]:

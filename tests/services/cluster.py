@@ -59,11 +59,12 @@ class Replica(ClickHouseServer):
             if self.sql("SELECT count() FROM system.replicas WHERE is_readonly OR is_session_expired") == [[0]]:
                 return
 
-    def sync(self, database: str, seconds: int = _WAIT_SECONDS) -> None:
-        """Waits until it has fetched all that the other replicas have of this database."""
+    def sync(self, database: str, seconds: int = _WAIT_SECONDS, but: Sequence[str] = ()) -> None:
+        """Waits until it has fetched all that the other replicas have of this database, `but` for some tables."""
         self.wait_until_writable()
         for (table,) in self.sql(f"SELECT table FROM system.replicas WHERE database = '{database}'"):
-            self.sql(f"SYSTEM SYNC REPLICA `{database}`.`{table}` LIGHTWEIGHT", receive_timeout=seconds)
+            if table not in but:
+                self.sql(f"SYSTEM SYNC REPLICA `{database}`.`{table}` LIGHTWEIGHT", receive_timeout=seconds)
 
     def _command(self) -> Sequence[str | Path]:
         if self._program:
