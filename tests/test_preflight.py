@@ -61,6 +61,11 @@ def test_run_refuses_the_same_and_loads_nothing(rig):
         ("at DateTime DEFAULT now()", "toDate(at)", "now() in the default of `at`"),
         ("at DateTime DEFAULT now(), day Date MATERIALIZED at", "day", "now() in the default of `at`"),
         ("lot UInt8 MATERIALIZED rand() % 4", "(id % 2, lot)", "rand() in the default of `lot`"),
+        ("uid UUID DEFAULT dateTimeToUUIDv7(toDateTime(id))", "cityHash64(uid) % 4", "dateTimeToUUIDv7() in the"),
+        ("at DateTime DEFAULT Current_Timestamp", "toDate(at)", "Current_Timestamp in the default of `at`"),
+        ("lots Array(UInt32) DEFAULT arrayMap(rand, [id])", "lots[1] % 4", "rand in the default of `lots`"),
+        ("lot UInt8 DEFAULT arrayMap(x -> rand32(x), [id])[1]", "lot", "rand32() in the default of `lot`"),
+        ("`lot.a` UInt8 DEFAULT rand(), b UInt8 DEFAULT lot.a", "b", "rand() in the default of `lot.a`"),
     ],
 )
 def test_a_partition_key_that_rests_on_an_unstable_default_is_refused(rig, columns, key, cause):
@@ -94,14 +99,36 @@ def test_a_partition_key_that_rests_on_an_unstable_default_is_refused(rig, colum
             ],
             "now() in the view",
         ),
+        (
+            [f"{TO_DAILY} SELECT id, groupArraySampleIf(1)(toDate(id), id > 0)[1] AS day FROM events GROUP BY id"],
+            "groupArraySampleIf() in the view",
+        ),
+        (
+            [f"{TO_DAILY} SELECT any(toDate(id)) AS day FROM (SELECT id FROM events GROUP BY id)"],
+            "any() in the view",
+        ),
     ],
-    ids=["clock", "source's default", "target's default", "join", "subquery", "dictionary", "chain"],
+    ids=["clock", "source's default", "target's default", "join", "subquery", "dictionary", "chain", "sample", "order"],
 )
 def test_a_partition_key_that_a_view_makes_unstable_is_refused(rig, statements, cause):
     rig.table("id UInt64, seen DateTime DEFAULT now()")
     for statement in ["CREATE TABLE people (id UInt64, born Date) ENGINE = Memory", BY_DAY, *statements]:
         rig.db.sql(statement)
     assert f"daily depends on {cause}" in refusal(rig)["problem"]
+
+
+def test_a_sql_function_is_judged_by_its_body(rig):
+    functions = {f"{rig.name}_steady": "x % 4", f"{rig.name}_drawn": f"{rig.name}_steady(rand(x))"}
+    try:
+        for name, body in functions.items():
+            rig.db.sql(f"CREATE FUNCTION {name} AS x -> {body}")
+        rig.table(f"id UInt64, lot UInt8 DEFAULT {rig.name}_steady(id)", clauses="PARTITION BY lot")
+        findings(rig)
+        rig.db.sql(f"ALTER TABLE events MODIFY COLUMN lot DEFAULT {rig.name}_drawn(id)")
+        assert "depends on rand()" in refusal(rig)["problem"]
+    finally:
+        for name in functions:
+            rig.db.sql(f"DROP FUNCTION IF EXISTS {name}")
 
 
 def test_clocks_and_joins_that_no_key_rests_on_pass(rig):

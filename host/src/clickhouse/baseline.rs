@@ -9,7 +9,7 @@ use super::describe::{Description, Replication, on_every_replica};
 use super::error::code;
 use super::flow::{Flow, Node, Role};
 use super::sql::{is_table, quote_texts};
-use super::{Error, Server, rules, stability};
+use super::{Error, Finding, Server, rules, stability};
 use crate::commit::{Baseline, Store};
 use crate::digest::sha256_hex;
 use crate::schema::TableName;
@@ -17,14 +17,15 @@ use crate::schema::TableName;
 impl Server {
     /// Fails if the table has come to be set up so that even a first sending could lose rows.
     pub async fn baseline(&self, table: &TableName) -> Result<Baseline, Error> {
-        self.refreshed_flow("baseline", table).await?.checked_baseline()
+        let flow = self.refreshed_flow("baseline", table).await?;
+        flow.checked_baseline(&self.known_replay_hazards("baseline", &flow).await?)
     }
 
     /// For a replay. Parts that were written and dropped again since the server's time `since` have pushed tokens out of
     /// the window like any, but only the part log still shows them. Where it cannot be read, they go unseen.
     pub async fn baseline_since(&self, table: &TableName, since: u64) -> Result<Baseline, Error> {
         let flow = self.flow("baseline", table).await?;
-        let mut baseline = flow.checked_baseline()?;
+        let mut baseline = flow.checked_baseline(&self.replay_hazards("baseline", &flow).await?)?;
         let local: Vec<_> = flow.stores().filter(|node| !node.described().is_replicated()).collect();
         if !local.is_empty() {
             unless_refused(self.client.execute(Request::new("baseline", "SYSTEM FLUSH LOGS part_log")).await)?;
@@ -89,17 +90,16 @@ fn unless_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
 }
 
 impl Flow {
-    fn checked_baseline(&self) -> Result<Baseline, Error> {
+    fn checked_baseline(&self, hazards: &[Finding]) -> Result<Baseline, Error> {
         match rules::lossy(self).into_iter().next() {
             Some(finding) => Err(Error::Unusable(finding.problem)),
-            None => Ok(self.baseline()),
+            None => Ok(self.baseline(hazards)),
         }
     }
 
-    pub fn baseline(&self) -> Baseline {
-        // No window helps where a replay could go to other partitions or shards, or where there are no tokens.
-        let is_stable =
-            stability::unstable_keys(self, &BTreeSet::new()).is_empty() && rules::forgetful(self).is_empty();
+    pub fn baseline(&self, hazards: &[Finding]) -> Baseline {
+        // No window helps where a replay could differ from the first sending, or where there are no tokens.
+        let is_stable = hazards.is_empty() && rules::forgetful(self).is_empty();
         let mut stores = BTreeMap::new();
         for node in self.stores() {
             for copies in node.shards() {

@@ -17,7 +17,7 @@ use super::proof::STEP;
 use super::sql::{self, is_table, quote_table};
 use super::view_query::ViewQuery;
 use super::{Error, Ledger, Server};
-use crate::block::{Recipe, quote_name, quote_text};
+use crate::block::{Body, Recipe, quote_name, quote_text};
 use crate::commit::{Baseline, PartitionId, Proof, ProofOrder, Records};
 use crate::schema::Table;
 
@@ -38,6 +38,7 @@ pub(super) struct Census<'a> {
     pub flow: &'a Flow,
     pub order: &'a ProofOrder,
     pub table: &'a Table,
+    pub body: Option<&'a Body>,
     pub expected: &'a BTreeMap<PartitionId, Vec<(i64, u32)>>,
 }
 
@@ -52,7 +53,7 @@ impl Census<'_> {
         if let Some(why) = self.obstacle().await? {
             return Ok(Proof::None(why));
         }
-        let now = self.flow.baseline();
+        let now = self.flow.baseline(&[]);
         let (mut agreed, mut is_counted) = (None::<(&Node, Records)>, false);
         for node in self.flow.stores() {
             let verdict = match self.why_uncountable(node) {
@@ -338,8 +339,9 @@ impl Census<'_> {
         if !described.merging().is_empty() && !keeps_each_record {
             return Ok(Some("its engine removes rows"));
         }
-        if node.copies.iter().any(|copy| copy.ttl_removes_rows() || copy.ttl_clears(self.record_columns())) {
-            return Ok(Some("it has a TTL"));
+        if self.server.ttl_may_have_touched(self.flow, node, self.body, &self.order.then, self.record_columns()).await?
+        {
+            return Ok(Some("a TTL may have removed them"));
         }
         let (is_table, since) = (is_table(&node.table), self.order.then.server_time);
         let stores = self

@@ -7,9 +7,12 @@ mod columns;
 mod count;
 mod ddl;
 mod describe;
+mod divergence;
 mod error;
 mod finding;
 mod flow;
+mod functions;
+mod hazards;
 mod insert;
 mod keys;
 mod ledger;
@@ -19,9 +22,11 @@ mod own_tables;
 mod preflight;
 mod probe;
 mod proof;
+mod reads;
 mod refresh;
 mod rehearse;
 mod replicas;
+mod row_values;
 mod rules;
 mod settings;
 mod sql;
@@ -60,6 +65,9 @@ struct Learned {
     /// The clusters that inserts have been seen to reach.
     clusters: BTreeSet<String>,
     flows: BTreeMap<TableName, refresh::KnownFlow>,
+    /// By the version of the server.
+    functions: BTreeMap<String, Arc<functions::Functions>>,
+    hazards: BTreeMap<TableName, hazards::KnownHazards>,
 }
 
 impl Server {

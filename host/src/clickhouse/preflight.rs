@@ -9,7 +9,7 @@ use super::describe::Place;
 use super::error::{Error, code};
 use super::flow::Flow;
 use super::sql::{quote_table, quote_texts, show_name, show_table};
-use super::{Finding, Server, rules, settings, stability};
+use super::{Finding, Server, rules, settings};
 use crate::block::quote_name;
 use crate::config::{Delivery, Pipeline};
 use crate::schema::TableName;
@@ -95,9 +95,7 @@ impl Server {
     }
 
     async fn examine_tokens(&self, flow: &Flow) -> Result<Vec<Finding>, Error> {
-        // The list of functions is slow to read.
-        let functions = if stability::has_keys(flow) { self.unstable_functions().await? } else { BTreeSet::new() };
-        let unstable = stability::unstable_keys(flow, &functions);
+        let unstable = self.replay_hazards(STEP, flow).await?;
         let mut findings = [rules::lossy(flow), rules::forgetful(flow), rules::windows(flow), unstable].concat();
         findings.extend(self.unshared_tokens(flow).await?);
         // A shard is sent only the settings that differ from this server's, so its own profile can win.
@@ -168,25 +166,6 @@ impl Server {
 
     async fn lacks(&self, grant: &str) -> Result<bool, Error> {
         Ok(self.client.fetch(Request::new(STEP, format!("CHECK GRANT {grant}")), "TSV").await?.trim_ascii() == b"0")
-    }
-
-    /// The user's own functions that run a program, or that call an unstable function.
-    async fn unstable_functions(&self) -> Result<BTreeSet<String>, Error> {
-        #[derive(Deserialize)]
-        struct Function {
-            name: String,
-            create_query: String,
-        }
-
-        let sql = "SELECT name, create_query FROM system.functions WHERE origin != 'System'";
-        let functions: Vec<Function> = self.client.rows(Request::new(STEP, sql)).await?;
-        let mut unstable = BTreeSet::new();
-        while let Some(found) = functions.iter().find(|Function { name, create_query }| {
-            !unstable.contains(name) && (create_query.is_empty() || stability::is_unstable(create_query, &unstable))
-        }) {
-            unstable.insert(found.name.clone());
-        }
-        Ok(unstable)
     }
 
     fn explain(&self, error: Error) -> Result<Finding, Error> {

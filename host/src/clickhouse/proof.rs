@@ -10,7 +10,7 @@ use super::count::Census;
 use super::describe::on_every_replica;
 use super::error::code;
 use super::{Error, Server};
-use crate::block::quote_text;
+use crate::block::{Body, quote_text};
 use crate::commit::{PartitionId, Proof, ProofOrder, SEND_DEADLINE, query_id};
 use crate::schema::Table;
 
@@ -35,6 +35,7 @@ impl Server {
         &self,
         order: &ProofOrder,
         table: &Table,
+        body: Option<&Body>,
         expected: &BTreeMap<PartitionId, Vec<(i64, u32)>>,
         since_ticket: Duration,
     ) -> Result<Option<Proof>, Error> {
@@ -56,7 +57,7 @@ impl Server {
         if self.runs_on(&clusters, std::slice::from_ref(&id), false).await? {
             return Ok(None);
         }
-        let census = Census { server: self, flow: &flow, order, table, expected };
+        let census = Census { server: self, flow: &flow, order, table, body, expected };
         Ok(match or_reason(census.take().await)?.unwrap_or_else(Proof::None) {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,
             Proof::None(why) => {
@@ -64,7 +65,9 @@ impl Server {
                 self.flush_query_log().await?;
                 Some(match self.logged(order, &id, peers.as_deref()).await? {
                     Logged::Finished => Proof::Landed,
-                    Logged::Not(_) => Proof::None(format!("{why_not_logged}, and {why}")),
+                    Logged::Not(_) => {
+                        Proof::None(format!("{why_not_logged}, and {why}{}", self.why_no_replay(STEP, &flow).await?))
+                    }
                 })
             }
             proof => Some(proof),

@@ -124,6 +124,11 @@ pub(super) fn bracketed(tokens: &[Token]) -> &[Token] {
     }
 }
 
+/// Whether `tokens` begins with a call. The server prints a space between a keyword and a bracket.
+pub(super) fn is_call(tokens: &[Token]) -> bool {
+    matches!(tokens, [name, open, ..] if name.name().is_some() && open.is("(") && name.span.end == open.span.start)
+}
+
 /// The `database.table` that `tokens` begins with.
 pub(super) fn table_name(tokens: &[Token]) -> Option<TableName> {
     match tokens {

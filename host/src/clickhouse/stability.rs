@@ -2,77 +2,48 @@
 //!
 //! This reads tokens, not a syntax tree. Where that leaves doubt, a column counts as unstable.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::Finding;
 use super::describe::Description;
 use super::flow::{Flow, Node, Role};
+use super::functions::{Determinism, Functions};
 use super::sql::{self, Token};
-use super::view_query::ViewQuery;
+use super::view_query::{ViewQuery, is_keyword};
+use super::{Finding, reads};
 use crate::schema::HOST_COLUMNS;
 
-/// In lower case. The start of a name is enough.
-const UNSTABLE_FUNCTIONS: &[&str] = &[
-    "now",
-    "today",
-    "yesterday",
-    "curdate",
-    "current",
-    "localtime",
-    "utctimestamp",
-    "utc_timestamp",
-    "uptime",
-    "rand",
-    "generateuuid",
-    "generateulid",
-    "generatesnowflakeid",
-    "generateserialid",
-    "generaterandom",
-    "fuzz",
-    "arrayshuffle",
-    "arraypartialshuffle",
-    "arrayrandomsample",
-    "dict",
-    "joinget",
-    "regionto",
-    "regionin",
-    "regionhierarchy",
-    "hostname",
-    "fqdn",
-    "displayname",
-    "serveruuid",
-    "getmacro",
-    "getsetting",
-    "queryid",
-    "initialquery",
-    "blocknumber",
-    "rownumberinallblocks",
-    "transactionid",
-];
+/// Each takes the name of an aggregate function as a string.
+const TAKE_AN_AGGREGATE: &[&str] = &["arrayReduce", "arrayReduceInRanges", "initializeAggregation"];
 
 /// Each column whose value can differ in a replay, with what it depends on.
 pub(super) type Unstable = BTreeMap<String, String>;
 
-pub(super) fn has_keys(flow: &Flow) -> bool {
-    flow.nodes.iter().any(|node| node.copies.iter().any(|copy| !key(node, copy).is_empty()))
+/// What makes an expression unstable, besides an unstable column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Causes {
+    All,
+    /// Not what describes the insert itself, such as `now()`, nor an aggregate, which still stands for the same rows.
+    OfValues,
+    /// For a view whose rows can differ.
+    Aggregates,
+    None,
 }
 
-/// `functions` names the user's own functions that are unstable.
-pub(super) fn unstable_keys(flow: &Flow, functions: &BTreeSet<String>) -> Vec<Finding> {
+#[derive(Clone, Copy)]
+pub(super) struct Check<'a> {
+    pub functions: &'a Functions,
+    pub causes: Causes,
+    /// Whether rows arrive in the order that they have in the block.
+    pub is_ordered: bool,
+}
+
+pub(super) fn unstable_keys(flow: &Flow, functions: &Functions) -> Vec<Finding> {
     let (mut columns, mut findings) = (Vec::<Unstable>::new(), Vec::new());
     for node in &flow.nodes {
-        let source = node.parent.map(|parent| (&flow.nodes[parent], &columns[parent]));
-        let unstable = match (&node.role, source) {
-            (Role::View, Some((source, inherited))) => {
-                let within = format!(" in the view {}", node.table);
-                let queries =
-                    node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
-                queries.flat_map(|query| query.unstable(inherited, functions, &within)).collect()
-            }
-            _ => with_defaults(node, source, functions),
-        };
-        for copy in &node.copies {
-            let Some(cause) = cause(&key(node, copy), &unstable, functions, "") else { continue };
+        let check = Check::new(flow, node, functions, Causes::All);
+        let inherited = node.parent.map(|parent| columns[parent].clone()).unwrap_or_default();
+        let unstable = unstable_columns(flow, node, &inherited, check);
+        if let Some(cause) = key_cause(node, &unstable, check) {
             let (kind, moves) =
                 if node.sharding().is_some() { ("sharding", "shard") } else { ("partition", "partition") };
             let problem = format!(
@@ -89,6 +60,22 @@ pub(super) fn unstable_keys(flow: &Flow, functions: &BTreeSet<String>) -> Vec<Fi
     findings
 }
 
+/// Those of a table or view, given those of its parent.
+pub(super) fn unstable_columns(flow: &Flow, node: &Node, inherited: &Unstable, check: Check) -> Unstable {
+    match (&node.role, flow.parent(node)) {
+        (Role::View, Some(source)) => {
+            let within = format!(" in the view {}", node.table);
+            let queries = node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
+            queries.flat_map(|query| query.unstable(inherited, check, &within)).collect()
+        }
+        (_, source) => with_defaults(node, source, inherited, check),
+    }
+}
+
+pub(super) fn key_cause(node: &Node, unstable: &Unstable, check: Check) -> Option<String> {
+    node.copies.iter().find_map(|copy| check.cause(&key(node, copy), unstable, &|name| copy.column(name).is_some(), ""))
+}
+
 /// The default of each column that the table's key rests on.
 pub(super) fn defaults_behind_key(node: &Node, copy: &Description) -> BTreeMap<String, String> {
     let (mut defaults, mut waiting) = (BTreeMap::new(), key(node, copy));
@@ -102,13 +89,8 @@ pub(super) fn defaults_behind_key(node: &Node, copy: &Description) -> BTreeMap<S
     defaults
 }
 
-/// Whether an expression is unstable in itself.
-pub(super) fn is_unstable(expression: &str, functions: &BTreeSet<String>) -> bool {
-    cause(&sql::tokens(expression), &Unstable::new(), functions, "").is_some()
-}
-
 /// A block goes whole to one shard if the key is random, so such a key is never used.
-fn key(node: &Node, copy: &Description) -> Vec<Token> {
+pub(super) fn key(node: &Node, copy: &Description) -> Vec<Token> {
     match node.sharding() {
         Some(sharding) if sharding.is_random() || sharding.weights().len() == 1 => Vec::new(),
         Some(sharding) => sharding.key.clone(),
@@ -116,22 +98,35 @@ fn key(node: &Node, copy: &Description) -> Vec<Token> {
     }
 }
 
-fn with_defaults(node: &Node, source: Option<(&Node, &Unstable)>, functions: &BTreeSet<String>) -> Unstable {
-    let is_computed = |kind: &str| matches!(kind, "MATERIALIZED" | "ALIAS");
-    let is_supplied = |name: &str| match source {
-        Some((source, _)) => source.described().column(name).is_some_and(|column| !is_computed(&column.default_kind)),
-        // A plugin may leave any of its columns out.
-        None => HOST_COLUMNS.contains(&name),
-    };
-    let mut unstable = source.map(|(_, inherited)| inherited.clone()).unwrap_or_default();
-    unstable.retain(|name, _| is_supplied(name));
-    let columns = node.copies.iter().flat_map(|copy| &copy.column_list);
-    let defaulted = columns.filter(|column| is_computed(&column.default_kind) || !is_supplied(&column.name));
-    let definitions: Vec<_> = defaulted.map(|column| (column.name.as_str(), sql::tokens(&column.default))).collect();
+fn with_defaults(node: &Node, source: Option<&Node>, inherited: &Unstable, check: Check) -> Unstable {
+    let mut unstable = inherited.clone();
+    unstable.retain(|name, _| is_supplied(source, name) && node.copies.iter().any(|copy| copy.column(name).is_some()));
+    let definitions: Vec<_> = defaults(node, source).map(|(name, default)| (name, sql::tokens(default))).collect();
+    let is_column = |name: &str| node.described().column(name).is_some();
     spread(&mut unstable, &definitions, |name, expression, unstable| {
-        cause(expression, unstable, functions, &format!(" in the default of `{name}` in {}", node.table))
+        check.cause(expression, unstable, &is_column, &format!(" in the default of `{name}` in {}", node.table))
     });
     unstable
+}
+
+/// Each column that the table may have to fill itself, with its expression.
+pub(super) fn defaults<'a>(node: &'a Node, source: Option<&'a Node>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let columns = node.copies.iter().flat_map(|copy| &copy.column_list).filter(|column| !column.default.is_empty());
+    let defaulted =
+        columns.filter(move |column| is_computed(&column.default_kind) || !is_supplied(source, &column.name));
+    defaulted.map(|column| (column.name.as_str(), column.default.as_str()))
+}
+
+pub(super) fn is_computed(default_kind: &str) -> bool {
+    matches!(default_kind, "MATERIALIZED" | "ALIAS")
+}
+
+pub(super) fn is_supplied(source: Option<&Node>, name: &str) -> bool {
+    match source {
+        Some(source) => source.described().column(name).is_some_and(|column| !is_computed(&column.default_kind)),
+        // A plugin may leave any of its columns out.
+        None => HOST_COLUMNS.contains(&name),
+    }
 }
 
 /// Adds each name whose definition is unstable, until no more are.
@@ -149,32 +144,103 @@ pub(super) fn spread<Expression: AsRef<[Token]>>(
     }
 }
 
-pub(super) fn cause(
-    expression: &[Token],
-    unstable: &Unstable,
-    functions: &BTreeSet<String>,
-    within: &str,
-) -> Option<String> {
-    expression.iter().enumerate().find_map(|(index, token)| {
-        let (name, rest) = (token.name()?, &expression[index + 1..]);
-        if token.is("FROM")
-            || (token.is("IN") && sql::table_name(rest.strip_prefix(open(rest)).unwrap_or(rest)).is_some())
-        {
-            Some(format!("another table{within}"))
-        } else if !open(rest).is_empty() {
-            let lower = name.to_ascii_lowercase();
-            let is_unstable =
-                functions.contains(name) || UNSTABLE_FUNCTIONS.iter().any(|start| lower.starts_with(start));
-            is_unstable.then(|| format!("{name}(){within}"))
-        } else if matches!(name, "CURRENT_TIMESTAMP" | "current_timestamp" | "CURRENT_DATE" | "current_date") {
-            Some(format!("{name}{within}"))
-        } else {
-            unstable.get(name).cloned()
+impl<'a> Check<'a> {
+    pub fn new(flow: &Flow, node: &Node, functions: &'a Functions, causes: Causes) -> Self {
+        let count = |node: &Node, word: &str| {
+            let tokens = sql::tokens(&node.described().as_select);
+            let is_array_join = |index: usize| index > 0 && tokens[index - 1].is("ARRAY");
+            (0..tokens.len()).filter(|&index| tokens[index].is(word) && !is_array_join(index)).count()
+        };
+        let reorders = |node: &Node| count(node, "JOIN") + count(node, "UNION") + count(node, "GROUP");
+        // A view's own last `GROUP BY` comes after its aggregates.
+        let own_grouping = usize::from(count(node, "GROUP") > 0 && count(node, "SELECT") == 1);
+        let is_ordered = reorders(node) == own_grouping && flow.ancestors(node).all(|above| reorders(above) == 0);
+        Self { functions, causes, is_ordered }
+    }
+
+    pub fn counts_tables(&self) -> bool {
+        matches!(self.causes, Causes::All | Causes::OfValues)
+    }
+
+    fn counts(&self, determinism: Determinism) -> bool {
+        match (self.causes, determinism) {
+            (Causes::All, Determinism::Deterministic | Determinism::Aggregate) | (Causes::None, _) => false,
+            (Causes::All, Determinism::OrderedAggregate) => !self.is_ordered,
+            (Causes::All, _) => true,
+            (Causes::OfValues, _) => determinism == Determinism::Unstable,
+            (Causes::Aggregates, _) => determinism.is_aggregate(),
         }
+    }
+
+    /// `is_column` tells columns and aliases from functions without brackets, and from tables.
+    pub fn cause(
+        &self,
+        expression: &[Token],
+        unstable: &Unstable,
+        is_column: &dyn Fn(&str) -> bool,
+        within: &str,
+    ) -> Option<String> {
+        let own_names = own_names(expression);
+        let is_value = |name: &str| is_column(name) || own_names.contains(&name);
+        expression.iter().enumerate().find_map(|(index, token)| {
+            let (name, before, rest) = (token.name()?, &expression[..index], &expression[index + 1..]);
+            let follows = |text: &str| before.last().is_some_and(|last| last.is(text));
+            let is_subquery = token.is("FROM") && !follows("DISTINCT");
+            let is_table = |set: &[Token]| set.len() > 1 || !set[0].name().is_some_and(is_value);
+            if is_subquery || reads::named_set(&expression[index..]).is_some_and(is_table) {
+                self.counts_tables().then(|| format!("another table{within}"))
+            } else if sql::is_call(&expression[index..]) {
+                let called = if TAKE_AN_AGGREGATE.contains(&name) { aggregate_named(rest) } else { name };
+                let determinism = match self.functions.called(called) {
+                    // An array has its own order.
+                    Determinism::Aggregate | Determinism::OrderedAggregate if called != name => return None,
+                    determinism => determinism,
+                };
+                self.counts(determinism).then(|| format!("{name}(){within}"))
+            } else if let Some(cause) = unstable.get(name) {
+                Some(cause.clone())
+            } else if let Some(cause) = dotted(&expression[index..]).find_map(|name| unstable.get(&name)) {
+                Some(cause.clone())
+            } else if is_value(name) || is_keyword(token) || follows(".") || rest.first().is_some_and(|it| it.is(".")) {
+                None
+            } else {
+                // As in `CURRENT_TIMESTAMP`, or `arrayMap(rand, list)`.
+                let bare = self.functions.listed(name).filter(|determinism| !determinism.is_aggregate())?;
+                self.counts(bare).then(|| format!("{name}{within}"))
+            }
+        })
+    }
+}
+
+/// The function in the string that a call's arguments begin with. Empty if they begin with anything else.
+fn aggregate_named(arguments: &[Token]) -> &str {
+    match sql::items(sql::bracketed(arguments)).next() {
+        Some([text]) if text.kind == sql::Kind::Text => text.text.split('(').next().unwrap_or_default(),
+        _ => "",
+    }
+}
+
+/// For `a.b.c`: `a.b` and `a.b.c`, each of which can name a column.
+fn dotted(tokens: &[Token]) -> impl Iterator<Item = String> {
+    let parts = tokens[1..].chunks_exact(2).map_while(|pair| pair[1].name().filter(|_| pair[0].is(".")));
+    parts.scan(tokens[0].text.clone(), |name, part| {
+        *name = format!("{name}.{part}");
+        Some(name.clone())
     })
 }
 
-/// The opening bracket that `tokens` begins with, if it does.
-fn open(tokens: &[Token]) -> &[Token] {
-    &tokens[..usize::from(tokens.first().is_some_and(|first| first.is("(")))]
+/// The aliases and the parameters of lambdas that an expression has.
+fn own_names(expression: &[Token]) -> Vec<&str> {
+    let mut names = Vec::new();
+    for (index, window) in expression.windows(2).enumerate() {
+        if window[0].is("AS") {
+            names.extend(window[1].name());
+        } else if let (true, Some((last, before))) =
+            (window[0].is("-") && window[1].is(">"), expression[..index].split_last())
+        {
+            let listed = before.iter().rev().take_while(|token| last.is(")") && token.depth > last.depth);
+            names.extend(listed.chain([last]).filter_map(Token::name));
+        }
+    }
+    names
 }

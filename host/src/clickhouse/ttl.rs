@@ -1,32 +1,153 @@
 //! What a table's TTLs do to its rows.
 
-use super::describe::Description;
+use super::describe::{Description, Place};
+use super::flow::{Flow, Node};
+use super::proof::STEP;
+use super::row_values::RowValues;
 use super::sql::{self, Token};
+use super::{Error, Server, settings};
+use crate::block::{Body, quote_text};
+use crate::commit::Baseline;
+
+const UNEXPIRED: &str = "penstock: no row of the block has expired";
+/// How far the clocks of servers may differ.
+const CLOCK_SKEW_SECONDS: u64 = 10;
+/// A date expires at midnight, and a shard may be in another time zone.
+const ZONE_SKEW_SECONDS: u64 = 26 * 3600;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Rule<'a> {
+    expiry: &'a str,
+    condition: Option<&'a str>,
+}
+
+impl Server {
+    /// Whether a TTL may have removed or rolled up a row that this body gave the table, or cleared one of its `columns`.
+    /// The views on the way must pass each row on. `then` is from before the first sending.
+    pub(super) async fn ttl_may_have_touched(
+        &self,
+        flow: &Flow,
+        node: &Node,
+        body: Option<&Body>,
+        then: &Baseline,
+        columns: &[&str],
+    ) -> Result<bool, Error> {
+        let mut rules: Vec<_> = node.copies.iter().flat_map(|copy| copy.ttl_rules(columns)).collect();
+        rules.sort();
+        rules.dedup();
+        if rules.is_empty() {
+            return Ok(false);
+        }
+        // The rows may have met another TTL, or other defaults.
+        let is_unaltered = |step: &Node| {
+            step.copies.iter().all(|copy| {
+                let name = step.store_name(copy.shard);
+                copy.altered_at < then.server_time
+                    || then.stores.iter().any(|store| store.name == name && store.altered_at == copy.altered_at)
+            })
+        };
+        let Some(body) = body.filter(|_| is_unaltered(node) && flow.ancestors(node).all(is_unaltered)) else {
+            return Ok(true);
+        };
+        let functions = self.functions(STEP, &flow.root().described().server_version).await?;
+        let values = RowValues::new(flow, body, &functions, then.server_time.saturating_sub(CLOCK_SKEW_SECONDS));
+        let skew = if node.place == Place::Here { CLOCK_SKEW_SECONDS } else { ZONE_SKEW_SECONDS };
+        let is_due = |rule: &Rule| {
+            // The server keeps the time in 32 bits, so a later one can wrap.
+            let (expiry, last) = (values.at_least(node, rule.expiry)?, u32::MAX);
+            let condition = rule.condition.and_then(|condition| values.exactly(node, condition));
+            Some(format!(
+                "(toInt64(toDateTime64({expiry}, 0)) NOT BETWEEN toInt64(now()) + {skew} AND {last} AND ({}))",
+                condition.as_deref().unwrap_or("1")
+            ))
+        };
+        let Some(due) = rules.iter().map(is_due).collect::<Option<Vec<_>>>() else { return Ok(true) };
+        // An insert returns no rows, and mere success could come from a proxy. So it throws to say that all is well.
+        let sql = format!(
+            "INSERT INTO FUNCTION null('thrown UInt8') SELECT throwIf(count() = {} AND countIf(penstock_is_due) = 0, {}) \
+             FROM ({}) FORMAT {}",
+            body.rows,
+            quote_text(UNEXPIRED),
+            values.select(&format!("ifNull({}, 1)", due.join(" OR ")), "penstock_is_due"),
+            body.format,
+        );
+        match self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await {
+            Err(error) if error.is_thrown(UNEXPIRED) => Ok(false),
+            Err(error @ Error::Exception { .. }) => {
+                tracing::warn!("cannot tell whether the block's rows in {} have expired: {error}", node.table);
+                Ok(true)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+}
 
 impl Description {
     /// Whether it deletes rows or rolls them up, as opposed to moving or recompressing them.
     pub fn ttl_removes_rows(&self) -> bool {
-        let tokens = sql::tokens(&self.engine_full);
-        let outside = |word: &'static str| move |token: &Token| token.depth == 0 && token.is(word);
-        let Some(start) = tokens.iter().position(outside("TTL")) else { return false };
-        let clause = tokens[start + 1..].split(outside("SETTINGS")).next().unwrap_or_default();
-        let keeps = |rule: &[Token]| {
-            let action = |pair: &[Token]| match pair {
-                [to, place] if to.is("TO") => place.is("DISK") || place.is("VOLUME"),
-                pair => pair[0].is("RECOMPRESS") && pair[1].is("CODEC"),
-            };
-            rule.windows(2).any(action)
-        };
-        !clause.split(outside(",")).all(keeps)
+        !self.row_ttls().is_empty()
     }
 
-    /// Whether one of these columns has a TTL of its own, which resets its values.
-    pub fn ttl_clears(&self, columns: &[&str]) -> bool {
+    /// Those that delete rows or roll them up, and those that clear these columns or what another rule reads.
+    fn ttl_rules(&self, columns: &[&str]) -> Vec<Rule<'_>> {
+        let (mut rules, mut unread) = (self.row_ttls(), self.column_ttls());
+        let is_read = |name: &str, rules: &[Rule]| {
+            let mut tokens =
+                rules.iter().flat_map(|rule| [rule.expiry, rule.condition.unwrap_or_default()]).flat_map(sql::tokens);
+            columns.contains(&name) || tokens.any(|token| token.name() == Some(name))
+        };
+        while let Some(index) = unread.iter().position(|(name, _)| is_read(name, &rules)) {
+            rules.push(unread.remove(index).1);
+        }
+        rules
+    }
+
+    /// Not those that only move or recompress rows.
+    fn row_ttls(&self) -> Vec<Rule<'_>> {
+        let (text, tokens) = (&self.engine_full, sql::tokens(&self.engine_full));
+        let outside = |word: &'static str| move |token: &Token| token.depth == 0 && token.is(word);
+        let Some(start) = tokens.iter().position(outside("TTL")) else { return Vec::new() };
+        let clause = tokens[start + 1..].split(outside("SETTINGS")).next().unwrap_or_default();
+        let keeps = |pair: &[Token]| match pair {
+            [to, place] if to.is("TO") => place.is("DISK") || place.is("VOLUME"),
+            pair => pair[0].is("RECOMPRESS") && pair[1].is("CODEC"),
+        };
+        let (mut rules, mut is_rolling_up, mut is_in_keys) = (Vec::new(), false, false);
+        for item in clause.split(outside(",")) {
+            // The keys and assignments of a `GROUP BY` have commas too. The server takes all that it can for those.
+            let (has_set, has_group) = (item.iter().any(outside("SET")), item.iter().any(outside("GROUP")));
+            let is_assignment = item.get(1).is_some_and(|token| token.is("="));
+            let is_key = || {
+                sql::items(&sql::tokens(&self.sorting_key))
+                    .any(|key| sql::source(&self.sorting_key, key) == sql::source(text, item))
+            };
+            if is_rolling_up && !has_group && (has_set || is_assignment || (is_in_keys && is_key())) {
+                is_in_keys &= !has_set;
+                continue;
+            }
+            (is_rolling_up, is_in_keys) = (has_group, has_group && !has_set);
+            if !item.windows(2).any(keeps) {
+                let mut parts =
+                    item.split(|token| ["DELETE", "WHERE", "GROUP"].iter().any(|word| outside(word)(token)));
+                let expiry = sql::source(text, parts.next().unwrap_or_default());
+                let condition = item.iter().position(outside("WHERE")).map(|at| sql::source(text, &item[at + 1..]));
+                rules.push(Rule { expiry, condition });
+            }
+        }
+        rules
+    }
+
+    /// Each column with a TTL of its own, which resets its values.
+    fn column_ttls(&self) -> Vec<(String, Rule<'_>)> {
         let tokens = sql::tokens(&self.create_table_query);
         let list = tokens.iter().position(|token| token.is("(")).map_or(&[][..], |at| sql::bracketed(&tokens[at..]));
-        sql::items(list).any(|item| {
-            item[0].name().is_some_and(|name| columns.contains(&name)) && item.iter().any(|token| token.is("TTL"))
-        })
+        let rule = |item: &[Token]| {
+            let outside = |token: &Token, word: &str| token.depth == item[0].depth && token.is(word);
+            let rest = &item[item.iter().position(|token| outside(token, "TTL"))? + 1..];
+            let expiry = sql::source(&self.create_table_query, rest.split(|token| outside(token, "SETTINGS")).next()?);
+            Some((item[0].name()?.to_owned(), Rule { expiry, condition: None }))
+        };
+        sql::items(list).filter_map(rule).collect()
     }
 }
 
@@ -34,25 +155,36 @@ impl Description {
 mod tests {
     use super::*;
 
+    fn texts(rules: Vec<Rule>) -> Vec<String> {
+        let text = |rule: &Rule| rule.condition.map_or(rule.expiry.into(), |only| format!("{} if {only}", rule.expiry));
+        rules.iter().map(text).collect()
+    }
+
     #[test]
     fn only_a_rule_that_moves_or_recompresses_keeps_every_row() {
-        for (clauses, removes) in [
-            ("SETTINGS merge_with_ttl_timeout = 1", false),
-            ("TTL day + toIntervalDay(1) TO VOLUME 'cold' SETTINGS a = 1, b = 2", false),
-            ("TTL addDays(day, 1) TO DISK 'd', day RECOMPRESS CODEC(ZSTD(1), LZ4)", false),
-            ("TTL day + toIntervalDay(1)", true),
-            ("TTL day TO DISK 'd', day + toIntervalDay(9) WHERE kind = 'TO DISK'", true),
-            ("TTL day GROUP BY a, b SET c = sum(c)", true),
+        for (clauses, rules) in [
+            ("SETTINGS merge_with_ttl_timeout = 1", &[][..]),
+            ("TTL day + toIntervalDay(1) TO VOLUME 'cold' SETTINGS a = 1, b = 2", &[]),
+            ("TTL addDays(day, 1) TO DISK 'd', day RECOMPRESS CODEC(ZSTD(1), LZ4)", &[]),
+            ("TTL day + toIntervalDay(1)", &["day + toIntervalDay(1)"]),
+            ("TTL day TO DISK 'd', day + 9 WHERE kind = 'TO DISK'", &["day + 9 if kind = 'TO DISK'"]),
+            ("TTL day GROUP BY a, f(b), c SET d = sum(d), e = max(e), day + 9", &["day", "day + 9"]),
         ] {
-            let table = Description { engine_full: format!("MergeTree ORDER BY a {clauses}"), ..Default::default() };
-            assert_eq!(table.ttl_removes_rows(), removes, "{clauses}");
+            let engine_full = format!("MergeTree ORDER BY (a, f(b), c) {clauses}");
+            let table = Description { engine_full, sorting_key: "a, f(b), c".into(), ..Default::default() };
+            assert_eq!(texts(table.ttl_rules(&[])), rules, "{clauses}");
         }
     }
 
     #[test]
-    fn a_columns_ttl_concerns_that_column() {
-        let create_table_query = "CREATE TABLE d.t (`a` Int64, `b` String TTL day) ENGINE = MergeTree TTL a".into();
-        let table = Description { create_table_query, ..Default::default() };
-        assert_eq!([table.ttl_clears(&["a"]), table.ttl_clears(&["a", "b"])], [false, true]);
+    fn a_columns_ttl_concerns_that_column_and_the_rules_that_read_it() {
+        let create_table_query =
+            "CREATE TABLE d.t (`a` Date TTL c + 1, `b` String TTL c + 2 SETTINGS (x = 1), `c` Date) ENGINE = MergeTree"
+                .into();
+        let mut table = Description { create_table_query, ..Default::default() };
+        assert!(table.ttl_rules(&["c"]).is_empty());
+        assert_eq!(texts(table.ttl_rules(&["b"])), ["c + 2"]);
+        table.engine_full = "MergeTree TTL a + 3".into();
+        assert_eq!(texts(table.ttl_rules(&["c"])), ["a + 3", "c + 1"]);
     }
 }

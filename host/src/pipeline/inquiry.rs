@@ -34,9 +34,10 @@ pub async fn survey(
 
 pub async fn prove(server: &Server, cargo: &Cargo, order: &ProofOrder, ticketed_at: Instant) -> Result<Proof, Fault> {
     let (table, expected) = (cargo.table(&order.body)?, cargo.block.rows_per_record(&order.body));
+    let body = cargo.block.bodies().iter().find(|body| body.name == order.body);
     let began = Instant::now();
     loop {
-        if let Some(proof) = server.prove(order, table, &expected, ticketed_at.elapsed()).await? {
+        if let Some(proof) = server.prove(order, table, body, &expected, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
         wait(began, &order.token).await?;
