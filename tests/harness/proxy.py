@@ -8,11 +8,11 @@ import re
 import socketserver
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Literal
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pyarrow
 
@@ -22,6 +22,7 @@ from services.process import LOOPBACK
 
 # When a fault strikes: before ClickHouse has the request, when it has half the body, or after it has answered.
 Moment = Literal["request", "body", "reply"]
+Headers = Sequence[tuple[str, str]]
 
 _HOP_HEADERS = {"connection", "keep-alive", "transfer-encoding", "content-length", "host"}
 _INSERT = re.compile(rb"INSERT .*? FORMAT \w+\n", re.DOTALL)
@@ -47,6 +48,7 @@ class Request:
     # ClickHouse's answer, once it has come.
     status: int | None = None
     reply: bytes = b""
+    reply_headers: Headers = ()
 
     @property
     def step(self) -> str:
@@ -88,7 +90,7 @@ class Fault:
         self.struck: list[Request] = []
         self.seconds: float | None = 0
         self.drops = False
-        self.error: tuple[int, str] | None = None
+        self.answer: tuple[int, Headers, bytes] | None = None
         self._step, self._skip, self._times, self._where = step, skip, times, where
         self._released = threading.Event()
 
@@ -135,9 +137,11 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.upstream = upstream
         login, at, _ = urlsplit(upstream).netloc.rpartition("@")
         self.url = f"http://{login}{at}{LOOPBACK}:{self.server_address[1]}"
+        # Changes the parameters of each URL on its way to the server.
+        self.rewrite: Callable[[dict[str, str]], dict[str, str]] | None = None
         self._history: collections.deque[Request] = collections.deque(maxlen=remember)
         self._faults: list[Fault] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def hold(
@@ -171,8 +175,22 @@ class Proxy(socketserver.ThreadingTCPServer):
         self, step: str, code: int, text: str, skip: int = 0, times: int | None = 1, where: Filter | None = None
     ) -> Fault:
         """Answers with a ClickHouse error, without asking the server."""
+        body = f"Code: {code}. DB::Exception: {text}\n".encode()
+        return self.answer(step, 500, body, [("X-ClickHouse-Exception-Code", str(code))], skip, times, where)
+
+    def answer(
+        self,
+        step: str,
+        status: int,
+        body: bytes,
+        headers: Headers = (),
+        skip: int = 0,
+        times: int | None = 1,
+        where: Filter | None = None,
+    ) -> Fault:
+        """Answers in the server's place, as a gateway or a cache does."""
         fault = Fault(step, "request", skip, times, where)
-        fault.error = (code, text)
+        fault.answer = (status, headers, body)
         return self._arm(fault)
 
     def requests(self, step: str = "*") -> list[Request]:
@@ -215,18 +233,18 @@ class _Handler(BaseHTTPRequestHandler):
                 fault.strike(request)
 
         reach("request")
-        if fault and fault.error:
-            code, text = fault.error
-            body = f"Code: {code}. DB::Exception: {text}\n".encode()
-            self._reply(500, [("X-ClickHouse-Exception-Code", str(code))], body)
+        if fault and fault.answer:
+            self._reply(*fault.answer)
             return
+        if rewrite := self.server.rewrite:
+            self.path = f"{urlsplit(self.path).path}?{urlencode(rewrite(request.params))}"
         with contextlib.closing(connect(self.server.upstream)) as upstream:
             self._forward(upstream, request.body, lambda: reach("body"))
             response = upstream.getresponse()
-            request.reply = response.read()
+            request.reply, request.reply_headers = response.read(), response.getheaders()
             request.status = response.status
         reach("reply")
-        self._reply(response.status, response.getheaders(), request.reply)
+        self._reply(response.status, request.reply_headers, request.reply)
 
     do_GET = do_POST
 
@@ -265,7 +283,7 @@ class _Handler(BaseHTTPRequestHandler):
             halfway()
             upstream.send(body[half:])
 
-    def _reply(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+    def _reply(self, status: int, headers: Headers, body: bytes) -> None:
         self.send_response_only(status)
         for name, value in headers:
             if name.lower() not in _HOP_HEADERS:

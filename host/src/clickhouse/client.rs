@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
 use super::error::{Error, code};
+use super::passing::UnknownCodes;
+use super::reply::{self, Layout, Receipt};
 use super::settings::{self, Settings};
 use crate::{config, https};
 
@@ -33,6 +35,7 @@ pub(super) struct Request {
     settings: Settings,
     query_id: Option<String>,
     time_limit: Duration,
+    is_trial: bool,
 }
 
 impl Request {
@@ -43,6 +46,7 @@ impl Request {
             settings: Settings::new(),
             query_id: None,
             time_limit: TIME_LIMIT,
+            is_trial: false,
         }
     }
 
@@ -65,6 +69,11 @@ impl Request {
         Self { time_limit, ..self }
     }
 
+    /// Leaves an insert's settings in the URL alone, to see whether they arrive.
+    pub fn trial(self) -> Self {
+        Self { is_trial: true, ..self }
+    }
+
     /// For a statement `ON CLUSTER`, which a profile could have return before the servers have run it.
     pub fn on_every_server(self) -> Self {
         let seconds = self.time_limit.as_secs();
@@ -78,6 +87,8 @@ pub(super) struct Catalog {
     pub version: String,
     pub settings: BTreeSet<String>,
     pub is_cloud: bool,
+    /// False behind a proxy that drops the settings in a URL.
+    gets_settings: bool,
 }
 
 struct Endpoint {
@@ -91,6 +102,14 @@ pub(super) struct Client {
     endpoints: Arc<[Arc<Endpoint>]>,
     current: Arc<AtomicUsize>,
     user: Arc<str>,
+    unknown_codes: Arc<UnknownCodes>,
+}
+
+#[derive(Default)]
+struct Answer {
+    bytes: Vec<u8>,
+    /// From the header `X-ClickHouse-Summary`, which the library shows for all but uploads.
+    read_rows: Option<u64>,
 }
 
 enum Exchange<'a> {
@@ -123,13 +142,18 @@ impl Client {
             Arc::new(Endpoint { url: url.as_str().trim_end_matches('/').to_owned(), http, catalog: Mutex::default() })
         };
         let endpoints = config.urls.iter().map(endpoint).collect();
-        Ok(Self { endpoints, current: Arc::default(), user: config.user.as_str().into() })
+        Ok(Self {
+            endpoints,
+            current: Arc::default(),
+            user: config.user.as_str().into(),
+            unknown_codes: Arc::default(),
+        })
     }
 
     /// A client for each URL alone.
     pub fn each(&self) -> impl Iterator<Item = (&str, Client)> {
         self.endpoints.iter().map(|endpoint| {
-            let alone = Self { endpoints: [endpoint.clone()].into(), current: Arc::default(), user: self.user.clone() };
+            let alone = Self { endpoints: [endpoint.clone()].into(), current: Arc::default(), ..self.clone() };
             (endpoint.url.as_str(), alone)
         })
     }
@@ -150,7 +174,12 @@ impl Client {
 
     pub async fn fetch(&self, mut request: Request, format: &str) -> Result<Vec<u8>, Error> {
         request.settings = settings::owned(settings::READ).chain(request.settings).collect();
-        self.send(&request, Exchange::Fetch(format)).await
+        Ok(self.send(&request, Exchange::Fetch(format)).await?.bytes)
+    }
+
+    /// How many rows the server had read when it began to answer.
+    pub async fn rows_read_before_answer(&self, request: Request) -> Result<Option<u64>, Error> {
+        Ok(self.send(&request, Exchange::Fetch("TSV")).await?.read_rows)
     }
 
     pub async fn execute(&self, request: Request) -> Result<(), Error> {
@@ -182,14 +211,14 @@ impl Client {
     }
 
     /// Goes on to another URL only with a statement that has certainly not begun.
-    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Vec<u8>, Error> {
+    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Answer, Error> {
         let mut untried = self.endpoints.len();
         loop {
             let index = self.current.load(Ordering::Relaxed);
             let endpoint = &self.endpoints[index];
             untried -= 1;
             let (error, is_unsent) = match self.catalog_of(endpoint).await {
-                Ok(catalog) => match self.exchange(endpoint, request, &exchange, &catalog.settings).await {
+                Ok(catalog) => match self.exchange(endpoint, request, &exchange, Some(&catalog)).await {
                     Ok(answer) => return Ok(answer),
                     Err(error) => {
                         let is_unsent = error.is_unsent();
@@ -223,11 +252,19 @@ impl Client {
             return Ok(catalog);
         }
         let sql = "SELECT version() AS version, groupArray(name) AS settings, \
-                   toBool(countIf(name = 'cloud_mode' AND value = '1')) AS is_cloud FROM system.settings";
-        let ancient = ["log_comment".to_owned()].into();
-        let request = Request::new("settings", sql);
-        let answer = self.exchange(endpoint, &request, &Exchange::Fetch("JSONEachRow"), &ancient).await?;
-        let catalog: Arc<Catalog> = Arc::new(parse_rows(&answer)?.pop().ok_or_else(empty_answer)?);
+                   toBool(countIf(name = 'cloud_mode' AND value = '1')) AS is_cloud, \
+                   toBool(countIf(name = 'http_response_headers' AND value LIKE '%Penstock%')) AS gets_settings \
+                   FROM system.settings";
+        let request = Request::new("settings", sql).set(reply::HEADERS, reply::ANY_HEADER);
+        let answer = self.exchange(endpoint, &request, &Exchange::Fetch("JSONEachRow"), None).await;
+        let answer = match answer {
+            // A server that is too old for that setting is told so by the preflight.
+            Err(error) if error.code() == Some(code::UNKNOWN_SETTING) => {
+                self.exchange(endpoint, &Request::new("settings", sql), &Exchange::Fetch("JSONEachRow"), None).await
+            }
+            answer => answer,
+        };
+        let catalog: Arc<Catalog> = Arc::new(parse_rows(&answer?.bytes)?.pop().ok_or_else(empty_answer)?);
         *cached() = Some(catalog.clone());
         Ok(catalog)
     }
@@ -237,44 +274,95 @@ impl Client {
         endpoint: &Endpoint,
         request: &Request,
         exchange: &Exchange<'_>,
-        listed: &BTreeSet<String>,
-    ) -> Result<Vec<u8>, Error> {
+        catalog: Option<&Catalog>,
+    ) -> Result<Answer, Error> {
         let mut all: Settings = settings::owned(settings::ALWAYS).chain(request.settings.clone()).collect();
         all.insert("log_comment".into(), format!("penstock:{}", request.step));
         all.insert("max_execution_time".into(), request.time_limit.as_secs().to_string());
         if request.sql.len() > LONG_SQL_BYTES {
             all.insert("max_query_size".into(), (request.sql.len() + LONG_SQL_BYTES).to_string());
         }
+        all.retain(|name, _| match catalog {
+            Some(catalog) => catalog.settings.contains(name),
+            None => ["log_comment", reply::HEADERS].contains(&name.as_str()),
+        });
+        let (receipt, gets_settings) = (Receipt::new(), catalog.is_some_and(|catalog| catalog.gets_settings));
+        let (sql, layout, has_receipt) = ask_for_receipt(request, exchange, &receipt, gets_settings, &mut all);
         let mut http = endpoint.http.clone().with_setting("wait_end_of_query", "1");
-        for (name, value) in all.into_iter().filter(|(name, _)| listed.contains(name)) {
+        for (name, value) in all {
             http.set_setting(name, value);
         }
         if let Some(id) = &request.query_id {
             http.set_setting("query_id", id);
         }
-        let limit = request.time_limit + GRACE;
+        let (limit, url, mut answer) = (request.time_limit + GRACE, &endpoint.url, Answer::default());
         // The library records into the current span, which would grow with each request if it were the pipeline's.
-        let transfer = transfer(http, &request.sql, exchange).instrument(tracing::error_span!("request"));
-        match tokio::time::timeout(limit, transfer).await {
-            Ok(outcome) => outcome.map_err(|error| Error::from_client(error, &endpoint.url, &self.user)),
-            Err(_) => Err(Error::timed_out(&endpoint.url, limit)),
+        let transfer = transfer(http, &sql, exchange, layout, &mut answer).instrument(tracing::error_span!("request"));
+        let outcome = tokio::time::timeout(limit, transfer).await.map_err(|_| Error::timed_out(url, limit))?;
+        let (is_fetch, has_summary) = (matches!(exchange, Exchange::Fetch(_)), answer.read_rows.is_some());
+        match (outcome, layout) {
+            (Err(error), _) if !is_fetch && receipt.is_in(&error) => Ok(answer),
+            (Err(error), _) => {
+                Err(self.unknown_codes.judge(&request.step, Error::from_client(error, url, &self.user), Instant::now()))
+            }
+            (Ok(()), Some(layout)) if is_fetch && receipt.take_from(&mut answer.bytes) => {
+                Ok(Answer { bytes: layout.restore(answer.bytes).map_err(unreadable)?, ..answer })
+            }
+            (Ok(()), _) if has_summary && !has_receipt => Ok(answer),
+            (Ok(()), _) => {
+                // A proxy may have begun to drop the settings that ask for the receipt.
+                if has_summary {
+                    self.forget_catalogs();
+                }
+                let body = Some(answer.bytes.as_slice()).filter(|_| !matches!(exchange, Exchange::Upload(_)));
+                Err(Error::without_receipt(url, body, has_summary))
+            }
         }
     }
 }
 
-async fn transfer(http: clickhouse::Client, sql: &str, exchange: &Exchange<'_>) -> clickhouse::error::Result<Vec<u8>> {
-    let mut answer = Vec::new();
-    match *exchange {
-        Exchange::Fetch(format) => {
-            let mut cursor = http.with_compression(clickhouse::Compression::None).query_raw(sql).fetch_bytes(format)?;
-            while let Some(piece) = cursor.next().await? {
-                if answer.len() + piece.len() > MAX_ANSWER_BYTES {
-                    return Err(clickhouse::error::Error::Custom("the answer is too large".into()));
-                }
-                answer.extend_from_slice(&piece);
-            }
-        }
-        Exchange::Execute => http.with_compression(clickhouse::Compression::None).query_raw(sql).execute().await?,
+/// Adds to `settings`. Gives the statement to send, the layout of its rows, and whether the receipt can come back.
+///
+/// Each write of rows has all its settings in the statement too, so that nothing on the way can change what it does.
+/// Some other statements take no `SETTINGS`, and so get no receipt through a proxy that drops those in the URL.
+fn ask_for_receipt(
+    request: &Request,
+    exchange: &Exchange<'_>,
+    receipt: &Receipt,
+    gets_settings: bool,
+    settings: &mut Settings,
+) -> (String, Option<Layout>, bool) {
+    let sql = &request.sql;
+    if let Exchange::Fetch(format) = exchange {
+        let is_select = sql.starts_with("SELECT") || sql.starts_with("WITH");
+        let Some(layout) = Layout::of(format).filter(|_| is_select || gets_settings) else {
+            return (sql.clone(), None, false);
+        };
+        let asking = receipt.after_rows(layout);
+        let sql = if is_select { reply::with_settings(sql, &asking) } else { sql.clone() };
+        settings.extend(asking);
+        return (sql, Some(layout), true);
+    }
+    let asking = Settings::from([(reply::HEADERS.to_owned(), receipt.in_header())]);
+    if sql.starts_with("INSERT") || request.settings.contains_key(settings::STRICT_LEDGER) {
+        settings.extend(asking.clone());
+        (reply::with_settings(sql, if request.is_trial { &asking } else { settings }), None, true)
+    } else {
+        settings.extend(asking.into_iter().chain(receipt.after_rows(Layout::TSV)));
+        (sql.clone(), Some(Layout::TSV), gets_settings)
+    }
+}
+
+async fn transfer(
+    http: clickhouse::Client,
+    sql: &str,
+    exchange: &Exchange<'_>,
+    layout: Option<Layout>,
+    answer: &mut Answer,
+) -> clickhouse::error::Result<()> {
+    let format = match *exchange {
+        Exchange::Fetch(format) => format,
+        Exchange::Execute => "TSV",
         Exchange::Upload(data) => {
             // The statement leads the body, as that of a wide table would not fit in a URL.
             let mut upload = http.insert_formatted_with("");
@@ -284,15 +372,28 @@ async fn transfer(http: clickhouse::Client, sql: &str, exchange: &Exchange<'_>) 
                     upload.send(part.slice_ref(frame)).await?;
                 }
             }
-            upload.end().await?;
+            return upload.end().await;
         }
+    };
+    let query = http.with_compression(clickhouse::Compression::None).query_raw(sql);
+    let mut cursor = query.fetch_bytes(layout.map_or(format, |layout| layout.format))?;
+    while let Some(piece) = cursor.next().await? {
+        if answer.bytes.len() + piece.len() > MAX_ANSWER_BYTES {
+            return Err(clickhouse::error::Error::Custom("the answer is too large".into()));
+        }
+        answer.bytes.extend_from_slice(&piece);
     }
-    Ok(answer)
+    answer.read_rows = cursor.summary().map(|summary| summary.read_rows().unwrap_or(0));
+    Ok(())
 }
 
 fn parse_rows<Row: DeserializeOwned>(answer: &[u8]) -> Result<Vec<Row>, Error> {
     let rows = serde_json::Deserializer::from_slice(answer).into_iter().collect::<Result<_, _>>();
-    rows.map_err(|cause| Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}")))
+    rows.map_err(unreadable)
+}
+
+fn unreadable(cause: serde_json::Error) -> Error {
+    Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}"))
 }
 
 fn empty_answer() -> Error {

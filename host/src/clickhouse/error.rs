@@ -1,7 +1,11 @@
 //! What went wrong, and whether waiting can help.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use regex::Regex;
+
+use super::passing::passes_by_waiting;
 use crate::commit::LEDGER_FORMAT;
 use crate::schema::TableName;
 
@@ -13,6 +17,7 @@ pub(super) mod code {
     pub const UNKNOWN_DATABASE: u32 = 81;
     pub const UNKNOWN_SETTING: u32 = 115;
     pub const TIMEOUT_EXCEEDED: u32 = 159;
+    pub const MEMORY_LIMIT_EXCEEDED: u32 = 241;
     pub const TOO_MANY_PARTS: u32 = 252;
     pub const THROW_IF: u32 = 395;
     pub const ACCESS_DENIED: u32 = 497;
@@ -24,8 +29,10 @@ pub(super) mod code {
     /// UNKNOWN_USER, WRONG_PASSWORD, REQUIRED_PASSWORD, IP_ADDRESS_NOT_ALLOWED, AUTHENTICATION_FAILED.
     pub const LOGIN: [u32; 5] = [192, 193, 194, 195, 516];
 
-    /// What committing a part can fail with: CANNOT_FSYNC, S3_ERROR, ATOMIC_RENAME_FAIL, and STD_EXCEPTION for a rename.
-    pub const STORAGE: [u32; 4] = [94, 499, 521, 1001];
+    /// Whether waiting is known not to help.
+    pub fn is_refusal(code: u32) -> bool {
+        [&SET_UP[..], &ROWS, &LOGIN].iter().any(|codes| codes.contains(&code))
+    }
 
     /// The set-up is at fault: a name, a statement, a setting or a grant.
     pub const SET_UP: [u32; 22] = [
@@ -41,11 +48,11 @@ pub(super) mod code {
         80,  // INCORRECT_QUERY
         139, // NO_ELEMENTS_IN_CONFIG
         164, // READONLY
-        225, // NO_ZOOKEEPER
         344, // SUPPORT_IS_DISABLED
         392, // QUERY_IS_PROHIBITED
         452, // SETTING_CONSTRAINT_VIOLATION
         472, // READONLY_SETTING
+        CANNOT_EXTRACT_TABLE_STRUCTURE,
         NO_SUCH_CLUSTER,
         UNKNOWN_TABLE,
         UNKNOWN_DATABASE,
@@ -100,6 +107,15 @@ pub enum Error {
     NoAnswer { url: String, cause: String },
     #[error("ClickHouse answered: {message} (code {code})")]
     Exception { code: u32, message: String },
+    /// An exception that is on no list, and has not yet lasted long.
+    #[error("ClickHouse answered: {message} (code {code})")]
+    Unexplained { code: u32, message: String },
+    /// The statement may have run.
+    #[error(
+        "the reply from {url} is not ClickHouse's answer to the request: got {got}; check `clickhouse.url`, and any \
+         gateway, proxy or cache on the way"
+    )]
+    ForeignReply { url: String, got: String },
     #[error("{0}")]
     Unavailable(String),
     #[error("the table {0} does not exist, or the user has no grant on it")]
@@ -114,13 +130,15 @@ pub enum Error {
 }
 
 impl Error {
-    /// False if waiting will not help.
+    /// Whether to ask again later, and conclude nothing from the error.
     pub fn is_outage(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::NoAnswer { .. } | Self::Unavailable(_) => true,
-            Self::Exception { code, .. } => {
-                ![&code::SET_UP[..], &code::ROWS, &code::LOGIN].iter().any(|codes| codes.contains(code))
-            }
+            Self::Unreachable { .. }
+            | Self::NoAnswer { .. }
+            | Self::Unavailable(_)
+            | Self::Unexplained { .. }
+            | Self::ForeignReply { .. } => true,
+            Self::Exception { code, message } => passes_by_waiting(*code, message),
             Self::Handshake { .. }
             | Self::Login { .. }
             | Self::NoSuchTable(_)
@@ -129,8 +147,20 @@ impl Error {
         }
     }
 
+    /// Whether a person has to mend something.
+    pub fn is_refusal(&self) -> bool {
+        !self.is_outage() || matches!(self, Self::ForeignReply { .. })
+    }
+
     pub(super) fn code(&self) -> Option<u32> {
-        if let Self::Exception { code, .. } = self { Some(*code) } else { None }
+        self.exception().map(|(code, _)| code)
+    }
+
+    pub(super) fn exception(&self) -> Option<(u32, &str)> {
+        match self {
+            Self::Exception { code, message } | Self::Unexplained { code, message } => Some((*code, message)),
+            _ => None,
+        }
     }
 
     /// Whether the server certainly did not begin the statement.
@@ -144,11 +174,26 @@ impl Error {
     }
 
     pub(super) fn says(&self, wanted: u32, text: &str) -> bool {
-        matches!(self, Self::Exception { code, message } if *code == wanted && message.contains(text))
+        self.exception().is_some_and(|(code, message)| code == wanted && message.contains(text))
     }
 
     pub(super) fn timed_out(url: &str, limit: Duration) -> Self {
         Self::NoAnswer { url: url.to_owned(), cause: format!("waited {} s", limit.as_secs()) }
+    }
+
+    /// For a status of 200 that came without the request's receipt. The library hides the body of an upload's reply.
+    pub(super) fn without_receipt(url: &str, body: Option<&[u8]>, has_summary: bool) -> Self {
+        let url = url.to_owned();
+        let got = match body {
+            // Its rows are the user's data, which is kept out of the log.
+            Some(_) if has_summary => "an answer that is cut short, or is for another request".to_owned(),
+            Some([]) => "status 200 and an empty body".to_owned(),
+            Some(body) => {
+                format!("status 200 and `{}`", one_line(&String::from_utf8_lossy(&body[..body.len().min(400)]), 200))
+            }
+            None => "status 200 with no sign that ClickHouse ran the insert, as from a sign-in page".to_owned(),
+        };
+        Self::ForeignReply { url, got }
     }
 
     pub(super) fn from_client(error: clickhouse::error::Error, url: &str, user: &str) -> Self {
@@ -159,7 +204,11 @@ impl Error {
                 Some((code, message)) if code::LOGIN.contains(&code) && !is_relayed(&message) => {
                     Self::Login { url, user: user.to_owned(), code }
                 }
+                Some((0, _)) => Self::ForeignReply { url, got: "the answer to another request".into() },
                 Some((code, message)) => Self::Exception { code, message },
+                None if is_lasting_status(&text) => {
+                    Self::ForeignReply { url, got: format!("`{}`", one_line(&text, 200)) }
+                }
                 None => Self::NoAnswer { url, cause: format!("got `{}`", one_line(&text, 200)) },
             },
             clickhouse::error::Error::Network(cause) => {
@@ -193,11 +242,22 @@ fn is_relayed(message: &str) -> bool {
     ["Received from", "while pushing", "While executing", "Insertion status"].iter().any(|sign| message.contains(sign))
 }
 
+/// A proxy's success, redirect or refusal, as opposed to its word that the server is away or busy.
+fn is_lasting_status(text: &str) -> bool {
+    static STATUS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^|<title>|<h1>)(2\d\d|3\d\d|40[0-357]|41[1-5]|431) ").expect("it is valid"));
+    STATUS.is_match(text)
+}
+
+/// A proxy's page can have a "Code: " too.
 fn parse_exception(text: &str) -> Option<(u32, String)> {
-    let (_, rest) = text.split_once("Code: ")?;
-    let digits = rest.find(|character: char| !character.is_ascii_digit()).unwrap_or(rest.len());
-    let code = rest[..digits].parse().ok()?;
-    let message = rest.split_once("Exception: ").map_or("", |(_, message)| message);
+    static CODE: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = r"Code: (\d+)\. [\w:]*Exception: |::[Ee]xception\. Code: (\d+), |^Code: (\d+)(?:$| #)";
+        Regex::new(forms).expect("it is valid")
+    });
+    let found = CODE.captures(text)?;
+    let code = found.iter().skip(1).flatten().next()?.as_str().parse().ok()?;
+    let message = &text[found.get(0)?.end()..];
     let message = message.rsplit_once(" (version ").map_or(message, |(message, _)| message);
     Some((code, one_line(message, MAX_MESSAGE_CHARS)))
 }
@@ -231,9 +291,30 @@ mod tests {
     }
 
     #[test]
-    fn a_proxys_page_and_an_unknown_code_are_outages() {
-        assert!(Error::answered("<h1>502 Bad Gateway</h1>").is_outage());
-        assert!(Error::answered("Code: 12345. DB::Exception: new").is_outage());
+    fn a_proxys_page_is_no_exception() {
+        for (page, is_refusal) in [
+            ("<h1>502 Bad Gateway</h1>", false),
+            ("Error Code: 6. Try again", false),
+            ("302 Found", true),
+            ("<html><title>413 Request Entity Too Large</title>", true),
+            ("Code: 0 #00000000000000ff", true),
+        ] {
+            let error = Error::answered(page);
+            assert_eq!((error.code(), error.is_outage(), error.is_refusal()), (None, true, is_refusal), "{page}");
+        }
+    }
+
+    #[test]
+    fn each_form_of_exception_is_read() {
+        for (text, code) in [
+            ("Code: 999. Coordination::Exception: Session expired", 999),
+            ("Poco::Exception. Code: 1000, e.code() = 111, Connection refused", 1000),
+            ("std::exception. Code: 1001, type: std::filesystem::filesystem_error", 1001),
+            ("Code: 242", 242),
+        ] {
+            let error = Error::answered(text);
+            assert_eq!((error.code(), error.is_outage()), (Some(code), true), "{text}");
+        }
     }
 
     #[test]

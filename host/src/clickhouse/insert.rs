@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::client::Request;
 use super::error::{Error, code};
+use super::passing::{blames_a_function, is_of_storage, passes_by_waiting};
 use super::sql::quote_table;
 use super::{Ledger, Server, settings};
 use crate::block::{Body, quote_text};
@@ -15,7 +16,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 pub(super) const FENCED: &str = "penstock: the ticket is no longer valid";
 const LATE: &str = "penstock: the deadline of the insert has passed";
 const UPGRADED: &str = "penstock: the version of the server has changed";
-const GUARD_MESSAGES: [&str; 3] = [FENCED, LATE, UPGRADED];
+pub(super) const RENAMED: &str = "penstock: a proxy drops or rewrites the parameter query_id";
+const GUARD_MESSAGES: [&str; 4] = [FENCED, LATE, UPGRADED, RENAMED];
 const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
 
 impl Server {
@@ -54,6 +56,7 @@ impl Server {
         };
         let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
         let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
+        let condition = format!("{condition} AND {}", has_query_id(&query_id(&order.token, &order.body)));
         let mut request = self
             .insert_with("insert", statement(&body.table.name, &body, &extra, Some(&condition)), &body)
             .set_all(settings::DEDUPLICATE)
@@ -109,12 +112,17 @@ pub(super) fn statement(into: &TableName, body: &Body, extra: &[(String, String)
 ///
 /// The version is part of it because the settings were chosen for that version, and another may need more.
 pub(super) fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, version: Option<&str>) -> String {
-    let [fenced, late, upgraded] = GUARD_MESSAGES.map(quote_text);
+    let [fenced, late, upgraded] = [FENCED, LATE, UPGRADED].map(quote_text);
     let version = version.map_or_else(|| "version()".to_owned(), quote_text);
     format!(
         "(SELECT throwIf(({count_tickets}) != {wanted}, {fenced}) \
          + throwIf(toUnixTimestamp(now()) > {deadline}, {late}) + throwIf(version() != {version}, {upgraded})) = 0"
     )
+}
+
+/// Under another id, a replay could not see that this sending still runs.
+pub(super) fn has_query_id(id: &str) -> String {
+    format!("(SELECT throwIf(queryID() != {}, {})) = 0", quote_text(id), quote_text(RENAMED))
 }
 
 /// A query id that is in use counts as unknown: a proxy that retries may have sent the one that runs.
@@ -125,14 +133,22 @@ fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
         if is_rationed { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }
     } else if blames_the_block(error) {
         Sent::Refused(text.to_owned())
-    } else if error.code().is_some_and(|found| code::STORAGE.contains(&found)) {
-        Sent::StorageFailed
     } else {
-        Sent::Unknown
+        match error.exception() {
+            Some((code, message)) if is_of_storage(code, message) => Sent::StorageFailed,
+            Some((code, message)) if !passes_by_waiting(code, message) && !blames_the_set_up(code, message) => {
+                Sent::Unexplained(text.to_owned())
+            }
+            _ => Sent::Unknown,
+        }
     }
 }
 
 /// A missing table or grant is not the block's fault: it goes in once they are back.
+pub(super) fn blames_the_set_up(code: u32, message: &str) -> bool {
+    (code::SET_UP.contains(&code) || code::LOGIN.contains(&code)) && !blames_a_function(message)
+}
+
 fn blames_the_block(error: &Error) -> bool {
     /// THERE_IS_NO_COLUMN, NOT_FOUND_COLUMN_IN_BLOCK, NO_SUCH_COLUMN_IN_TABLE, ILLEGAL_COLUMN, UNKNOWN_IDENTIFIER.
     const COLUMNS: [u32; 5] = [8, 10, 16, 44, 47];
@@ -160,8 +176,17 @@ mod tests {
 
     #[test]
     fn what_may_pass_is_not_a_refusal() {
-        for code in [3, 33, 60, 159, 210, 216, 241, 242, 252, 319, 497, 999, 4242] {
+        for code in [3, 33, 60, 159, 210, 216, 241, 242, 252, 319, 285, 286, 289, 394, 497, 667, 722, 999] {
             assert_eq!(outcome(code, "Too many parts (3001)", true), Sent::Unknown, "{code}");
+        }
+    }
+
+    #[test]
+    fn what_is_on_no_list_or_comes_from_a_function_is_unexplained() {
+        let thrown = "bad: while executing 'FUNCTION f(s)': while pushing to view v";
+        for (code, message) in [(4242, "new"), (32, thrown), (62, thrown), (130, thrown), (427, thrown), (454, thrown)]
+        {
+            assert_eq!(outcome(code, message, false), Sent::Unexplained("why".into()), "{code}");
         }
     }
 

@@ -3,7 +3,8 @@
 use super::describe::{DescribedColumn, Place};
 use super::error::code;
 use super::flow::{Flow, Node, Role};
-use super::insert::statement;
+use super::insert::{blames_the_set_up, statement};
+use super::passing::passes_by_waiting;
 use super::sql::{self, comma_separated, quote_table};
 use super::{Error, Server, settings};
 use crate::block::{Body, quote_name};
@@ -44,15 +45,30 @@ impl Server {
         for statement in stage.statements() {
             self.define(statement).await?;
         }
-        let sql = statement(&(stage.name)(0), body, &[], None);
-        match self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await {
-            Ok(()) => Ok(None),
-            Err(error) if error.code().is_some_and(|code| code::ROWS.contains(&code)) => {
-                Ok(Some(stage.in_real_names(error.to_string())))
+        let send = async |condition: Option<&str>| {
+            let sql = statement(&(stage.name)(0), body, &[], condition);
+            self.client.upload(self.insert_with(STEP, sql, body).set_all(settings::KEEP_ALL), &body.bytes).await
+        };
+        let Err(error) = send(None).await else { return Ok(None) };
+        match error.exception() {
+            Some((code, _)) if code::ROWS.contains(&code) => {}
+            // The rows are to blame only if the insert works without them, and then fails with them again.
+            Some((code, message)) if may_come_from_rows(code, message) => {
+                send(Some("NOT materialize(1)")).await?;
+                match send(None).await {
+                    Err(again) if again.code() == Some(code) => {}
+                    outcome => return outcome.map(|()| None),
+                }
             }
-            Err(error) => Err(error),
+            _ => return Err(error),
         }
+        Ok(Some(stage.in_real_names(error.to_string())))
     }
+}
+
+fn may_come_from_rows(code: u32, message: &str) -> bool {
+    [code::TIMEOUT_EXCEEDED, code::MEMORY_LIMIT_EXCEEDED].contains(&code)
+        || !(passes_by_waiting(code, message) || blames_the_set_up(code, message))
 }
 
 /// Each node has a copy with its number: a `Null` table or a view.

@@ -51,8 +51,10 @@ pub(super) const READ: &[(&str, &str)] = &[
     ("print_pretty_type_names", "0"),
 ];
 
+pub(super) const STRICT_LEDGER: &str = "keeper_map_strict_mode";
+
 pub(super) const LEDGER_WRITE: &[(&str, &str)] = &[
-    ("keeper_map_strict_mode", "1"),
+    (STRICT_LEDGER, "1"),
     // A retry of a write that was applied would read as a lost compare-and-set.
     ("insert_keeper_max_retries", "0"),
     ("allow_nondeterministic_mutations", "1"),
@@ -100,6 +102,7 @@ pub(super) const KEEP_ALL: &[(&str, &str)] = &[
 const RESERVED: &[&str] = &[
     "insert_deduplication_token",
     "log_comment",
+    "http_response_headers",
     "max_query_size",
     "insert_distributed_sync",
     "insert_select_deduplicate",

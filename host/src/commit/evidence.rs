@@ -48,6 +48,8 @@ pub enum Sent {
     Unknown,
     /// The same, and a table that is not replicated may have logged its token and then failed to keep its part.
     StorageFailed,
+    /// Like `Unknown`, but the error is not known to pass by waiting: a record may be its cause.
+    Unexplained(String),
     /// It has more parts than it was allowed. Some of it may have landed.
     TooManyParts,
     /// The server will not take these rows, however often it is asked. Some of them may have landed.

@@ -12,6 +12,7 @@ use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
 use super::prepare::Readiness;
 use super::replay::{Inquiry, Sending};
+use super::unexplained::Unexplained;
 
 pub(super) struct Flight {
     /// Its ticket is the last that the ledger was seen to hold. Its plan may know of more that has landed.
@@ -31,6 +32,7 @@ pub(super) struct Flight {
     /// How long this host waited before it took the block over.
     pub patience: Duration,
     retries: Backoff,
+    unexplained: Unexplained,
 }
 
 pub(super) enum Phase {
@@ -91,6 +93,7 @@ impl Flight {
             baseline_age: Duration::ZERO,
             patience: Duration::ZERO,
             retries: Backoff::OUTAGE,
+            unexplained: Unexplained::default(),
         }
     }
 
@@ -266,6 +269,7 @@ impl Machine {
     }
 
     pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent) {
+        let now = self.now;
         let flight = self.flight(id);
         let Phase::Inserting { unanswered, refusal } = &mut flight.phase else {
             panic!("an insert was answered that was not asked for");
@@ -288,12 +292,13 @@ impl Machine {
                 flight.too_many_parts.insert(body.to_owned());
             }
             Sent::Refused(message) => *refusal = Some(message),
+            Sent::Unexplained(message) => flight.unexplained.error = Some(message),
             Sent::NotStarted | Sent::Unknown => {}
         }
         if !unanswered.is_empty() {
             return;
         }
-        if let Some(message) = refusal.take() {
+        if let Some(message) = refusal.take().or(flight.unexplained.tried(now)) {
             flight.halt(HaltKind::Refused, message);
         } else if flight.has_landed() {
             flight.phase = Phase::Settling;

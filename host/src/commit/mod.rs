@@ -16,6 +16,7 @@ mod replay;
 mod seats;
 mod takeover;
 mod trust;
+mod unexplained;
 
 pub use backoff::Backoff;
 pub use edit::{Edit, MAX_ROWS_PER_WRITE};
@@ -27,3 +28,4 @@ pub use messages::*;
 pub use operator::Resolution;
 pub use rejections::Tally;
 pub use trust::*;
+pub use unexplained::UNEXPLAINED_LIMIT;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 
 use super::Report;
@@ -87,7 +87,8 @@ pub(super) async fn drain(desk: &Desk) -> Result<()> {
         } else if !view.is_paused() {
             bail!("the pipeline was resumed by someone else");
         } else if began.elapsed() > HOSTS_TURN {
-            finish_pending_blocks(desk.context(), &desk.pipeline).await?;
+            let finished = finish_pending_blocks(desk.context(), &desk.pipeline).await;
+            finished.map_err(|cause| anyhow!("the pipeline is paused, but a block stays pending: {cause:#}"))?;
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

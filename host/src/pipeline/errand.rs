@@ -42,7 +42,10 @@ impl Errand {
 
     fn check_patience(&mut self) -> Result<()> {
         match self.troubles.first() {
-            Some(trouble) if self.well_at.elapsed() > PATIENCE => bail!("{trouble}; run the command again later"),
+            Some(trouble) if self.well_at.elapsed() > PATIENCE => {
+                let when = if self.troubles.has_refusal() { "once that is mended" } else { "later" };
+                bail!("{trouble}; run the command again {when}")
+            }
             Some(_) => {}
             None => self.well_at = Instant::now(),
         }

@@ -51,7 +51,7 @@ impl Fault {
 
 impl From<clickhouse::Error> for Fault {
     fn from(error: clickhouse::Error) -> Self {
-        Self::new(Party::ClickHouse, error.is_outage(), error.to_string())
+        Self::new(Party::ClickHouse, !error.is_refusal(), error.to_string())
     }
 }
 

@@ -1,11 +1,14 @@
-//! What a pipeline is waiting for. An outage gets one log line, however many kinds of work it holds up.
+//! What a pipeline is waiting for. An outage or a refusal gets one log line, however many kinds of work it holds up.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::fault::{Fault, Party};
 use crate::commit::Backoff;
 use crate::telemetry::OutageLog;
+
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
@@ -25,12 +28,14 @@ pub struct Troubles(Arc<Mutex<Open>>);
 struct Open {
     faults: BTreeMap<Work, Fault>,
     logs: [(Party, OutageLog); Party::ALL.len()],
+    /// When the refusal of each party was last logged.
+    refusals: BTreeMap<Party, Instant>,
 }
 
 impl Default for Troubles {
     fn default() -> Self {
         let logs = Party::ALL.map(|party| (party, OutageLog::new(party.name())));
-        Self(Arc::new(Mutex::new(Open { faults: BTreeMap::new(), logs })))
+        Self(Arc::new(Mutex::new(Open { faults: BTreeMap::new(), logs, refusals: BTreeMap::new() })))
     }
 }
 
@@ -41,15 +46,26 @@ impl Troubles {
 
     pub fn failed(&self, work: Work, fault: Fault) {
         let mut open = self.open();
-        open.logs.iter().filter(|(party, _)| *party == fault.party()).for_each(|(_, log)| log.failed(&fault));
+        let party = fault.party();
+        if matches!(fault, Fault::Outage(..)) {
+            open.logs.iter().filter(|(other, _)| *other == party).for_each(|(_, log)| log.failed(&fault));
+        } else if open.refusals.get(&party).is_none_or(|logged| logged.elapsed() >= REMINDER_INTERVAL) {
+            open.refusals.insert(party, Instant::now());
+            tracing::warn!(cause = %fault, "{} needs attention; retrying", party.name());
+        }
         open.faults.insert(work, fault);
     }
 
     pub fn clear(&self, work: Work) {
         let mut open = self.open();
         if open.faults.remove(&work).is_some() {
-            let is_well = |party| open.faults.values().all(|fault| fault.party() != party);
-            open.logs.iter().filter(|(party, _)| is_well(*party)).for_each(|(_, log)| log.recovered());
+            let Open { faults, logs, refusals } = &mut *open;
+            for (party, log) in logs.iter().filter(|(party, _)| faults.values().all(|fault| fault.party() != *party)) {
+                log.recovered();
+                if refusals.remove(party).is_some() {
+                    tracing::info!("{} works again", party.name());
+                }
+            }
         }
     }
 
@@ -72,6 +88,11 @@ impl Troubles {
             }
             tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await;
         }
+    }
+
+    /// Whether waiting alone will not end them.
+    pub fn has_refusal(&self) -> bool {
+        self.open().faults.values().any(|fault| matches!(fault, Fault::Refusal(..)))
     }
 
     pub fn first(&self) -> Option<String> {

@@ -135,10 +135,12 @@ impl World<'_> {
             return Ok(());
         };
         if TABLES[table] == Sink::View && rows.iter().any(|record| self.clickhouse.refuses(record)) {
-            self.reply(&running.insert, Sent::Refused("the view throws".to_owned()));
+            let sent = self.view_error(&running.insert.order);
+            self.reply(&running.insert, sent);
             return Ok(());
         } else if self.befalls("partial insert", 4) {
-            self.reply(&running.insert, Sent::Unknown);
+            let sent = self.passing_error(&running.insert.order);
+            self.reply(&running.insert, sent);
             return Ok(());
         }
         if self.clickhouse.tables[table].log_token(token, self.now, self.scenario.replicated) {

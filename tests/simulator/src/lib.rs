@@ -17,6 +17,7 @@ mod rules;
 mod scenario;
 #[cfg(test)]
 mod tests;
+mod unexplained;
 mod world;
 
 use std::collections::BTreeMap;

@@ -33,6 +33,10 @@ rules! {
     ErrorsMayLand,
     /// A block is settled only when each insert has succeeded.
     SettleAfterSuccess,
+    /// An error that is on no list is retried for a while.
+    RetryUnknownErrors,
+    /// If it lasts, it halts.
+    HaltOnUnknownErrors,
     /// A replay waits until no earlier sending runs.
     WaitForRunning,
     /// On replicas, a proof waits until earlier sendings are past their deadline.

@@ -12,7 +12,7 @@ const BRANCHES: &[(&str, &[&str])] = &[
     ("fault", &["stale read", "torn read", "partial insert", "stalled insert", "rebalance heard late"]),
     ("write", &["create", "claim", "place", "prepare", "settle", "settle+prepare", "ticket", "record", "halt"]),
     ("insert", &["query id in use", "ticket refused", "deadline passed", "no room in the window"]),
-    ("insert", &["part deduplicated", "token kept and part lost"]),
+    ("insert", &["part deduplicated", "token kept and part lost", "unknown error passes", "unknown error lasts"]),
     ("incident", &["fenced", "took over", "lost the ticket", "retry", "proved", "replayed without proof"]),
     ("wait", &["for a running sending", "for the deadline"]),
     ("doubt", &["restarted", "rebuilt block differs", "version changed", "was altered", "may have passed"]),
@@ -45,8 +45,9 @@ fn is_harm(rule: Rule, failure: &Failure) -> bool {
     match failure {
         Failure::Duplicate(_) | Failure::Loss(_) => true,
         // The guard and the compare-and-set stop nearly all that a host does in the false belief that it has written.
-        Failure::Unfounded(_) => rule == Rule::ReadBack,
-        Failure::Stuck | Failure::Panic => false,
+        Failure::Unfounded(_) => [Rule::ReadBack, Rule::RetryUnknownErrors].contains(&rule),
+        Failure::Stuck => rule == Rule::HaltOnUnknownErrors,
+        Failure::Panic => false,
     }
 }
 
