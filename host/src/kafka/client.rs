@@ -1,7 +1,7 @@
 //! One librdkafka client: its logs, its errors and its OAuth token.
 
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,11 +12,13 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::error::Error;
+use super::groups::GroupClients;
 use super::options::{self, Role};
 use super::{ffi, oauth};
 use crate::commit::PartitionId;
 use crate::config::{Kafka, OAuth, Secret};
 
+const SERVE_INTERVAL: Duration = Duration::from_millis(100);
 const TOKEN_RETRY: Duration = Duration::from_secs(2);
 /// One call of [`Client::serve`] handles at most this many events.
 const MAX_EVENTS: usize = 4096;
@@ -34,6 +36,7 @@ pub enum Notice {
 pub struct Client {
     pub native: BaseConsumer<Context>,
     pub brokers: String,
+    pub groups: GroupClients,
     tokens: Option<Tokens>,
 }
 
@@ -53,6 +56,8 @@ pub struct Context {
     notices: Mutex<Vec<Notice>>,
     /// Why a connection last failed, since a request last succeeded. librdkafka does not repeat itself for 30 s.
     diagnosis: Mutex<Option<Error>>,
+    /// Why the brokers will not name the coordinator of the client's group.
+    group_refusal: Mutex<Option<Code>>,
 }
 
 impl Client {
@@ -63,6 +68,7 @@ impl Client {
             is_member: matches!(role, Role::Member(_)),
             notices: Mutex::default(),
             diagnosis: Mutex::default(),
+            group_refusal: Mutex::default(),
         };
         let native = options::client_config(kafka, role).create_with_context(context);
         let native = native.map_err(|error| Error::refusal(options::refused(kafka, &error)))?;
@@ -73,7 +79,22 @@ impl Client {
             due: Mutex::new(Instant::now()),
             failure: Mutex::default(),
         });
-        Ok(Self { native, brokers: kafka.brokers.clone(), tokens })
+        Ok(Self { native, brokers: kafka.brokers.clone(), groups: GroupClients::new(kafka), tokens })
+    }
+
+    /// One that a thread of its own serves, for as long as it is in use.
+    pub fn served(kafka: &Kafka, role: Role<'_>) -> Result<Arc<Self>, Error> {
+        let client = Arc::new(Self::new(kafka, role)?);
+        let served = client.clone();
+        spawn("kafka-admin", move || {
+            // This thread lets go last, as destroying a client blocks.
+            while Arc::strong_count(&served) > 1 {
+                served.serve();
+                served.groups.close_idle();
+                thread::sleep(SERVE_INTERVAL);
+            }
+        })?;
+        Ok(client)
     }
 
     /// Has the calling thread unparked when there is something to serve.
@@ -101,6 +122,10 @@ impl Client {
 
     pub fn diagnosis(&self) -> MutexGuard<'_, Option<Error>> {
         lock(&self.native.context().diagnosis)
+    }
+
+    pub fn group_refusal(&self) -> Option<Code> {
+        *lock(&self.native.context().group_refusal)
     }
 
     /// A token that could not be renewed explains why a broker refuses the old one.
@@ -151,6 +176,9 @@ impl ClientContext for Context {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
         let reason = options::redact(&self.secrets, reason);
+        if matches!(code, Code::GroupAuthorizationFailed | Code::InvalidGroupId) {
+            *lock(&self.group_refusal) = Some(code);
+        }
         match Error::connection(code, &reason) {
             Some(error) => {
                 // A name with two addresses may refuse the password on one, and the connection on the other.

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 
 use super::client::{Client, lock, spawn};
 use super::cutter::ChunkRule;
 use super::error::Error;
-use super::ffi::{Entry, List, admin};
+use super::ffi::{self, Entry, List, admin};
 use super::options::Role;
 use super::ranges::RangeReader;
 use super::subscription::Subscription;
@@ -18,7 +17,6 @@ use crate::budget::Budget;
 use crate::commit::{GroupOffset, LogFacts, PartitionId, Range};
 use crate::config::{Kafka, Pipeline, Start};
 
-const SERVE_INTERVAL: Duration = Duration::from_millis(100);
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
 
@@ -40,12 +38,7 @@ pub struct Topic {
 #[derive(Clone)]
 pub struct Cluster {
     kafka: Arc<Kafka>,
-    connection: Arc<Mutex<Option<Connection>>>,
-}
-
-struct Connection {
-    client: Arc<Client>,
-    has_group: bool,
+    connection: Arc<Mutex<Option<Arc<Client>>>>,
 }
 
 impl Cluster {
@@ -90,14 +83,24 @@ impl Cluster {
         self.ask(Some(group.clone()), move |client| {
             let mut list = List::new();
             offsets.iter().try_for_each(|(partition, offset)| list.add(partition, *offset, -1, &mark))?;
-            admin::set_group_offsets(client, &group, &list)
+            let doing = format!("set the offsets of group `{group}`, which must have no members");
+            client.groups.ask(&group, |client| ffi::group::set_offsets(client, &doing, &list))
         })
         .await
     }
 
     pub async fn group_is_active(&self, group: &str) -> Result<bool, Error> {
         let group = group.to_owned();
-        self.ask(Some(group.clone()), move |client| admin::group_has_members(client, &group)).await
+        self.ask(Some(group.clone()), move |client| {
+            let doing = format!("describe group `{group}`");
+            if let Some(has_members) = ffi::group::has_members(client, &doing, &group)? {
+                return Ok(has_members);
+            }
+            // A group is also left out if an ACL hides it, or while it has no coordinator.
+            client.groups.ask(&group, |client| ffi::group::offsets(client, &doing, &List::new()))?;
+            Ok(ffi::group::has_members(client, &doing, &group)?.unwrap_or(false))
+        })
+        .await
     }
 
     /// Leaves out partitions that do not exist, or whose leader does not answer.
@@ -127,12 +130,12 @@ impl Cluster {
         spawn("kafka-request", move || {
             let first_began = Instant::now();
             let answer = loop {
-                let answer = cluster.client(about_group.as_deref()).and_then(|client| {
+                let answer = cluster.client().and_then(|client| {
                     let began = Instant::now();
-                    // librdkafka keeps asking a group's old coordinator, after it has moved or all brokers were down.
+                    // librdkafka may keep asking a broker that has gone, after all brokers were down.
                     question(&client).inspect_err(|_| {
-                        if about_group.is_some() || began.elapsed() >= admin::PATIENCE {
-                            lock(&cluster.connection).take_if(|current| Arc::ptr_eq(&current.client, &client));
+                        if began.elapsed() >= admin::PATIENCE {
+                            lock(&cluster.connection).take_if(|current| Arc::ptr_eq(current, &client));
                         }
                     })
                 });
@@ -148,27 +151,13 @@ impl Cluster {
         answer.await.unwrap_or_else(|_| Err(Error::outage("a request to Kafka ended without an answer")))
     }
 
-    /// librdkafka crashes if a coordinator turns away a question about offsets from a client that has no group.
-    fn client(&self, about_group: Option<&str>) -> Result<Arc<Client>, Error> {
+    fn client(&self) -> Result<Arc<Client>, Error> {
         let mut connection = lock(&self.connection);
         match &*connection {
-            Some(current) if current.has_group || about_group.is_none() => Ok(current.client.clone()),
-            _ => Ok(connection.insert(connect(&self.kafka, about_group)?).client.clone()),
+            Some(client) => Ok(client.clone()),
+            None => Ok(connection.insert(Client::served(&self.kafka, Role::Admin(None))?).clone()),
         }
     }
-}
-
-fn connect(kafka: &Kafka, group: Option<&str>) -> Result<Connection, Error> {
-    let client = Arc::new(Client::new(kafka, Role::Admin(group))?);
-    let served = client.clone();
-    spawn("kafka-admin", move || {
-        // This thread lets go last, as destroying a client blocks.
-        while Arc::strong_count(&served) > 1 {
-            served.serve();
-            thread::sleep(SERVE_INTERVAL);
-        }
-    })?;
-    Ok(Connection { client, has_group: group.is_some() })
 }
 
 #[derive(Default)]
@@ -243,7 +232,8 @@ fn group_offsets(
     if partitions.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let entries = admin::group_offsets(client, group, &List::of(partitions, LATEST)?)?;
+    let (doing, list) = (format!("read the offsets of group `{group}`"), List::of(partitions, LATEST)?);
+    let entries = client.groups.ask(group, |client| ffi::group::offsets(client, &doing, &list))?;
     let committed = entries.into_iter().filter(|entry| entry.offset >= 0);
     Ok(committed
         .map(|entry| (entry.partition, GroupOffset { offset: entry.offset, metadata: entry.metadata }))

@@ -7,6 +7,7 @@ mod cutter;
 mod error;
 mod fetcher;
 mod ffi;
+mod groups;
 mod member;
 mod oauth;
 mod options;

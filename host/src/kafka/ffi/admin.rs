@@ -1,4 +1,5 @@
-//! Blocking questions to the brokers, each bounded in time.
+//! Blocking questions to the brokers, each bounded in time. None may go to a group's coordinator: see
+//! [`super::group`].
 
 use std::collections::BTreeMap;
 use std::ptr;
@@ -26,7 +27,11 @@ type Options = *mut c::rd_kafka_AdminOptions_t;
 type Queue = *mut c::rd_kafka_queue_t;
 
 /// Makes the request that `send` starts, and waits for its answer.
-fn ask(client: &Client, doing: &str, send: impl FnOnce(Options, Queue)) -> Result<Owned<c::rd_kafka_event_t>, Error> {
+pub(super) fn ask(
+    client: &Client,
+    doing: &str,
+    send: impl FnOnce(Options, Queue),
+) -> Result<Owned<c::rd_kafka_event_t>, Error> {
     let began = Instant::now();
     // SAFETY: the client outlives the queue and the options. librdkafka drops an answer whose queue is gone.
     unsafe {
@@ -51,12 +56,12 @@ fn ask(client: &Client, doing: &str, send: impl FnOnce(Options, Queue)) -> Resul
     Err(failure(client, doing, Code::OperationTimedOut, "no broker answered in time"))
 }
 
-fn patience(client: &Client) -> Duration {
+pub(super) fn patience(client: &Client) -> Duration {
     client.diagnosis().as_ref().map_or(TIMEOUT, |error| if error.is_outage() { PATIENCE } else { REFUSED_PATIENCE })
 }
 
 /// Prefers the reason that connections fail to the time-out that it causes.
-fn failure(client: &Client, doing: &str, code: Code, detail: &str) -> Error {
+pub(super) fn failure(client: &Client, doing: &str, code: Code, detail: &str) -> Error {
     if !matches!(code, Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown) {
         return Error::answer(doing, code, detail);
     }
@@ -67,7 +72,7 @@ fn failure(client: &Client, doing: &str, code: Code, detail: &str) -> Error {
 
 /// # Safety
 /// `list` returns an array of live pointers that last for `'a`, and writes its length.
-unsafe fn array<'a, T>(list: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*const T] {
+pub(super) unsafe fn array<'a, T>(list: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*const T] {
     let mut count = 0;
     let first = list(&raw mut count);
     // SAFETY: the caller's promise.
@@ -76,7 +81,7 @@ unsafe fn array<'a, T>(list: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*
 
 /// # Safety
 /// `error` is null, or alive.
-unsafe fn read_error(error: *const c::rd_kafka_error_t) -> Option<(Code, String)> {
+pub(super) unsafe fn read_error(error: *const c::rd_kafka_error_t) -> Option<(Code, String)> {
     // SAFETY: the caller's promise.
     unsafe {
         (!error.is_null() && c::rd_kafka_error_code(error) != NO_ERROR)
@@ -143,69 +148,5 @@ pub fn list_offsets(client: &Client, list: &List, committed_only: bool) -> Resul
         let result = c::rd_kafka_event_ListOffsets_result(event.0);
         let infos = array(|count| c::rd_kafka_ListOffsets_result_infos(result, count));
         Ok(infos.iter().map(|&info| Entry::read(&*c::rd_kafka_ListOffsetsResultInfo_topic_partition(info))).collect())
-    }
-}
-
-/// # Safety
-/// The results are alive.
-unsafe fn group_entries(doing: &str, results: &[*const c::rd_kafka_group_result_t]) -> Result<Vec<Entry>, Error> {
-    let &[result] = results else { return Err(Error::outage(format!("cannot {doing}: Kafka's answer is empty"))) };
-    // SAFETY: the caller's promise.
-    let (error, entries) = unsafe {
-        let error = read_error(c::rd_kafka_group_result_error(result));
-        (error, Entry::read_all(c::rd_kafka_group_result_partitions(result)))
-    };
-    let first = || entries.iter().find_map(|entry| entry.error).map(|code| (code, code.to_string()));
-    match error.or_else(first) {
-        Some((code, detail)) => Err(Error::answer(doing, code, &detail)),
-        None => Ok(entries),
-    }
-}
-
-pub fn group_offsets(client: &Client, group: &str, partitions: &List) -> Result<Vec<Entry>, Error> {
-    let (doing, group) = (format!("read the offsets of group `{group}`"), c_string(group)?);
-    // SAFETY: the request copies its arguments, and all that is read belongs to the event, which is alive.
-    unsafe {
-        let request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.pointer());
-        let mut request = Owned(request, c::rd_kafka_ListConsumerGroupOffsets_destroy);
-        let event = ask(client, &doing, |options, queue| {
-            c::rd_kafka_ListConsumerGroupOffsets(handle(client), &raw mut request.0, 1, options, queue);
-        })?;
-        let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
-        group_entries(&doing, array(|count| c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, count)))
-    }
-}
-
-pub fn set_group_offsets(client: &Client, group: &str, offsets: &List) -> Result<(), Error> {
-    let (doing, group) = (format!("set the offsets of group `{group}`, which must have no members"), c_string(group)?);
-    // SAFETY: the request copies its arguments, and all that is read belongs to the event, which is alive.
-    unsafe {
-        let request = c::rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), offsets.pointer());
-        let mut request = Owned(request, c::rd_kafka_AlterConsumerGroupOffsets_destroy);
-        let event = ask(client, &doing, |options, queue| {
-            c::rd_kafka_AlterConsumerGroupOffsets(handle(client), &raw mut request.0, 1, options, queue);
-        })?;
-        let result = c::rd_kafka_event_AlterConsumerGroupOffsets_result(event.0);
-        let results = array(|count| c::rd_kafka_AlterConsumerGroupOffsets_result_groups(result, count));
-        group_entries(&doing, results).map(drop)
-    }
-}
-
-pub fn group_has_members(client: &Client, group: &str) -> Result<bool, Error> {
-    let (doing, group) = (format!("describe group `{group}`"), c_string(group)?);
-    // SAFETY: the request copies its arguments, and all that is read belongs to the event, which is alive.
-    unsafe {
-        let event = ask(client, &doing, |options, queue| {
-            c::rd_kafka_DescribeConsumerGroups(handle(client), [group.as_ptr()].as_mut_ptr(), 1, options, queue);
-        })?;
-        let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.0);
-        let &[description] = array(|count| c::rd_kafka_DescribeConsumerGroups_result_groups(result, count)) else {
-            return Err(Error::outage(format!("cannot {doing}: Kafka's answer is empty")));
-        };
-        match read_error(c::rd_kafka_ConsumerGroupDescription_error(description)) {
-            None => Ok(c::rd_kafka_ConsumerGroupDescription_member_count(description) > 0),
-            Some((Code::GroupIdNotFound, _)) => Ok(false),
-            Some((code, detail)) => Err(failure(client, &doing, code, &detail)),
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod fetch;
+pub mod group;
 
 use std::ffi::{CStr, CString, c_char};
 use std::{ptr, slice};
