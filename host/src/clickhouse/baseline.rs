@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::de::IgnoredAny;
 
 use super::client::Request;
-use super::describe::{Description, Replication, on_every_replica};
+use super::describe::{Description, Place, Replication, on_every_replica};
 use super::error::code;
 use super::flow::{Flow, Node, Role};
 use super::sql::{is_table, quote_texts};
 use super::{Error, Finding, Server, rules, stability};
-use crate::commit::{Baseline, Store};
+use crate::commit::{Baseline, History, Home, Store};
 use crate::digest::sha256_hex;
 use crate::schema::TableName;
 
@@ -41,6 +41,12 @@ impl Server {
                 for store in baseline.stores.iter_mut().filter(|store| store.name == node.store_name(shard)) {
                     store.parts_written = store.parts_written.max(last);
                 }
+            }
+        }
+        unless_refused(self.client.execute(Request::new("baseline", "SYSTEM FLUSH LOGS query_log")).await)?;
+        for node in flow.stores() {
+            for (name, history) in self.history("baseline", &flow, node, since).await? {
+                baseline.stores.iter_mut().filter(|store| store.name == name).for_each(|store| store.history = history);
             }
         }
         Ok(baseline)
@@ -85,7 +91,7 @@ impl Server {
     }
 }
 
-fn unless_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
+pub(super) fn unless_refused<T: Default>(outcome: Result<T, Error>) -> Result<T, Error> {
     outcome.or_else(|error| if error.is_outage() || error.is_unsent() { Err(error) } else { Ok(T::default()) })
 }
 
@@ -120,7 +126,21 @@ impl Flow {
             definition: format!("{}@{}", self.layout_digest(), Vec::from_iter(versions).join("+")),
             stores: stores.into_values().collect(),
             random_shards: random.map(|sharding| sharding.weights()).unwrap_or_default(),
+            home: self.home(),
         }
+    }
+
+    /// That of the tables which the server that takes an insert fills itself.
+    fn home(&self) -> Option<Home> {
+        let here = |replication| {
+            self.stores().find(|node| node.place == Place::Here && node.described().replication() == replication)
+        };
+        let replicas = here(Replication::Replicated).map(|node| Home::Replicas {
+            database: node.table.database.clone(),
+            table: node.table.name.clone(),
+            keeper_path: node.described().storage.keeper_path.clone(),
+        });
+        here(Replication::None).map(|node| Home::Server(node.described().server_run.clone())).or(replicas)
     }
 
     /// The same on each replica of a table. Leaves out columns and settings, which a [`Store`] has.
@@ -136,11 +156,6 @@ impl Flow {
         }
         short_digest(&serde_json::json!(facts))
     }
-}
-
-/// Whether a baseline was taken of these same tables and views, if perhaps under another version of the server.
-pub(super) fn same_layout(then: &Baseline, now: &Baseline) -> bool {
-    then.definition.split('@').next() == now.definition.split('@').next()
 }
 
 fn layout(node: &Node, copy: &Description) -> serde_json::Value {
@@ -170,6 +185,12 @@ fn store(node: &Node, copies: &[Description]) -> Store {
         server_run: (!first.is_replicated()).then(|| first.server_run.clone()),
         altered_at: first.altered_at,
         columns: short_digest(&serde_json::json!([columns, replica])),
+        shard: if node.place == Place::Here { 0 } else { first.shard },
+        table_id: if first.is_replicated() { String::new() } else { first.table_id() },
+        is_synced: ["fsync_after_insert", "fsync_part_directory"].iter().all(|name| first.setting(name) > 0),
+        active_replicas: copies.iter().map(|copy| copy.storage.active_replicas).max().unwrap_or(0),
+        lost_parts: copies.iter().map(|copy| copy.storage.lost_parts).max().unwrap_or(0),
+        history: History::default(),
     }
 }
 

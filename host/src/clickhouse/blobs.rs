@@ -28,6 +28,7 @@ impl Server {
         if self.client.rows::<IgnoredAny>(look).await?.is_empty() {
             let sql = format!("INSERT INTO {table} (digest, bytes) FORMAT RowBinary");
             let request = self.with_user_settings(Request::new("blob", sql)).set_all(settings::KEEP_ALL);
+            let request = self.with_second_copy(request, &self.own_table(own_tables::BLOBS)).await?;
             self.client.upload(request.time_limit(TIME_LIMIT), &[row_binary(&[digest.as_bytes(), &bytes])]).await?;
         }
         let remembered = &mut self.learned().blobs;

@@ -87,6 +87,8 @@ pub(super) struct Catalog {
     pub version: String,
     pub settings: BTreeSet<String>,
     pub is_cloud: bool,
+    /// Whether the user's profile has an `insert_quorum` of its own.
+    pub has_quorum: bool,
     /// False behind a proxy that drops the settings in a URL.
     gets_settings: bool,
 }
@@ -253,6 +255,7 @@ impl Client {
         }
         let sql = "SELECT version() AS version, groupArray(name) AS settings, \
                    toBool(countIf(name = 'cloud_mode' AND value = '1')) AS is_cloud, \
+                   toBool(countIf(name = 'insert_quorum' AND changed)) AS has_quorum, \
                    toBool(countIf(name = 'http_response_headers' AND value LIKE '%Penstock%')) AS gets_settings \
                    FROM system.settings";
         let request = Request::new("settings", sql).set(reply::HEADERS, reply::ANY_HEADER);

@@ -12,7 +12,7 @@ use crate::schema::TableName;
 
 /// Changes with each start of a server, which makes new UUIDs for the system tables. Where these have none, the start
 /// time has to do: it can be a second out, which only raises a needless doubt.
-const SERVER_RUN: &str = "coalesce(\
+pub(super) const SERVER_RUN: &str = "coalesce(\
     (SELECT anyOrNull(toString(uuid)) FROM system.tables WHERE database = 'system' AND name = 'one' AND notEmpty(uuid)), \
     (SELECT anyOrNull(toString(uuid)) FROM system.databases WHERE name = 'system' AND engine = 'Memory' AND notEmpty(uuid)), \
     toString(toUnixTimestamp(now()) - uptime()))";
@@ -70,6 +70,8 @@ pub(super) struct Storage {
     /// The Keeper path that the replicas of a `Replicated*` table share.
     pub keeper_path: String,
     pub replicas: u32,
+    pub active_replicas: u32,
+    pub lost_parts: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,11 @@ impl Description {
             engine if engine.starts_with("Shared") => Replication::Shared,
             _ => Replication::None,
         }
+    }
+
+    /// The start of its UUID, which is enough to tell it from a table that it replaced.
+    pub fn table_id(&self) -> String {
+        self.uuid.chars().take(8).collect()
     }
 
     pub fn is_replicated(&self) -> bool {
@@ -238,7 +245,10 @@ impl Server {
         if self.config.cluster.is_some() {
             return Ok(self.config.cluster.clone());
         }
-        self.replicating_cluster(database).await
+        match self.replicating_cluster(database).await? {
+            None => self.cluster().await,
+            own => Ok(own),
+        }
     }
 
     /// The cluster of a database that replicates its own DDL.
@@ -280,19 +290,19 @@ pub(super) fn parts_select(table: &TableName, replication: Replication) -> Strin
     match replication {
         // One counter numbers the parts of all partitions.
         Replication::None => format!(
-            "toUInt64(max(max_block_number)) AS parts_written, '' AS keeper_path, 1 AS replicas \
-             FROM system.parts WHERE {is_table}"
+            "toUInt64(max(max_block_number)) AS parts_written, '' AS keeper_path, 1 AS replicas, \
+             0 AS active_replicas, 0 AS lost_parts FROM system.parts WHERE {is_table}"
         ),
         // The log is read from Keeper, so it does not lag. Each inserted part adds an entry.
         Replication::Replicated => format!(
-            "log_max_index AS parts_written, zookeeper_path AS keeper_path, total_replicas AS replicas \
-             FROM system.replicas WHERE {is_table} AND NOT is_session_expired AND total_replicas > 0 \
+            "log_max_index AS parts_written, zookeeper_path AS keeper_path, total_replicas AS replicas, \
+             active_replicas, lost_part_count AS lost_parts FROM system.replicas WHERE {is_table} AND NOT is_session_expired AND total_replicas > 0 \
              AND zookeeper_exception = ''"
         ),
         // Each partition has a counter of its own.
         Replication::Shared => format!(
-            "toUInt64(sum(last + 1)) AS parts_written, '' AS keeper_path, 0 AS replicas \
-             FROM (SELECT max(max_block_number) AS last FROM system.parts WHERE {is_table} GROUP BY partition_id)"
+            "toUInt64(sum(last + 1)) AS parts_written, '' AS keeper_path, 0 AS replicas, \
+             0 AS active_replicas, 0 AS lost_parts FROM (SELECT max(max_block_number) AS last FROM system.parts WHERE {is_table} GROUP BY partition_id)"
         ),
     }
 }

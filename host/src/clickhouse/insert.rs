@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::client::Request;
+use super::describe::SERVER_RUN;
 use super::error::{Error, code};
 use super::passing::{blames_a_function, is_of_storage, passes_by_waiting};
-use super::sql::quote_table;
+use super::repair::FILL_STEP;
+use super::sql::{is_table, quote_table};
 use super::{Ledger, Server, settings};
 use crate::block::{Body, quote_text};
-use crate::commit::{InsertOrder, Sent, query_id};
+use crate::commit::{Copies, Home, InsertOrder, Sent, query_id};
 use crate::schema::TableName;
 
 /// Unless `clickhouse.settings` has a `max_execution_time`.
@@ -17,17 +21,40 @@ pub(super) const FENCED: &str = "penstock: the ticket is no longer valid";
 const LATE: &str = "penstock: the deadline of the insert has passed";
 const UPGRADED: &str = "penstock: the version of the server has changed";
 pub(super) const RENAMED: &str = "penstock: a proxy drops or rewrites the parameter query_id";
-const GUARD_MESSAGES: [&str; 4] = [FENCED, LATE, UPGRADED, RENAMED];
+const ELSEWHERE: &str = "penstock: the server has restarted, or the URL leads to one that does not share the table";
+const GUARD_MESSAGES: [&str; 5] = [FENCED, LATE, UPGRADED, RENAMED, ELSEWHERE];
 const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
 
 impl Server {
     /// Sends a body once, and gives the text of any error. Without a guard there is no token either.
     pub async fn insert(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<String>) {
-        let request = match self.insert_request(body, guard).await {
-            Ok(request) => request,
+        let (requests, copies) = match self.insert_requests(body, guard).await {
+            Ok(requests) => requests,
             Err(error) => return (Sent::NotStarted, Some(error.to_string())),
         };
-        let Err(error) = self.client.upload(request, &body.bytes).await else { return (Sent::Landed, None) };
+        for (sent_before, (request, bytes)) in requests.into_iter().enumerate() {
+            let sent = if bytes.is_empty() {
+                self.client.execute(request).await
+            } else {
+                self.client.upload(request, bytes).await
+            };
+            if let Err(error) = sent {
+                let (sent, text) = self.failed(&error, body, guard);
+                return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(text));
+            }
+        }
+        if copies == Copies::Awaited
+            && let Err(error) = self.await_copies(&body.table.name).await
+        {
+            return (
+                Sent::Unknown,
+                Some(format!("the insert into {} has no second copy yet: {error}", body.table.name)),
+            );
+        }
+        (Sent::Landed, None)
+    }
+
+    fn failed(&self, error: &Error, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, String) {
         if error.is_thrown(UPGRADED) {
             self.client.forget_catalogs();
         }
@@ -37,12 +64,17 @@ impl Server {
             None => error.to_string(),
         };
         let text = format!("the insert into {} failed: {cause}", body.table.name);
-        (classify(&error, is_rationed, &text), Some(text))
+        (classify(error, is_rationed, &text), text)
     }
 
-    async fn insert_request(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> Result<Request, Error> {
+    /// Each with its data, and the copies to wait for. There are several only to fill a view's target on each shard.
+    async fn insert_requests<'a>(
+        &self,
+        sent: &'a Body,
+        guard: Option<(&Ledger, &InsertOrder)>,
+    ) -> Result<(Vec<(Request, &'a [Bytes])>, Copies), Error> {
         let version = self.client.catalog().await?.version.clone();
-        let (mut body, mut extra) = (body.clone(), Vec::new());
+        let (mut body, mut extra) = (sent.clone(), Vec::new());
         if let Some((_, order)) = guard.filter(|(_, order)| !order.is_first) {
             self.fit_to_table(&mut body, order.omit_gone_columns).await?;
         }
@@ -51,23 +83,43 @@ impl Server {
             extra.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
         }
         let Some((ledger, order)) = guard else {
-            let sql = statement(&body.table.name, &body, &extra, None);
-            return Ok(self.insert_with("insert", sql, &body).set_all(settings::KEEP_ALL));
+            let copies = self.unless_user_decides(self.copies_for(&body.table.name).await?).await?;
+            let request = self.insert_with("insert", statement(&body.table.name, &body, &extra, None), &body);
+            return Ok((vec![(self.with_copies(request.set_all(settings::KEEP_ALL), copies), &sent.bytes)], copies));
         };
+        let (id, copies) = (query_id(&order.token, &order.body), self.unless_user_decides(order.copies).await?);
         let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
         let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
-        let condition = format!("{condition} AND {}", has_query_id(&query_id(&order.token, &order.body)));
-        let mut request = self
-            .insert_with("insert", statement(&body.table.name, &body, &extra, Some(&condition)), &body)
-            .set_all(settings::DEDUPLICATE)
-            .set("insert_deduplication_token", &order.insert_token)
-            .set("insert_shard_id", order.shard.unwrap_or(0))
-            .query_id(query_id(&order.token, &order.body));
-        if let Some(room) = order.max_parts {
+        let conditions = [condition, has_query_id(&id)].into_iter().chain(order.home.as_ref().map(is_at_home));
+        let condition = Vec::from_iter(conditions).join(" AND ");
+        let request = |step: &str, sql: String, shard: u32| {
+            let request = self
+                .insert_with(step, sql, &body)
+                .set_all(settings::DEDUPLICATE)
+                .set("insert_deduplication_token", &order.insert_token)
+                .set("insert_shard_id", shard)
+                .query_id(id.clone());
             let limit = self.configured_limit(MAX_PARTITIONS).map_or(u64::MAX, u64::from);
-            request = request.set(MAX_PARTITIONS, room.clamp(1, limit));
-        }
-        Ok(request)
+            let room = order.max_parts.map(|room| room.clamp(1, limit));
+            self.with_copies(room.into_iter().fold(request, |request, room| request.set(MAX_PARTITIONS, room)), copies)
+        };
+        let whole = |step| {
+            request(step, statement(&body.table.name, &body, &extra, Some(&condition)), order.shard.unwrap_or(0))
+        };
+        let Some((into, records)) = order.into.as_ref().zip(order.only.as_ref()) else {
+            return Ok((vec![(whole("insert"), &sent.bytes)], copies));
+        };
+        let flow = self.flow(FILL_STEP, &body.table.name).await?;
+        let node = flow.stores().find(|node| node.table.to_string() == *into);
+        let node = node.ok_or_else(|| Error::Unavailable(format!("{} no longer feeds {into}", body.table.name)))?;
+        let requests = match flow.view_above(node) {
+            None => vec![(flow.skipping_views(node, whole(FILL_STEP)), &sent.bytes[..])],
+            Some((view, _)) => {
+                let fills = self.fills_from_view(view, node, &body.table, records, &condition).into_iter();
+                fills.map(|(shard, sql)| (flow.skipping_views(node, request(FILL_STEP, sql, shard)), &[][..])).collect()
+            }
+        };
+        Ok((requests, copies))
     }
 
     /// Readies a body for a table that may have been altered since the body was built.
@@ -85,11 +137,12 @@ impl Server {
     }
 
     pub(super) fn insert_with(&self, step: &str, sql: String, body: &Body) -> Request {
-        let time_limit = self
-            .configured_limit("max_execution_time")
-            .map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into()));
-        let request = Request::new(step, sql).time_limit(time_limit).set(MAX_PARTITIONS, 0);
+        let request = Request::new(step, sql).time_limit(self.insert_time_limit()).set(MAX_PARTITIONS, 0);
         self.with_user_settings(request).set_all(&body.settings).set_all(settings::INSERT)
+    }
+
+    pub(super) fn insert_time_limit(&self) -> Duration {
+        self.configured_limit("max_execution_time").map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into()))
     }
 
     fn configured_limit(&self, name: &str) -> Option<u32> {
@@ -123,6 +176,18 @@ pub(super) fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, ve
 /// Under another id, a replay could not see that this sending still runs.
 pub(super) fn has_query_id(id: &str) -> String {
     format!("(SELECT throwIf(queryID() != {}, {})) = 0", quote_text(id), quote_text(RENAMED))
+}
+
+/// Elsewhere, the baseline would say nothing of this sending.
+fn is_at_home(home: &Home) -> String {
+    let (found, wanted) = match home {
+        Home::Server(server_run) => (SERVER_RUN.to_owned(), server_run),
+        Home::Replicas { database, table, keeper_path } => {
+            let is_table = is_table(&TableName { database: database.clone(), name: table.clone() });
+            (format!("(SELECT any(zookeeper_path) FROM system.replicas WHERE {is_table})"), keeper_path)
+        }
+    };
+    format!("(SELECT throwIf({found} != {}, {})) = 0", quote_text(wanted), quote_text(ELSEWHERE))
 }
 
 /// A query id that is in use counts as unknown: a proxy that retries may have sent the one that runs.

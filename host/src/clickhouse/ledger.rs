@@ -49,8 +49,8 @@ struct NewRow {
 pub(super) struct Feeder {
     pub topic: String,
     pub recipe: String,
-    /// Whether the pipeline is the one that has the block in question.
-    pub has_block: bool,
+    /// Whether the pipeline is the one that asks.
+    pub is_own: bool,
 }
 
 impl Ledger {
@@ -112,7 +112,7 @@ impl Ledger {
     }
 
     /// Those of all pipelines that share the table, not only this one.
-    pub(super) async fn feeders(&self, token: &str) -> Result<BTreeSet<Feeder>, Error> {
+    pub(super) async fn feeders(&self) -> Result<BTreeSet<Feeder>, Error> {
         // Only a replay of dead letters has a slash in its name. Its rows have offsets that were settled before.
         let is_partition = "countSubstrings(key, '/') = 3 AND position(splitByChar('/', key)[2], '%2F') = 0";
         let stored = self.select("prove", is_partition).await?;
@@ -122,12 +122,10 @@ impl Ledger {
             Ok((pipeline.to_owned(), id.topic, row))
         };
         let rows = stored.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        let holds = |row: &PartitionRow| row.pending.as_ref().is_some_and(|pending| pending.token == token);
-        let holder = rows.iter().find(|(_, _, row)| holds(row)).map(|(pipeline, _, _)| pipeline.clone());
         // A replay loads only offsets that its pipeline has settled.
         let rows = rows.into_iter().filter(|(_, _, row)| row.topic_id != super::REPLAY_TOPIC);
         let feeders = rows.filter_map(|(pipeline, topic, row)| {
-            Some(Feeder { topic, recipe: row.recipe?, has_block: Some(pipeline) == holder })
+            Some(Feeder { topic, recipe: row.recipe?, is_own: pipeline == self.key })
         });
         Ok(feeders.collect())
     }

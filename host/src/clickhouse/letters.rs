@@ -164,6 +164,7 @@ impl Server {
         };
         let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
         let request = self.with_user_settings(Request::new("mark", sql)).set_all(settings::KEEP_ALL);
+        let request = self.with_second_copy(request, &self.own_table(own_tables::REPLAYED)).await?;
         self.client.upload(request, &[rows.into()]).await
     }
 
@@ -184,7 +185,8 @@ impl Server {
             "INSERT INTO {} (database, pipeline, {MARK}) {letters}",
             quote_table(&self.own_table(own_tables::REPLAYED))
         );
-        self.client.execute(self.with_user_settings(request(sql)).set_all(settings::KEEP_ALL)).await
+        let request = self.with_user_settings(request(sql)).set_all(settings::KEEP_ALL);
+        self.client.execute(self.with_second_copy(request, &self.own_table(own_tables::REPLAYED)).await?).await
     }
 
     /// Several databases may share the state database, and a pipeline's name.

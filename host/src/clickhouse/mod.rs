@@ -5,15 +5,19 @@ mod blobs;
 mod client;
 mod columns;
 mod count;
+mod count_proof;
 mod ddl;
 mod describe;
+mod discover;
 mod divergence;
 mod error;
 mod finding;
 mod flow;
 mod functions;
 mod hazards;
+mod history;
 mod insert;
+mod inspect;
 mod keys;
 mod ledger;
 mod letters;
@@ -26,9 +30,11 @@ mod proof;
 mod reads;
 mod refresh;
 mod rehearse;
+mod repair;
 mod replicas;
-mod row_values;
+mod replication;
 mod reply;
+mod row_values;
 mod rules;
 mod settings;
 mod sql;
@@ -47,6 +53,8 @@ pub use finding::Finding;
 pub use ledger::Ledger;
 pub use letters::{LetterFilter, LetterKey, REPLAY_TOPIC, ReasonGroup};
 pub use offsets::Offsets;
+pub use proof::PendingBody;
+pub use replication::behind;
 
 use self::client::Client;
 use crate::config;
@@ -66,6 +74,8 @@ struct Learned {
     blobs: BTreeMap<String, Instant>,
     /// The clusters that inserts have been seen to reach.
     clusters: BTreeSet<String>,
+    /// The one that the servers form, or that they form none, once that is known.
+    cluster: Option<Option<String>>,
     flows: BTreeMap<TableName, refresh::KnownFlow>,
     /// By the version of the server.
     functions: BTreeMap<String, Arc<functions::Functions>>,

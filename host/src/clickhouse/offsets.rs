@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+
 use super::client::Request;
 use super::flow::Role;
+use super::replication::Wanted;
 use super::sql::{quote_table, show_table};
 use super::{Error, Server};
 use crate::block::quote_text;
@@ -67,11 +70,6 @@ impl Offsets {
         let any = each.collect::<Vec<_>>().join(" OR ");
         self.scope.as_ref().map_or(any.clone(), |scope| format!("{scope} AND ({any})"))
     }
-
-    fn select(&self, what: &str, ranges: &[Range], rest: &str) -> Request {
-        let sql = format!("SELECT {what} FROM {} WHERE {} {rest}", quote_table(&self.table), self.within(ranges));
-        Request::new("audit", sql).time_limit(TIME_LIMIT)
-    }
 }
 
 impl Server {
@@ -82,15 +80,39 @@ impl Server {
         Offsets { table, scope: Some(scope), topic: Some("topic"), partition: "partition", offset: "offset" }
     }
 
+    /// Gives the rows of each shard, from a replica that does not lag.
+    async fn select_offsets<Row: DeserializeOwned>(
+        &self,
+        offsets: &Offsets,
+        what: &str,
+        ranges: &[Range],
+        rest: &str,
+    ) -> Result<Vec<Row>, Error> {
+        let (flow, within) = (self.refreshed_flow("audit", &offsets.table).await?, offsets.within(ranges));
+        let select = |table, is_chosen: &str| {
+            format!("SELECT {what} FROM {} WHERE {is_chosen} AND ({within}) {rest}", quote_table(table))
+        };
+        let patient = |request: Request| request.time_limit(TIME_LIMIT);
+        match flow.stores().find(|node| flow.view_above(node).is_none()) {
+            Some(node) => self.read_caught_up("audit", node, Wanted::One, |it| select(&node.table, it), patient).await,
+            None => self.client.arrays(patient(Request::new("audit", select(&offsets.table, "1")))).await,
+        }
+    }
+
     pub async fn count_rows(&self, offsets: &Offsets, ranges: &[Range]) -> Result<u64, Error> {
-        let request = offsets.select("count()", ranges, "");
-        Ok(self.client.arrays::<(u64,)>(request).await?.pop().map_or(0, |(count,)| count))
+        let counts: Vec<(u64,)> = self.select_offsets(offsets, "count()", ranges, "").await?;
+        Ok(counts.into_iter().map(|(count,)| count).sum())
     }
 
     pub async fn rows_by_offset(&self, offsets: &Offsets, range: &Range) -> Result<BTreeMap<i64, u64>, Error> {
         let (what, rest) = (format!("toInt64({}), count()", offsets.offset), format!("GROUP BY {}", offsets.offset));
-        let request = offsets.select(&what, std::slice::from_ref(range), &rest);
-        Ok(self.client.arrays::<(i64, u64)>(request).await?.into_iter().collect())
+        let mut rows = BTreeMap::new();
+        for (offset, count) in
+            self.select_offsets::<(i64, u64)>(offsets, &what, std::slice::from_ref(range), &rest).await?
+        {
+            *rows.entry(offset).or_default() += count;
+        }
+        Ok(rows)
     }
 
     /// Leaves out partitions that have no rows.
@@ -102,9 +124,9 @@ impl Server {
         let mut firsts = BTreeMap::new();
         for id in partitions {
             let all = [Range { partition: id.clone(), start: 0, end: i64::MAX }];
-            let request = offsets.select(&format!("toInt64(minOrNull({}))", offsets.offset), &all, "");
-            let first = self.client.arrays::<(Option<i64>,)>(request).await?.pop();
-            firsts.extend(first.and_then(|(first,)| Some((id.clone(), first?))));
+            let what = format!("toInt64(minOrNull({}))", offsets.offset);
+            let each: Vec<(Option<i64>,)> = self.select_offsets(offsets, &what, &all, "").await?;
+            firsts.extend(each.into_iter().filter_map(|(first,)| first).min().map(|first| (id.clone(), first)));
         }
         Ok(firsts)
     }

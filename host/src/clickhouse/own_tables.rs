@@ -49,7 +49,7 @@ impl Server {
             Delivery::AtLeastOnce => &[DEAD_LETTERS, REPLAYED],
         };
         let here = self.own_tables(None).await?;
-        let (everywhere, servers) = match &self.config.cluster {
+        let (everywhere, servers) = match &self.cluster().await? {
             Some(cluster) => (self.own_tables(Some(cluster)).await?, self.answering(cluster).await?),
             None => (Vec::new(), 0),
         };
@@ -92,9 +92,9 @@ impl Server {
     }
 
     pub(super) async fn spread(&self) -> Result<Spread, Error> {
-        Ok(match (self.replicating_cluster(&self.config.state_database).await?, &self.config.cluster) {
+        Ok(match (self.replicating_cluster(&self.config.state_database).await?, self.cluster().await?) {
             (Some(_), _) => Spread::ByDatabase,
-            (None, Some(cluster)) => Spread::OnCluster(cluster.clone()),
+            (None, Some(cluster)) => Spread::OnCluster(cluster),
             (None, None) => Spread::Alone,
         })
     }

@@ -59,6 +59,10 @@ impl Server {
         findings.extend(self.examine_query_log().await?);
         // A grant that recovery needs is better missed now.
         self.is_running(&[STEP.to_owned()]).await?;
+        if findings.iter().all(|finding| !finding.refusal) {
+            self.inspect(pipeline).await?;
+            findings.extend(self.examine_detached_parts().await?);
+        }
         Ok(())
     }
 
@@ -78,20 +82,15 @@ impl Server {
         }
         findings.extend(self.hidden_views(table).await?);
         let flow = self.flow(STEP, table).await?;
+        self.discover_cluster(&flow).await?;
         let has_many_topics = pipeline.topics.len() > 1 || pipeline.topics.iter().any(|topic| topic.starts_with('^'));
-        let has_quorum = flow.stores().any(|node| node.described().is_replicated()) && self.has_quorum().await?;
         findings.extend(self.examine_tokens(&flow).await?);
-        findings.extend(rules::forfeits(&flow, has_many_topics, has_quorum));
+        findings.extend(rules::forfeits(&flow, has_many_topics));
         if let Some(refusal) = self.unknown_replicas(&flow).await? {
             findings.push(refusal);
             return Ok(Verdict::Stop);
         }
         Ok(Verdict::GoOn)
-    }
-
-    async fn has_quorum(&self) -> Result<bool, Error> {
-        let quorum = self.effective_settings(&Place::Here, &["insert_quorum"]).await?;
-        Ok(quorum.iter().any(|setting| !matches!(setting.value.as_str(), "0" | "1")))
     }
 
     async fn examine_tokens(&self, flow: &Flow) -> Result<Vec<Finding>, Error> {
@@ -132,6 +131,12 @@ impl Server {
     async fn missing_grant(&self, privilege: &str, table: &TableName) -> Result<Option<String>, Error> {
         let is_denied = self.lacks(&format!("{privilege} ON {}", quote_table(table))).await?;
         Ok(is_denied.then(|| format!("GRANT {privilege} ON {} TO {}", show_table(table), show_name(&self.config.user))))
+    }
+
+    async fn examine_detached_parts(&self) -> Result<Option<Finding>, Error> {
+        let list = TableName { database: "system".into(), name: "detached_parts".into() };
+        let problem = format!("the user may not read {list}, so rows that a power cut takes can go unnoticed");
+        Ok(self.missing_grant("SELECT", &list).await?.map(|grant| Finding::warning(problem).remedy(grant)))
     }
 
     /// Without the query log, a doubt is more likely to end in a halt.

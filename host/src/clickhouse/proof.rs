@@ -1,17 +1,19 @@
 //! Proof of what an insert did, for when its token proves nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
 use super::client::Request;
-use super::count::Census;
+use super::count::{Counter, Expected};
+use super::count_proof::CountProof;
 use super::describe::on_every_replica;
 use super::error::code;
-use super::{Error, Server};
+use super::repair::FILL_STEP;
+use super::{Error, Ledger, Server};
 use crate::block::{Body, quote_text};
-use crate::commit::{PartitionId, Proof, ProofOrder, SEND_DEADLINE, query_id};
+use crate::commit::{Proof, ProofOrder, SEND_DEADLINE, query_id};
 use crate::schema::Table;
 
 pub(super) const STEP: &str = "prove";
@@ -23,6 +25,18 @@ const LOG_DELAY: Duration = Duration::from_secs(10);
 /// Spares the replicas a search of their logs several times a second.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
+/// One body of a pending block, as its host has built it.
+pub struct PendingBody<'a> {
+    pub pipeline: &'a str,
+    pub ledger: &'a Ledger,
+    /// All of the recipe's, and the one that it is for.
+    pub tables: &'a [Table],
+    pub table: &'a Table,
+    /// Absent if it has no rows any more.
+    pub body: Option<&'a Body>,
+    pub expected: &'a Expected,
+}
+
 enum Logged {
     Finished,
     /// Why the log shows nothing.
@@ -30,16 +44,14 @@ enum Logged {
 }
 
 impl Server {
-    /// `Ok(None)` if a sending may still run: ask again. `expected` has each record's number of rows.
+    /// `Ok(None)` if a sending may still run: ask again.
     pub async fn prove(
         &self,
         order: &ProofOrder,
-        table: &Table,
-        body: Option<&Body>,
-        expected: &BTreeMap<PartitionId, Vec<(i64, u32)>>,
+        pending: &PendingBody<'_>,
         since_ticket: Duration,
     ) -> Result<Option<Proof>, Error> {
-        let id = query_id(&order.token, &order.body);
+        let (id, table) = (query_id(&order.token, &order.body), pending.table);
         let peers = self.peers(&table.name.database).await?;
         let is_flushed = self.flush_query_log().await?;
         let why_not_logged = match self.logged(order, &id, peers.as_deref()).await? {
@@ -47,18 +59,28 @@ impl Server {
             Logged::Not(why) => why,
         };
         // A replica reads the ledger through a Keeper that may lag, so only the deadline shuts an old ticket out.
-        if peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
+        if order.may_be_running && peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
             tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             return Ok(None);
         }
         let flow = self.flow(STEP, &table.name).await?;
         let clusters: BTreeSet<_> =
             flow.shardings().map(|sharding| sharding.cluster.clone()).chain(peers.clone()).collect();
-        if self.runs_on(&clusters, std::slice::from_ref(&id), false).await? {
+        // A server that does not answer may be gone for good. By this time, it has ended any insert of the block.
+        let has_timed_out = since_ticket > SEND_DEADLINE + CLOCK_SKEW + self.insert_time_limit();
+        if order.may_be_running && self.runs_on(&clusters, std::slice::from_ref(&id), has_timed_out).await? {
             return Ok(None);
         }
-        let census = Census { server: self, flow: &flow, order, table, body, expected };
-        Ok(match or_reason(census.take().await)?.unwrap_or_else(Proof::None) {
+        let counter = Counter { server: self, flow: &flow, table, ranges: &order.ranges };
+        let counted = match (&order.counts_are_void, order.repair_since) {
+            (Some(why), _) => Ok(Proof::None(why.clone())),
+            (None, Some(since)) => counter.prove_repair(pending, since, order.has_lost_rows).await,
+            (None, None) => {
+                let proof = CountProof { counter: &counter, order, body: pending.body, expected: pending.expected };
+                proof.take(pending.ledger).await
+            }
+        };
+        Ok(match or_reason(counted)?.unwrap_or_else(Proof::None) {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,
             Proof::None(why) => {
                 // A sending may have ended since the first look.
@@ -81,6 +103,9 @@ impl Server {
 
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
     async fn logged(&self, order: &ProofOrder, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
+        if order.repair_since.is_some() {
+            return Ok(Logged::Not("the block is part of a repair".into()));
+        }
         // A split adds dead letters under the same query id, and a view's rows could make up the number.
         let dead_letters = self.dead_letters();
         if order.body == dead_letters.to_string() && self.flow(STEP, &dead_letters).await?.nodes.len() > 1 {
@@ -89,7 +114,8 @@ impl Server {
         // After an upgrade, the server keeps its old log under a numbered name.
         let here = format!(
             "SELECT 1 FROM merge('system', '^query_log(_[0-9]+)?$') WHERE event_date >= toDate(toDateTime({})) - 1 \
-             AND query_id = {} AND type = 'QueryFinish' AND query_kind = 'Insert' AND written_rows >= {} LIMIT 1",
+             AND query_id = {} AND type = 'QueryFinish' AND query_kind = 'Insert' AND written_rows >= {} \
+             AND log_comment != 'penstock:{FILL_STEP}' LIMIT 1",
             order.then.server_time,
             quote_text(id),
             order.rows.max(1),
@@ -109,7 +135,7 @@ impl Server {
 }
 
 /// An error that waiting will not mend is a reason why there is no proof.
-fn or_reason<T>(outcome: Result<T, Error>) -> Result<Result<T, String>, Error> {
+pub(super) fn or_reason<T>(outcome: Result<T, Error>) -> Result<Result<T, String>, Error> {
     match outcome {
         Ok(value) => Ok(Ok(value)),
         Err(error) if error.is_outage() || error.is_unsent() => Err(error),

@@ -31,8 +31,8 @@ struct Glance {
     create_table_query: String,
     altered_at: u64,
     dependents: Vec<(String, String)>,
-    /// For each of the flow's stores: its count of parts, or nothing if it cannot say.
-    written: Vec<Vec<u64>>,
+    /// For each of the flow's stores: its counts of parts, active replicas and lost parts, or nothing if it cannot say.
+    written: Vec<Vec<(u64, u32, u64)>>,
 }
 
 impl Glance {
@@ -74,7 +74,7 @@ impl Server {
 fn glance_select(flow: &Flow) -> String {
     let written = flow.stores().map(|node| {
         let parts = parts_select(&node.table, node.described().replication());
-        format!("(SELECT groupArray(parts_written) FROM (SELECT {parts}))")
+        format!("(SELECT groupArray((parts_written, toUInt32(active_replicas), toUInt64(lost_parts))) FROM (SELECT {parts}))")
     });
     format!(
         "SELECT database, name, {SERVER_ID} AS server_id, {SERVER_TIMES}, {ALTERATION}, [{}] AS written \
@@ -92,7 +92,8 @@ fn unless_changed(mut flow: Flow, glances: &[Glance]) -> Option<Flow> {
         let glance = glances.iter().find(|glance| glance.database == table.database && glance.name == table.name);
         known.server_time = glance.filter(|glance| glance.shows(known))?.server_time;
         if matches!(role, Role::Store) {
-            known.storage.parts_written = *written.next()?.first()?;
+            let storage = &mut known.storage;
+            (storage.parts_written, storage.active_replicas, storage.lost_parts) = *written.next()?.first()?;
         }
     }
     Some(flow)

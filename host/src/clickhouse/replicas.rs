@@ -10,7 +10,8 @@ use super::preflight::STEP;
 use super::{Error, Finding, Server};
 use crate::config::Pipeline;
 
-const ONLY_REPLICAS: &str = "list only replicas of each other in clickhouse.url, set clickhouse.cluster, and create the tables and views ON CLUSTER";
+const ONLY_REPLICAS: &str =
+    "list only replicas of each other in clickhouse.url, and create the tables and views ON CLUSTER";
 
 impl Server {
     /// Asked before Penstock's own tables are made, as they would be made on one server alone.
@@ -22,21 +23,30 @@ impl Server {
             Finding::refusal(format!(
                 "{table} has replicas, but Penstock's own tables and its proofs would know of only one"
             ))
-            .remedy("set clickhouse.cluster to a cluster that lists all the replicas")
+            .remedy("set clickhouse.cluster to a cluster of <remote_servers> that lists all the replicas")
         }))
     }
 
-    /// One URL may be a balancer's, which nothing shows.
+    /// The guard keeps an insert off servers that do not share its table, but it does not look at the views.
     pub(super) async fn unshared_tokens(&self, flow: &Flow) -> Result<Option<Finding>, Error> {
-        let Some(cluster) = self.peers(&flow.root().table.database).await? else { return Ok(None) };
-        for node in flow.nodes.iter().filter(|node| node.place == Place::Here) {
-            if !share_tokens(&node.role, &self.describe(STEP, &node.table, &Place::Cluster(cluster.clone())).await?) {
+        let is_here = |node: &&Node| node.place == Place::Here;
+        let Some(store) = flow.stores().filter(is_here).find(|node| node.described().storage.replicas > 1) else {
+            return Ok(None);
+        };
+        let Some(cluster) = self.peers(&store.table.database).await? else { return Ok(None) };
+        let place = Place::Cluster(cluster.clone());
+        let mut replicas = self.describe(STEP, &store.table, &place).await?;
+        replicas.retain(|copy| copy.storage.keeper_path == store.described().storage.keeper_path);
+        for node in flow.nodes.iter().filter(is_here) {
+            let mut copies = self.describe(STEP, &node.table, &place).await?;
+            copies.retain(|copy| replicas.iter().any(|replica| replica.server_id == copy.server_id));
+            if !share_tokens(&node.role, &copies) {
                 let problem = format!(
-                    "the servers of the cluster `{cluster}` do not share the tokens of {}, so a replay would double rows \
-                     if a URL leads to more than one of them",
-                    node.table
+                    "the replicas of {} do not share the tokens of {}, so a block that is sent to one and then to another \
+                     needs proof of what landed",
+                    store.table, node.table
                 );
-                return Ok(Some(Finding::warning(problem).remedy(ONLY_REPLICAS)));
+                return Ok(Some(Finding::warning(problem).remedy("make it a replicated table, or a view, ON CLUSTER")));
             }
         }
         Ok(None)

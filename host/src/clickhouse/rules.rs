@@ -10,8 +10,7 @@ use super::sql::{show_name, show_table};
 const MIN_WINDOW_PARTS: u64 = 1000;
 /// Below this, a retry after an ordinary rebalance would already be in doubt.
 const MIN_WINDOW_SECONDS: u64 = 600;
-const DAY_SECONDS: u64 = 86_400;
-const ADVISED_WINDOW_SECONDS: u64 = 7 * DAY_SECONDS;
+const ADVISED_WINDOW_SECONDS: u64 = 7 * 86_400;
 
 /// Set-ups in which different rows reach one table under one token, so that some are dropped.
 pub(super) fn lossy(flow: &Flow) -> Vec<Finding> {
@@ -30,10 +29,7 @@ pub(super) fn lossy(flow: &Flow) -> Vec<Finding> {
         {
             let problem =
                 format!("{table} is fed through a Distributed table and in another way: both sets of rows {loses}");
-            findings.push(
-                Finding::refusal(problem)
-                    .remedy("merge the views into one with UNION ALL, or give each its own target"),
-            );
+            findings.push(Finding::refusal(problem).remedy("give each view its own target"));
         }
         let paths: Vec<_> =
             node.shards().map(|copies| &copies[0].storage.keeper_path).filter(|path| !path.is_empty()).collect();
@@ -136,21 +132,21 @@ pub(super) fn windows(flow: &Flow) -> Vec<Finding> {
             .iter()
             .filter_map(Description::window_seconds)
             .min()
-            .filter(|&seconds| seconds < 2 * DAY_SECONDS)
+            .filter(|&seconds| seconds < MIN_WINDOW_SECONDS)
         {
             let problem = format!(
                 "{table}{through} forgets tokens after {seconds} s, so a block that is pending for {} s needs proof",
                 seconds / 2
             );
             let remedy = modify(node, &format!("replicated_deduplication_window_seconds = {ADVISED_WINDOW_SECONDS}"));
-            findings.push(Finding { refusal: seconds < MIN_WINDOW_SECONDS, problem, remedy: Some(remedy) });
+            findings.push(Finding::refusal(problem).remedy(remedy));
         }
     }
     findings
 }
 
 /// What the tables give up, short of the promise.
-pub(super) fn forfeits(flow: &Flow, has_many_topics: bool, has_quorum: bool) -> Vec<Finding> {
+pub(super) fn forfeits(flow: &Flow, has_many_topics: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
     let root = flow.root();
     let wanted =
@@ -164,33 +160,11 @@ pub(super) fn forfeits(flow: &Flow, has_many_topics: bool, has_quorum: bool) -> 
         let on_shards = flow.nodes.iter().filter(|node| node.parent == Some(0) && node.place != Place::Here);
         let alters: Vec<_> = on_shards.chain([root]).map(|node| alter(node, &additions.join(", "))).collect();
         let problem = format!(
-            "{} has no {} column, so its rows can neither prove what landed nor be audited",
+            "{} has no {} column, so its rows cannot prove what landed, be audited, or be loaded again if they are lost",
             root.table,
             names.join(" or ")
         );
         findings.push(Finding::warning(problem).remedy(alters.join("; ")));
-    }
-    for node in flow.stores() {
-        let table = &node.table;
-        let is_synced =
-            |copy: &Description| copy.setting("fsync_after_insert") > 0 && copy.setting("fsync_part_directory") > 0;
-        let fsync = modify(node, "fsync_after_insert = 1, fsync_part_directory = 1");
-        match node.described().replication() {
-            _ if node.copies.iter().all(is_synced) => {}
-            Replication::None => findings.push(
-                Finding::warning(format!(
-                    "{table} does not fsync, so a power loss can take rows that were acknowledged"
-                ))
-                .remedy(fsync),
-            ),
-            Replication::Replicated if !has_quorum => findings.push(
-                Finding::warning(format!(
-                    "{table} has no quorum and no fsync, so the loss of a replica can take rows that were acknowledged"
-                ))
-                .remedy(format!("set `insert_quorum: auto` in clickhouse.settings, or {fsync}")),
-            ),
-            Replication::Replicated | Replication::Shared => {}
-        }
     }
     if matches!(root.role, Role::Null) && flow.nodes.len() == 1 {
         findings.push(Finding::warning(format!(

@@ -88,6 +88,12 @@ impl Description {
         !self.row_ttls().is_empty()
     }
 
+    /// Whether it rolls rows up, or clears one of these columns.
+    pub fn ttl_changes_rows(&self, columns: &[&str]) -> bool {
+        let rolls_up = sql::tokens(&self.engine_full).iter().any(|token| token.depth == 0 && token.is("GROUP"));
+        rolls_up || self.column_ttls().iter().any(|(name, _)| columns.contains(&name.as_str()))
+    }
+
     /// Those that delete rows or roll them up, and those that clear these columns or what another rule reads.
     fn ttl_rules(&self, columns: &[&str]) -> Vec<Rule<'_>> {
         let (mut rules, mut unread) = (self.row_ttls(), self.column_ttls());

@@ -51,11 +51,13 @@ impl<'a> Edit<'a> {
     }
 
     pub(super) fn settle(&mut self, block: &PendingBlock) {
+        self.put_at_risk(block);
         for range in &block.ranges {
             let row = self.partition(&range.partition);
             if let Some(share) = row.pending.take() {
                 row.next = share.end;
                 row.leader_epoch = share.leader_epoch.or(row.leader_epoch);
+                row.end_repair_if_done();
             }
         }
     }

@@ -66,6 +66,8 @@ pub enum Proof {
     Landed,
     /// These records have no row in the table or any view, and the others are whole in all of them.
     Missing(Records),
+    /// The table and its views' targets differ, and this one lacks these records. Those that feed it lack none.
+    MissingFrom(String, Records),
     /// Why there is no proof.
     None(String),
 }

@@ -12,6 +12,7 @@ use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
 use super::prepare::Readiness;
 use super::replay::{Inquiry, Sending};
+use super::trust::Baseline;
 use super::unexplained::Unexplained;
 
 pub(super) struct Flight {
@@ -21,7 +22,12 @@ pub(super) struct Flight {
     pub built: Option<Built>,
     /// Bodies of which no sending has ever started. Only the host that held every ticket can know.
     pub unsent: BTreeSet<String>,
+    /// Bodies of which no sending can still run or start. The same holds for these.
+    pub ended: BTreeSet<String>,
     pub too_many_parts: BTreeSet<String>,
+    /// Bodies whose sending fills one table alone, so that a count must follow. With how many of those have landed.
+    pub filling_one_table: BTreeSet<String>,
+    pub tables_filled: BTreeMap<String, usize>,
     /// From a view that showed its ticket, as a later read may be older than the rewind.
     pub reloaded: Option<String>,
     /// Since when no ticket that anything was sent under has been valid. Tickets that sent nothing leave it alone,
@@ -70,7 +76,8 @@ impl Flight {
     pub fn prepared_here(block: PendingBlock, draft: Draft, now: Duration) -> Self {
         let rows: BTreeMap<_, _> = draft.bodies.iter().map(|body| (body.name.clone(), body.rows)).collect();
         Self {
-            unsent: rows.keys().cloned().collect(),
+            unsent: rows.keys().filter(|_| block.plan.repair_since.is_none()).cloned().collect(),
+            ended: rows.keys().cloned().collect(),
             built: Some(Built { digest: draft.digest.clone(), rows, gone: None }),
             baseline_age: now.saturating_sub(draft.surveyed_at),
             ..Self::new(block, Phase::Preparing(draft))
@@ -87,7 +94,10 @@ impl Flight {
             phase,
             built: None,
             unsent: BTreeSet::new(),
+            ended: BTreeSet::new(),
             too_many_parts: BTreeSet::new(),
+            filling_one_table: BTreeSet::new(),
+            tables_filled: BTreeMap::new(),
             reloaded: None,
             ticketed_at: None,
             baseline_age: Duration::ZERO,
@@ -159,6 +169,7 @@ impl Machine {
         let flight = self.flight(id);
         flight.reloaded = reloaded;
         match std::mem::replace(&mut flight.phase, Phase::Settling) {
+            Phase::Preparing(_) if flight.block.plan.repair_since.is_some() => self.begin_replay(id),
             Phase::Preparing(_) => {
                 let age = flight.baseline_age;
                 let first = |target| Sending { is_first: true, ..Sending::whole(target, age) };
@@ -246,7 +257,8 @@ impl Machine {
         flight.ticketed_at = None;
         let PendingBlock { token, ticket, ranges, plan } = &flight.block;
         let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
-        for Sending { body, deadline, max_parts, only, omit_gone_columns, is_first } in sendings {
+        flight.filling_one_table = sendings.iter().filter(|it| it.into.is_some()).map(|it| it.body.clone()).collect();
+        for Sending { body, deadline, max_parts, only, into, copies, home, omit_gone_columns, is_first } in sendings {
             let target = plan.targets.iter().find(|target| target.body == body).expect("a sending has a target");
             let salt = target.salt.map(|salt| format!("-{salt:016x}")).unwrap_or_default();
             self.actions.push(Action::Insert(InsertOrder {
@@ -260,6 +272,10 @@ impl Machine {
                 shard: target.shard,
                 max_parts,
                 only,
+                into,
+                copies,
+                recount: target.baseline.unsynced_stores().next().is_some(),
+                home,
                 omit_gone_columns,
                 is_first,
             }));
@@ -268,7 +284,7 @@ impl Machine {
             if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
     }
 
-    pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent) {
+    pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent, after: Option<Baseline>) {
         let now = self.now;
         let flight = self.flight(id);
         let Phase::Inserting { unanswered, refusal } = &mut flight.phase else {
@@ -278,10 +294,19 @@ impl Machine {
         if sent != Sent::NotStarted {
             flight.unsent.remove(body);
         }
+        if !matches!(sent, Sent::NotStarted | Sent::Landed) {
+            flight.ended.remove(body);
+        }
         match sent {
+            Sent::Landed if flight.filling_one_table.contains(body) => {
+                *flight.tables_filled.entry(body.to_owned()).or_default() += 1;
+            }
             Sent::Landed => {
                 let targets = flight.block.plan.targets.iter_mut();
-                targets.filter(|target| target.body == body).for_each(|target| target.course = Course::Landed);
+                for target in targets.filter(|target| target.body == body) {
+                    target.course = Course::Landed;
+                    after.iter().for_each(|after| target.recount(after));
+                }
             }
             Sent::StorageFailed => {
                 let is_local = |target: &Target| target.baseline.stores.iter().any(|store| store.server_run.is_some());

@@ -36,6 +36,8 @@ pub enum HaltKind {
     DeliveryChanged,
     /// The group has offsets that this ledger did not commit.
     ForeignOffsets,
+    /// ClickHouse lost parts that it had acknowledged, and no count shows whose rows they held.
+    RowsLost,
 }
 
 impl Halt {
@@ -54,6 +56,7 @@ impl Halt {
         let first = self.ranges.first().map(|range| &range.partition);
         let topic = first.map_or("TOPIC", |id| &id.topic);
         let partition = first.map_or("PARTITION".into(), ToString::to_string);
+        let start = self.ranges.first().map_or(0, |range| range.start);
         match self.kind {
             HaltKind::Unsure => format!("run `{resolve}` to see what is known, then choose --landed or --replay"),
             HaltKind::Refused => {
@@ -70,6 +73,11 @@ impl Halt {
             HaltKind::DeliveryChanged => {
                 format!("restore `delivery`, or run `{rewind} --to group` to go on from the group's offsets")
             }
+            HaltKind::RowsLost => format!(
+                "to load them again, delete what is left of their rows and run \
+                 `{rewind} --partition {partition} --to {start}`, and the same for each other partition; \
+                 to go on without them, run `{resume}`"
+            ),
             HaltKind::ForeignOffsets => format!(
                 "give the pipeline a `group` of its own and run `{resume}`, \
                  or run `{rewind} --to group` to adopt the group's offsets"

@@ -5,13 +5,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::at_risk::{AtRisk, Repair};
 use super::halt::Halt;
 use super::rejections::Tally;
+use super::storage::Storage;
 use super::trust::Baseline;
 
 /// The newest format of rows that this release reads and writes. A row's new field needs no new format if older hosts
 /// may carry it unchanged. Any other change does, also inside `pending` or `halt`.
-pub const LEDGER_FORMAT: u32 = 1;
+pub const LEDGER_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
@@ -61,6 +63,8 @@ pub struct PipelineRow {
     pub halt: Option<Halt>,
     #[serde(default)]
     pub rejections: Tally,
+    #[serde(default, skip_serializing_if = "Storage::is_empty")]
+    pub storage: Storage,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -87,6 +91,10 @@ pub struct PartitionRow {
     pub recipe: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at_risk: Option<AtRisk>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -132,6 +140,23 @@ pub struct Plan {
     /// Of the bytes, before any split.
     pub digest: String,
     pub targets: Vec<Target>,
+    /// How many losses the pipeline had when the block was prepared.
+    #[serde(default)]
+    pub losses: u64,
+    /// A time of the server from before the block was first sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared_at: Option<u64>,
+    /// For a block of a repair: a time of the server from before its records were first inserted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair_since: Option<u64>,
+}
+
+impl Plan {
+    /// A time of the server from before any of its records was inserted.
+    pub fn since(&self) -> u64 {
+        let baselines = self.targets.iter().map(|target| target.baseline.server_time);
+        baselines.chain(self.prepared_at).chain(self.repair_since).min().unwrap_or(0)
+    }
 }
 
 /// One insert of a block.
@@ -151,6 +176,9 @@ pub struct Target {
     /// The operator accepts duplicates, and the loss of columns that are gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replay: bool,
+    /// Once it has landed, its tables may have parts that the baseline does not count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adds_part: bool,
 }
 
 /// How an insert that may have been sent before is finished.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::backoff::Backoff;
 use super::edit::Edit;
 use super::flight::Flight;
+use super::inspect::Inspector;
 use super::ledger::{PartitionId, Snapshot, Write};
 use super::messages::{Action, BlockId, Draft, Event, Step};
 use super::recent::RecentWrites;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub owner: String,
     pub replay_when_unsure: bool,
     pub max_rejected_share: f64,
+    /// False where the ledger's offsets are not Kafka's, so that no count can show what is missing.
+    pub repairs_losses: bool,
 }
 
 /// One host's side of the protocol, for one pipeline. `now` is any clock that never goes back.
@@ -42,6 +45,7 @@ pub struct Machine {
     pub(super) drafts: VecDeque<(BlockId, Draft)>,
     pub(super) flights: BTreeMap<BlockId, Flight>,
     pub(super) watches: BTreeMap<String, Watch>,
+    pub(super) inspector: Inspector,
     pub(super) actions: Vec<Action>,
     line: Line,
     last_number: u64,
@@ -62,7 +66,7 @@ struct Line {
 
 enum Request {
     Look,
-    Write(Write),
+    Write(Box<Write>),
 }
 
 impl Machine {
@@ -78,6 +82,7 @@ impl Machine {
             drafts: VecDeque::new(),
             flights: BTreeMap::new(),
             watches: BTreeMap::new(),
+            inspector: Inspector::new(),
             actions: Vec::new(),
             line: Line {
                 request: None,
@@ -143,6 +148,7 @@ impl Machine {
         match event {
             Event::Assigned(partitions) => {
                 self.line.must_read |= !partitions.is_empty();
+                self.inspector.want();
                 self.assign(partitions);
             }
             Event::Revoked(partitions) => self.revoke(&partitions),
@@ -167,7 +173,9 @@ impl Machine {
             Event::Rebuilt(block, built) => self.rebuilt(block, built),
             Event::Surveyed(block, baselines) => self.surveyed(block, baselines),
             Event::Proved { block, body, proof } => self.proved(block, body, proof),
-            Event::Inserted { block, body, sent } => self.inserted(block, &body, sent),
+            Event::Inserted { block, body, sent, after } => self.inserted(block, &body, sent, after),
+            Event::Inspected(inspection) => self.inspected(inspection),
+            Event::Assessed(assessments) => self.assessed(assessments),
         }
     }
 
@@ -194,6 +202,7 @@ impl Machine {
             self.line.not_before = self.now + self.line.writes.fail(&mut self.random);
             return;
         }
+        self.follow_inspection();
         self.follow_drafts();
         self.follow_pending_blocks();
         self.follow_seats();
@@ -211,7 +220,7 @@ impl Machine {
         }
         match self.next_write() {
             Some((write, step)) => {
-                self.line.request = Some(Request::Write(write.clone()));
+                self.line.request = Some(Request::Write(Box::new(write.clone())));
                 self.actions.push(Action::Write { write, step });
             }
             None => self.line.writes.reset(),
@@ -226,7 +235,11 @@ impl Machine {
             edit.pipeline().ledger_id = ledger_id;
             return Some((edit.finish(), Step::Create));
         }
-        self.rewrite_write(stamp).or_else(|| self.seat_write(stamp)).or_else(|| self.block_write(stamp))
+        self.rewrite_write(stamp)
+            .or_else(|| self.seat_write(stamp))
+            .or_else(|| self.inspection_write(stamp))
+            .or_else(|| self.repair_write(stamp))
+            .or_else(|| self.block_write(stamp))
     }
 
     fn look(&mut self, action: Action) {
@@ -240,6 +253,8 @@ impl Machine {
         if answered {
             self.line.reads.reset();
         } else {
+            // The server may be restarting.
+            self.inspector.want();
             self.line.not_before = self.now + self.line.reads.fail(&mut self.random);
         }
     }
@@ -250,7 +265,7 @@ impl Machine {
         };
         if applied {
             self.view.apply(&write);
-            self.line.recent.add(write, self.now);
+            self.line.recent.add(*write, self.now);
             self.line.writes.reset();
         } else {
             self.line.must_read = true;

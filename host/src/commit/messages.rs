@@ -5,10 +5,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::copies::Copies;
 use super::evidence::{LogFacts, Proof, Records, Sent};
+use super::inspect::Assessments;
 use super::ledger::{Nonce, PartitionId, PendingBlock, PipelineRow, Range, Snapshot, Stamped, Write};
 use super::rejections::Tally;
-use super::trust::Baseline;
+use super::storage::{Inspection, Signs};
+use super::trust::{Baseline, Home};
 
 /// A block has at most this many partitions.
 pub const MAX_BLOCK_PARTITIONS: usize = 400;
@@ -96,7 +99,12 @@ pub enum Event {
         block: BlockId,
         body: String,
         sent: Sent,
+        /// A baseline from after it landed, if the order asked for one and it could be taken.
+        after: Option<Baseline>,
     },
+    Inspected(Option<Inspection>),
+    /// It has each store that was asked about.
+    Assessed(Option<Assessments>),
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +126,8 @@ pub enum Action {
         reading: Reading,
         from: i64,
         leader_epoch: Option<i32>,
+        /// The end of a repair.
+        until: Option<i64>,
     },
     /// Drop all that was read of it.
     Stop(PartitionId),
@@ -134,6 +144,9 @@ pub enum Action {
     },
     Prove(ProofOrder),
     Insert(InsertOrder),
+    /// Look at all of the pipeline's tables.
+    Inspect,
+    Assess(AssessOrder),
     /// Commit these as the group's offsets.
     Progress(Vec<(PartitionId, i64)>),
     /// The machine is done with the block.
@@ -155,6 +168,20 @@ pub struct ProofOrder {
     pub counts_are_void: Option<String>,
     /// Since when no earlier ticket has been valid, by the machine's clock.
     pub ticketed_at: Duration,
+    /// False if each sending is known to have ended, so that there is none to wait for.
+    pub may_be_running: bool,
+    /// For a block of a repair: a time of the server from before its records were first inserted.
+    pub repair_since: Option<u64>,
+    /// The repair is for a loss of this body's tables, so rows that are missing there cannot be left unexplained.
+    pub has_lost_rows: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct AssessOrder {
+    pub signs: Signs,
+    /// The offsets at risk, and a time of the server from before they were inserted.
+    pub ranges: Vec<Range>,
+    pub since: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -171,6 +198,12 @@ pub struct InsertOrder {
     pub max_parts: Option<u64>,
     /// Send the rows of these records alone.
     pub only: Option<Records>,
+    /// Fill this one of the tables that the body reaches, and feed none of its views.
+    pub into: Option<String>,
+    pub copies: Copies,
+    /// Take a baseline once it has landed, which shows how many parts a power cut must leave.
+    pub recount: bool,
+    pub home: Option<Home>,
     pub omit_gone_columns: bool,
     /// It follows its prepare at once, so the table's columns have just been read.
     pub is_first: bool,
@@ -192,6 +225,9 @@ pub enum Step {
     Ticket,
     Record,
     Halt,
+    Inspect,
+    Checkpoint,
+    Repair,
     /// An operator's.
     Command,
 }
@@ -208,6 +244,9 @@ impl Step {
             Self::Ticket => "ticket",
             Self::Record => "record",
             Self::Halt => "halt",
+            Self::Inspect => "inspect",
+            Self::Checkpoint => "checkpoint",
+            Self::Repair => "repair",
             Self::Command => "command",
         }
     }
@@ -233,6 +272,16 @@ pub enum Incident {
         token: String,
         body: String,
         doubt: String,
+        missing: usize,
+    },
+    /// ClickHouse has lost parts, so the offsets at risk are read again.
+    PartsLost {
+        signs: String,
+    },
+    /// A block of a repair found rows missing, and inserts them.
+    Repaired {
+        token: String,
+        body: String,
         missing: usize,
     },
     UnsureReplay {

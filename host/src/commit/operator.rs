@@ -26,7 +26,7 @@ impl Edit<'_> {
     pub fn resolve(&mut self, mut block: PendingBlock, resolution: Resolution) {
         for target in block.plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
             match resolution {
-                Resolution::Landed => target.course = Course::Landed,
+                Resolution::Landed => (target.course, target.adds_part) = (Course::Landed, false),
                 Resolution::Replay => target.replay = true,
             }
         }
@@ -34,6 +34,18 @@ impl Edit<'_> {
         block.ticket = self.stamp;
         self.rewrite(&block);
         self.pipeline().halt = None;
+    }
+
+    /// Moves `next` forward within a repair, which goes on from there. Returns false, and changes nothing, if it cannot.
+    #[must_use]
+    pub fn skip_in_repair(&mut self, id: &PartitionId, to: i64) -> bool {
+        let row = self.view.row(id).filter(|row| row.pending.is_none());
+        let can_skip = row.is_some_and(|row| (row.next..row.settled_end()).contains(&to));
+        if can_skip {
+            let row = self.partition(id);
+            (row.next, row.leader_epoch, row.at_risk) = (to, None, None);
+        }
+        can_skip
     }
 
     /// Moves `next`. `leader_epoch` is that of the record before `to`, if known.
@@ -48,7 +60,12 @@ impl Edit<'_> {
         let row = self.partition(id);
         // The owner must claim again, which it cannot do without reading the new count of rewinds for its tokens.
         row.epoch = Epoch { count: row.epoch.count + 1, nonce };
-        row.loaded_before = row.loaded_before.max(Some(row.next));
+        row.loaded_before = row.loaded_before.max(Some(row.settled_end()));
+        row.repair = None;
+        // A repair must not load what a move forward skips.
+        let is_back = row.topic_id == topic_id && to <= row.next;
+        row.at_risk = row.at_risk.take().filter(|at_risk| is_back && at_risk.from < to);
+        row.at_risk.iter_mut().for_each(|at_risk| at_risk.checkpoint = None);
         row.next = to;
         row.topic_id = topic_id.to_owned();
         row.leader_epoch = leader_epoch;

@@ -46,6 +46,10 @@ impl Machine {
             match self.readiness(&draft) {
                 Readiness::Behind => return self.drafts.push_front((id, draft)),
                 Readiness::Void => self.discard(id, &draft),
+                Readiness::Ready if self.awaits_inspection(&draft) => {
+                    self.drafts.push_front((id, draft));
+                    return self.follow_inspection();
+                }
                 Readiness::Ready => {
                     let block = self.pending_block_of(&draft);
                     self.flights.insert(id, Flight::prepared_here(block, draft, self.now));
@@ -65,14 +69,21 @@ impl Machine {
     }
 
     fn pending_block_of(&mut self, draft: &Draft) -> PendingBlock {
-        let targets =
-            draft.bodies.iter().map(|body| new_target(&body.name, body.rows, &body.baseline, &mut self.random));
+        let repairs = draft.shares.iter().filter_map(|share| self.view.row(&share.range.partition)?.repair);
+        let repair_since = repairs.map(|repair| repair.since).min();
+        let targets = draft.bodies.iter().map(|body| {
+            let target = new_target(&body.name, body.rows, &body.baseline, &mut self.random);
+            if repair_since.is_some() { Target { course: Course::Count, adds_part: false, ..target } } else { target }
+        });
         let plan = Plan {
             recipe: draft.recipe.clone(),
             notes: draft.notes.clone(),
             split: None,
             digest: draft.digest.clone(),
             targets: targets.collect(),
+            losses: self.view.losses(),
+            prepared_at: draft.bodies.iter().map(|body| body.baseline.server_time).min(),
+            repair_since,
         };
         let ranges = draft.shares.iter().map(|share| share.range.clone()).collect();
         PendingBlock { token: self.token_of(draft), ticket: self.nonce(), ranges, plan }
@@ -81,7 +92,7 @@ impl Machine {
     fn token_of(&self, draft: &Draft) -> String {
         let ledger_id = self.view.pipeline.as_ref().map(|pipeline| &pipeline.row.ledger_id);
         let ranges: Vec<_> = draft.shares.iter().map(|share| (&share.topic_id, &share.range)).collect();
-        let identity = (ledger_id, &self.settings.pipeline, self.rewinds, ranges, &draft.digest);
+        let identity = (ledger_id, &self.settings.pipeline, self.rewinds, self.view.losses(), ranges, &draft.digest);
         format!("{:032x}", xxh3_128(&serde_json::to_vec(&identity).expect("strings and numbers serialize")))
     }
 
@@ -158,6 +169,7 @@ pub(super) fn new_target(body: &str, rows: u64, baseline: &Baseline, random: &mu
         salt: None,
         course: Course::Token,
         replay: false,
+        adds_part: true,
     }
 }
 

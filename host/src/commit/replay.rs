@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::copies::Copies;
 use super::evidence::{Proof, Records};
 use super::flight::{Flight, Phase};
 use super::halt::HaltKind;
@@ -13,13 +14,21 @@ use super::ledger::{Course, PendingBlock, Target};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE};
 use super::prepare::{choose_shard, new_target};
-use super::trust::{Baseline, Doubt};
+use super::storage::KnownTable;
+use super::trust::{Baseline, Doubt, Home};
+
+/// A table that is filled from another may read a replica that lags, and so need another turn.
+const FILLS_PER_STORE: usize = 4;
+const REDEFINED: &str = "the table or its views have been redefined since";
 
 pub(super) struct Sending {
     pub body: String,
     pub deadline: u64,
     pub max_parts: Option<u64>,
     pub only: Option<Records>,
+    pub into: Option<String>,
+    pub copies: Copies,
+    pub home: Option<Home>,
     pub omit_gone_columns: bool,
     pub is_first: bool,
 }
@@ -32,6 +41,9 @@ impl Sending {
             deadline: target.baseline.server_time + (age + SEND_DEADLINE).as_secs(),
             max_parts: None,
             only: None,
+            into: None,
+            copies: target.baseline.copies(target.shard),
+            home: target.baseline.home.clone(),
             omit_gone_columns: target.replay,
             is_first: false,
         }
@@ -78,8 +90,24 @@ impl Machine {
     /// `baselines` has every body that is planned or built.
     pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
         let Some(baselines) = baselines else { return self.retry(id) };
+        if self.must_wait_for_replicas(id, &baselines) {
+            return self.retry(id);
+        }
+        let storage = self.storage().cloned().unwrap_or_default();
         let flight = self.flights.get_mut(&id).expect("an answer is for a flight");
-        let counts_are_void = lost_records(flight).or_else(|| flight.reloaded.clone());
+        let repair_since = flight.block.plan.repair_since;
+        // A repair inserts only records that have no row, so rows from before a rewind cannot make it double any.
+        let counts_are_void =
+            lost_records(flight).or_else(|| flight.reloaded.clone().filter(|_| repair_since.is_none()));
+        let since_repair = |body: &str, at: fn(&KnownTable) -> Option<u64>| {
+            repair_since.is_some() && storage.tables.get(body).and_then(at) >= repair_since
+        };
+        let has_lost = |body: &str| since_repair(body, |table| table.lost_at);
+        // Its rows may be in tables that are gone, or in none, as a new view is not fed the past.
+        let is_redefined = |body: &str| since_repair(body, |table| table.redefined_at.checked_sub(1));
+        for target in flight.block.plan.targets.iter_mut().filter(|it| is_redefined(&it.body) && !has_lost(&it.body)) {
+            target.course = Course::Landed;
+        }
         let mut inquiry =
             Inquiry { baselines, surveyed_at: self.now, standings: BTreeMap::new(), unanswered: 0, failed: false };
         for target in flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
@@ -93,13 +121,30 @@ impl Machine {
                     rows: rows_when_whole(flight, target),
                     ranges: flight.block.ranges.clone(),
                     then: target.baseline.clone(),
-                    counts_are_void: counts_are_void.clone(),
+                    counts_are_void: counts_are_void.clone().or(is_redefined(&target.body).then(|| REDEFINED.into())),
                     ticketed_at: flight.ticketed_at.unwrap_or(self.now),
+                    may_be_running: !flight.ended.contains(&target.body),
+                    repair_since,
+                    has_lost_rows: has_lost(&target.body),
                 }));
             }
             inquiry.standings.insert(target.body.clone(), standing);
         }
         self.inquire(id, inquiry);
+    }
+
+    /// A token outlives the only copy of its part, so a replay without a quorum can succeed and insert nothing.
+    /// And its part can still be given up if an earlier quorum fails, which inspections must know to look for.
+    fn must_wait_for_replicas(&mut self, id: BlockId, baselines: &BTreeMap<String, Baseline>) -> bool {
+        let flight = &self.flights[&id];
+        let is_open = |target: &&Target| target.course != Course::Landed && !flight.unsent.contains(&target.body);
+        let mut open = flight.block.plan.targets.iter().filter(is_open).map(|it| (&it.body, &baselines[&it.body]));
+        let is_unknown = |(body, now): (&String, _)| self.storage().is_some_and(|it| it.lacks_lone_replica(body, now));
+        if self.inspects() && open.clone().any(is_unknown) {
+            self.inspector.want();
+            return true;
+        }
+        open.any(|(_, now)| now.stores.iter().any(|store| store.history.lacks_parts))
     }
 
     pub(super) fn proved(&mut self, id: BlockId, body: String, found: Option<Proof>) {
@@ -131,6 +176,8 @@ impl Machine {
         let mut ruling = Ruling {
             token: flight.block.token.clone(),
             built: &built,
+            is_repair: flight.block.plan.repair_since.is_some(),
+            tables_filled: &flight.tables_filled,
             age,
             // `when_unsure: replay` accepts duplicates. It does not accept the loss of what Kafka no longer has.
             replay_when_unsure: self.settings.replay_when_unsure
@@ -157,7 +204,8 @@ impl Machine {
         }
         // A split adds a body. So may a rebuild that differs, which counts unless the original landed whole.
         let is_replayed = incidents.iter().any(|incident| matches!(incident, Incident::UnsureReplay { .. }));
-        if plan.split.is_some() || built.digest == plan.digest || is_replayed || !sendings.is_empty() {
+        let adds_bodies = built.digest == plan.digest || is_replayed || !sendings.is_empty();
+        if plan.split.is_some() || (adds_bodies && plan.repair_since.is_none()) {
             for (body, &rows) in &built.rows {
                 if plan.targets.iter().all(|target| target.body != *body) {
                     let target = new_target(body, rows, &inquiry.baselines[body], &mut self.random);
@@ -182,6 +230,8 @@ fn standing(flight: &Flight, target: &Target, now: &Baseline) -> Standing {
         return Standing::Unsent;
     } else if flight.built.as_ref().is_none_or(|built| built.digest != flight.block.plan.digest) {
         Err(Doubt::BytesDiffer)
+    } else if flight.block.plan.repair_since.is_some() && target.course == Course::Count {
+        Err(Doubt::PartsLost)
     } else if target.course == Course::Count {
         Err(Doubt::PartlySent)
     } else {
@@ -211,6 +261,8 @@ fn lost_records(flight: &Flight) -> Option<String> {
 struct Ruling<'a> {
     token: String,
     built: &'a Built,
+    is_repair: bool,
+    tables_filled: &'a BTreeMap<String, usize>,
     age: Duration,
     replay_when_unsure: bool,
     random: &'a mut fastrand::Rng,
@@ -230,37 +282,67 @@ impl Ruling<'_> {
             // The deadline runs from the survey, which is what the trust rests on.
             Standing::Trusted { room } => {
                 let deadline = now.server_time + SEND_DEADLINE.as_secs();
-                self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), ..sending });
+                let (copies, home) = (now.copies(target.shard), now.home.clone());
+                self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), copies, home, ..sending });
             }
             Standing::Doubted { doubt, proof: Some(Proof::Missing(records)) }
                 if records.values().any(|r| !r.is_empty()) =>
             {
-                let missing = records.values().map(Vec::len).sum();
-                self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing });
-                self.rebase(target, now);
-                target.salt = Some(self.random.u64(..));
-                target.course = Course::Count;
-                self.sendings.push(Sending { only: Some(records), ..Sending::whole(target, self.age) });
+                self.send_missing(target, now, &doubt, records, None);
+            }
+            Standing::Doubted { doubt, proof: Some(Proof::MissingFrom(table, records)) }
+                if self.tables_filled.get(&body).is_none_or(|&done| done < FILLS_PER_STORE * now.stores.len()) =>
+            {
+                self.send_missing(target, now, &doubt, records, Some(table));
             }
             Standing::Doubted { doubt, proof: Some(Proof::Landed | Proof::Missing(_)) } => {
-                self.incidents.push(Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 });
+                let proved = Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 };
+                self.incidents.extend((!self.is_repair).then_some(proved));
+                (target.baseline, target.adds_part) = (now.clone(), false);
                 target.course = Course::Landed;
             }
             Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
                 self.incidents.push(Incident::UnsureReplay { token, body, doubt: self.explain(&doubt) });
                 self.rebase(target, now);
+                target.adds_part = false;
                 if doubt.risks_loss() {
                     target.salt = Some(self.random.u64(..));
                 }
                 self.send_whole(target, |sending| sending);
             }
             Standing::Doubted { doubt, proof } => {
-                let why = if let Some(Proof::None(why)) = proof { why } else { String::new() };
+                let why = match proof {
+                    Some(Proof::None(why)) => why,
+                    Some(Proof::MissingFrom(table, _)) => format!("{table} does not keep the rows that it is given"),
+                    _ => String::new(),
+                };
                 self.unsure.push(format!("{}, and there is no proof of what landed: {why}", self.explain(&doubt)));
             }
         }
         // The operator's leave is for one replay.
         target.replay = false;
+    }
+
+    fn send_missing(
+        &mut self,
+        target: &mut Target,
+        now: &Baseline,
+        doubt: &Doubt,
+        only: Records,
+        into: Option<String>,
+    ) {
+        let (token, body, missing) = (self.token.clone(), target.body.clone(), only.values().map(Vec::len).sum());
+        self.incidents.push(match self.is_repair {
+            true => Incident::Repaired { token, body, missing },
+            false => Incident::Proved { token, body, doubt: doubt.to_string(), missing },
+        });
+        self.rebase(target, now);
+        target.salt = Some(self.random.u64(..));
+        target.course = Course::Count;
+        target.adds_part = into.is_none();
+        // A view's target gets its rows on whichever shard has their source.
+        let copies = now.copies(target.shard.filter(|_| into.is_none()));
+        self.sendings.push(Sending { only: Some(only), into, copies, ..Sending::whole(target, self.age) });
     }
 
     /// A replay cannot bring back what Kafka has lost, so whoever chooses one must be told.
@@ -285,7 +367,7 @@ impl Ruling<'_> {
             target.course = Course::Token;
             self.sendings.push(adjust(Sending::whole(target, self.age)));
         } else {
-            target.course = Course::Landed;
+            (target.course, target.adds_part) = (Course::Landed, false);
         }
     }
 }

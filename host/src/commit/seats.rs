@@ -10,6 +10,7 @@ use super::halt::{Halt, HaltKind};
 use super::ledger::{Epoch, Nonce, PartitionId, PartitionRow, Range, Write};
 use super::machine::Machine;
 use super::messages::{Action, Incident, Reading, Step};
+use super::repair::Reach;
 
 /// Two hosts that both believe a partition is theirs take ever longer turns, until a block fits in one.
 const FENCED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
@@ -25,6 +26,8 @@ pub(super) struct Seat {
     truncated_at: Option<i64>,
     /// Where the blocks that this reading has offered end.
     offered_to: i64,
+    /// That of this reading.
+    reach: Reach,
 }
 
 enum Stage {
@@ -45,6 +48,10 @@ enum Verdict {
 impl Seat {
     pub(super) fn is_reading(&self, reading: Reading) -> bool {
         matches!(self.stage, Stage::Reading(current) if current == reading)
+    }
+
+    pub(super) fn is_claimed(&self) -> bool {
+        !matches!(self.stage, Stage::Unclaimed)
     }
 
     pub(super) fn offered(&mut self, reading: Reading, end: i64) {
@@ -76,6 +83,7 @@ impl Machine {
                 rereads: Backoff::OUTAGE,
                 truncated_at: None,
                 offered_to: 0,
+                reach: Reach::Unbounded,
             });
         }
     }
@@ -133,9 +141,16 @@ impl Machine {
                 }
             }
         }
+        let reach = self.reaches();
+        for (id, seat) in &mut self.seats {
+            if matches!(seat.stage, Stage::Reading(_)) && seat.reach != reach(id) {
+                seat.enter(Stage::Claimed, id, &mut self.actions);
+            }
+        }
     }
 
     pub(super) fn follow_seats(&mut self) {
+        let reaches = self.reaches();
         let waiting = |seat: &Seat| matches!(seat.stage, Stage::Claimed | Stage::Located(_));
         let ids: Vec<_> = self.seats.iter().filter(|(_, seat)| waiting(seat)).map(|(id, _)| id.clone()).collect();
         let request = self.number();
@@ -143,12 +158,14 @@ impl Machine {
         for id in ids {
             let Some(row) = self.view.row(&id) else { continue };
             let (from, leader_epoch) = (row.next, row.leader_epoch);
-            let stage = if row.pending.is_some() || self.flights.values().any(|flight| flight.covers(&id)) {
+            let (reach, until) = (reaches(&id), row.repair.map(|repair| repair.end));
+            let is_busy = row.pending.is_some() || self.flights.values().any(|flight| flight.covers(&id));
+            let stage = if is_busy || reach == Reach::Nowhere {
                 Stage::Claimed
             } else if let Some(verdict) = self.verdict(&id) {
                 let Verdict::Read = verdict else { continue };
                 let reading = self.number();
-                self.actions.push(Action::Start { partition: id.clone(), reading, from, leader_epoch });
+                self.actions.push(Action::Start { partition: id.clone(), reading, from, leader_epoch, until });
                 started.push((id.clone(), from));
                 Stage::Reading(reading)
             } else if self.is_due(self.seats[&id].not_before) {
@@ -161,6 +178,7 @@ impl Machine {
                 seat.truncated_at.take_if(|_| matches!(stage, Stage::Reading(_)));
                 seat.stage = stage;
                 seat.offered_to = from;
+                seat.reach = reach;
             });
         }
         if !partitions.is_empty() {
@@ -263,12 +281,20 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
     } else if row.topic_id != facts.topic_id {
         let cause = format!("the topic was re-created: its id was {} and is now {}", row.topic_id, facts.topic_id);
         halt(HaltKind::TopicRecreated, &cause, row.next, row.next)
+    } else if facts.log_start > row.next && row.repair.is_some() {
+        let cause = "ClickHouse has lost parts, and Kafka no longer has these records to show whether they were theirs";
+        halt(HaltKind::LogGap, cause, row.next, facts.log_start)
     } else if facts.log_start > row.next {
         halt(HaltKind::LogGap, "Kafka deleted these records before they were loaded", row.next, facts.log_start)
     } else if let Some(end) =
-        [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.next).min()
+        [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.settled_end()).min()
     {
-        halt(HaltKind::LogTruncated, "these records were loaded, but Kafka's log has since lost them", end, row.next)
+        halt(
+            HaltKind::LogTruncated,
+            "these records were loaded, but Kafka's log has since lost them",
+            end,
+            row.settled_end(),
+        )
     } else {
         Verdict::Read
     }

@@ -17,6 +17,21 @@ pub struct Baseline {
     /// The weight of each shard, for a `Distributed` table that is sharded at random.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub random_shards: Vec<u32>,
+    /// Where the baseline holds. The guard refuses a sending on any other server.
+    #[serde(skip)]
+    pub home: Option<Home>,
+}
+
+/// The servers that share a table's rows and tokens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// One run of one server.
+    Server(String),
+    Replicas {
+        database: String,
+        table: String,
+        keeper_path: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +49,34 @@ pub struct Store {
     /// When the table was last altered, and a digest of its columns.
     pub altered_at: u64,
     pub columns: String,
+    /// Changes when a table that is not replicated is replaced.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub table_id: String,
+    /// Counts from 1. It is 0 for a table that is not behind a `Distributed` one.
+    #[serde(default)]
+    pub shard: u32,
+    /// Whether its parts are on disk before an insert is acknowledged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_synced: bool,
+    /// Both are 0 for a table that keeps no replicas of its own.
+    #[serde(skip)]
+    pub active_replicas: u32,
+    #[serde(skip)]
+    pub lost_parts: u64,
+    /// Only a replay looks for these.
+    #[serde(skip)]
+    pub history: History,
+}
+
+/// What has befallen a table since a block was prepared, besides the parts that it was given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct History {
+    /// Each has a token of its own, though many share a part.
+    pub async_inserts: u64,
+    /// A statement such as `DETACH PARTITION` may have made it forget tokens.
+    pub forgot_tokens: bool,
+    /// Its active replicas lack a part, whose token would make a replay succeed without its rows.
+    pub lacks_parts: bool,
 }
 
 /// Why a token proves nothing.
@@ -46,12 +89,13 @@ pub enum Doubt {
     WindowPassed { store: String },
     TooManyParts,
     PartlySent,
+    PartsLost,
 }
 
 impl Doubt {
     /// Whether a replay under the old token could be dropped although its rows are missing.
     pub(super) fn risks_loss(&self) -> bool {
-        matches!(self, Self::Restarted { .. } | Self::BytesDiffer | Self::PartlySent)
+        matches!(self, Self::Restarted { .. } | Self::BytesDiffer | Self::PartlySent | Self::PartsLost)
     }
 }
 
@@ -66,6 +110,7 @@ impl fmt::Display for Doubt {
             Self::Altered { store } => write!(f, "{store} was altered"),
             Self::WindowPassed { store } => write!(f, "the deduplication window of {store} may have passed"),
             Self::TooManyParts => f.write_str("the block has more parts than the deduplication window has room for"),
+            Self::PartsLost => f.write_str("ClickHouse has lost parts since these records were loaded"),
             Self::PartlySent => {
                 f.write_str("a part of the block was already sent under a new token, or met an error of the storage")
             }
@@ -74,6 +119,19 @@ impl fmt::Display for Doubt {
 }
 
 impl Baseline {
+    /// The definition, without the server's version.
+    pub fn layout(&self) -> &str {
+        self.definition.split('@').next().unwrap_or_default()
+    }
+
+    /// Those whose newest parts a power cut can take without a trace, each with the run of its server.
+    pub(super) fn unsynced_stores(&self) -> impl Iterator<Item = (&Store, &String)> {
+        self.stores
+            .iter()
+            .filter(|store| !store.is_synced)
+            .filter_map(|store| Some((store, store.server_run.as_ref()?)))
+    }
+
     /// Compares the baseline with now. Returns how many parts a replay may write to each store.
     ///
     /// Only half of each window is relied on: the other half is for what lands between this look and the replay.
@@ -98,13 +156,13 @@ impl Baseline {
 impl Store {
     fn room(&self, now: &Store, elapsed: u64) -> Result<u64, Doubt> {
         // A change of columns leaves tokens alone. Any other may have set the window to 0 and back.
-        if self.altered_at != now.altered_at && self.columns == now.columns {
+        if now.history.forgot_tokens || (self.altered_at != now.altered_at && self.columns == now.columns) {
             return Err(Doubt::Altered { store: self.name.clone() });
         }
         let in_time =
             [self.window_seconds, now.window_seconds].into_iter().flatten().all(|window| elapsed < window / 2);
         // A count that went down means that parts were dropped, which hides how many were written.
-        let growth = now.parts_written.checked_sub(self.parts_written);
+        let growth = now.parts_written.checked_sub(self.parts_written).map(|parts| parts + now.history.async_inserts);
         growth
             .and_then(|growth| (self.window_parts.min(now.window_parts) / 2).checked_sub(growth + 1))
             .filter(|&room| in_time && room > 0)

@@ -85,7 +85,11 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
             return Err(Mistake(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
         }
         let row = view.row(&id).filter(|row| row.topic_id == topic_id);
-        let from = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
+        let from = if desk.has_ledger() {
+            row.map(|row| if wish.forward_only { row.next } else { row.settled_end() })
+        } else {
+            committed.get(&id).copied()
+        };
         if !wish.forward_only || from.is_some_and(|from| from < to) {
             moves.push(Move { id, from, to, topic_id });
         }
@@ -150,6 +154,9 @@ async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Pla
         .await?;
         desk.change(|view, edit| {
             for step in moves {
+                if wish.forward_only && view.is_paused() && edit.skip_in_repair(&step.id, step.to) {
+                    continue;
+                }
                 if !(view.is_paused() && edit.rewind(&step.id, step.to, &step.topic_id, None)) {
                     bail!("the pipeline was resumed by someone else; run the command again");
                 }

@@ -11,7 +11,8 @@ use super::choice::Place;
 use super::desk::Desk;
 use super::text::{or_dash, printable, table};
 use crate::block::Recipe;
-use crate::commit::{HaltKind, PartitionId, Range, Snapshot};
+use crate::clickhouse::behind;
+use crate::commit::{HaltKind, PartitionId, Range, Sign, Snapshot};
 use crate::pipeline::partitions_of;
 
 #[derive(Serialize)]
@@ -27,6 +28,10 @@ struct PipelineStatus {
     halt: Option<ShownHalt>,
     /// A `dead-letters replay` that is running, or was cut off.
     replay_pending: bool,
+    /// Shards with one active replica of several, whose inserts get no second copy.
+    single_copy: Vec<String>,
+    /// What ClickHouse has lost or lacks, and no host has repaired yet.
+    damage: Vec<String>,
     /// Why the ends of the logs are not known.
     kafka_error: Option<String>,
     partitions: Vec<PartitionStatus>,
@@ -47,6 +52,10 @@ struct PartitionStatus {
     /// The last host to claim it.
     owner: Option<String>,
     next: Option<i64>,
+    /// ClickHouse could still lose the rows from here up to `next`.
+    at_risk_from: Option<i64>,
+    /// The offsets from `next` up to here are being read again, to load rows that ClickHouse lost.
+    repair_until: Option<i64>,
     end: Option<i64>,
     lag: Option<i64>,
     pending: Option<ShownPending>,
@@ -86,6 +95,7 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
         Ok(kafka) => (kafka, None),
         Err(error) => (KafkaSide::default(), Some(format!("{error:#}"))),
     };
+    let (single_copy, damage) = ask_tables(desk, &view).await;
     let plugins = plugins(desk, &view).await?;
     let ids: std::collections::BTreeSet<_> = view.partitions.keys().chain(kafka.ends.keys()).collect();
     let partitions = ids.into_iter().map(|id| {
@@ -97,6 +107,8 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
             id: id.clone(),
             owner: row.map(|row| row.owner.clone()).filter(|owner| !owner.is_empty()),
             next,
+            at_risk_from: row.and_then(|row| row.at_risk.as_ref()).map(|at_risk| at_risk.from),
+            repair_until: row.and_then(|row| row.repair).map(|repair| repair.end),
             end,
             lag: end.zip(next).map(|(end, next)| (end - next).max(0)),
             pending: pending.map(|pending| ShownPending { token: pending.token.clone(), end: pending.end }),
@@ -121,9 +133,29 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
             remedy: halt.remedy(&file, &desk.pipeline.name),
         }),
         replay_pending: desk.for_replays().read().await?.partitions.values().any(|row| row.row.pending.is_some()),
+        single_copy,
+        damage,
         kafka_error,
         partitions: partitions.collect(),
     })
+}
+
+/// The stores that keep a single copy, and the damage. A table that cannot be inspected must not hide a halt.
+async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) {
+    let inspection = desk.services.server.inspect(&desk.pipeline).await.unwrap_or_default();
+    let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.active.len() < 2);
+    let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
+    let mut damage: Vec<_> = lacking.map(|(store, _)| behind(store).to_string()).collect();
+    if view.ranges_at_risk().is_some() {
+        // Fewer parts may be a person's doing, which only a host looks into.
+        let signs = view.compare(&inspection).1.into_values().flatten().filter(|(_, sign)| *sign != Sign::FewerParts);
+        damage
+            .extend(signs.map(|(store, sign)| format!("{store} {}; a host will look for lost rows", sign.describe())));
+    }
+    if view.partitions.values().any(|stamped| view.needs_repair(&stamped.row)) {
+        damage.push("ClickHouse has lost parts, and hosts have yet to load their rows again".into());
+    }
+    (alone.map(|(store, _)| store.clone()).collect(), damage)
 }
 
 async fn ask_kafka(desk: &Desk) -> Result<KafkaSide> {
@@ -152,7 +184,9 @@ async fn plugins(desk: &Desk, view: &Snapshot) -> Result<BTreeMap<String, ShownP
 
 impl Report for Status {
     fn is_well(&self) -> bool {
-        self.pipelines.iter().all(|pipeline| pipeline.halt.is_none() && pipeline.kafka_error.is_none())
+        self.pipelines
+            .iter()
+            .all(|pipeline| pipeline.halt.is_none() && pipeline.kafka_error.is_none() && pipeline.damage.is_empty())
     }
 }
 
@@ -165,6 +199,10 @@ impl fmt::Display for Status {
             }
             if let Some(error) = &pipeline.kafka_error {
                 writeln!(f, "  Kafka did not answer: {error}")?;
+            }
+            pipeline.damage.iter().try_for_each(|damage| writeln!(f, "  Damage: {}", printable(damage)))?;
+            for store in &pipeline.single_copy {
+                writeln!(f, "  Only one replica of {} is active, so inserts get no second copy.", printable(store))?;
             }
             if pipeline.replay_pending {
                 writeln!(f, "  A replay of dead letters is not finished. If it was cut off, run it again.")?;

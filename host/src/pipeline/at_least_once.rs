@@ -107,7 +107,13 @@ impl AtLeastOnce {
                 self.last_reading += 1;
                 *seat = Some(self.last_reading);
                 started.push((partition.clone(), from));
-                self.orders.push(Order::Start { partition, reading: self.last_reading, from, leader_epoch: None });
+                self.orders.push(Order::Start {
+                    partition,
+                    reading: self.last_reading,
+                    from,
+                    leader_epoch: None,
+                    until: None,
+                });
             }
         }
         self.progress(started);

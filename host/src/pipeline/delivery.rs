@@ -45,6 +45,8 @@ pub enum Order {
         reading: Reading,
         from: i64,
         leader_epoch: Option<i32>,
+        /// Where a repair ends.
+        until: Option<i64>,
     },
     Stop(PartitionId),
     /// Commit these as the group's offsets, with this mark.

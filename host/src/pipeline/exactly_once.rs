@@ -19,10 +19,10 @@ use super::rebuild::rebuild;
 use super::seal::{Cargo, Sealed};
 use super::services::Context;
 use super::troubles::Work;
-use crate::clickhouse::Ledger;
+use crate::clickhouse::{Ledger, behind};
 use crate::commit::{
-    Action, BlockId, Built, Draft, Event, Incident, InsertOrder, Machine, PartitionId, Sent, Settings, Step, Write,
-    ledger_mark,
+    Action, BlockId, Built, Draft, Event, Incident, InsertOrder, Inspection, Machine, PartitionId, Sent, Settings,
+    Step, Write, ledger_mark,
 };
 use crate::config::{Pipeline, WhenUnsure};
 use crate::telemetry::{self, Stage};
@@ -81,7 +81,7 @@ impl ExactlyOnce {
         let seed = RandomState::new().hash_one(std::process::id());
         Self {
             ledger: context.services.server.ledger(pipeline),
-            machine: Machine::new(settings(pipeline), seed),
+            machine: Machine::new(settings(pipeline, origin), seed),
             pipeline: Arc::new(pipeline.clone()),
             born: Instant::now(),
             has_news: true,
@@ -143,8 +143,8 @@ impl ExactlyOnce {
                     Event::Located { request, facts: facts.unwrap_or_default() }
                 });
             }
-            Action::Start { partition, reading, from, leader_epoch } => {
-                orders.push(Order::Start { partition, reading, from, leader_epoch });
+            Action::Start { partition, reading, from, leader_epoch, until } => {
+                orders.push(Order::Start { partition, reading, from, leader_epoch, until });
             }
             Action::Stop(partition) => orders.push(Order::Stop(partition)),
             Action::Rebuild { block, pending, topic_ids } => {
@@ -169,6 +169,10 @@ impl ExactlyOnce {
                 let Held { cargo, bodies, since } = self.held[&block].clone();
                 self.spawn(async move {
                     let baselines = survey(&services.server, &cargo, &token, &bodies, since).await;
+                    let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
+                    if let Some(store) = stores.find(|store| store.history.lacks_parts) {
+                        troubles.failed(Work::Block, behind(&store.name).into());
+                    }
                     Event::Surveyed(block, baselines.map_err(|fault| troubles.failed(Work::Block, fault)).ok())
                 });
             }
@@ -178,13 +182,21 @@ impl ExactlyOnce {
                         Some("the block replays dead letters, which are no range of offsets".into());
                 }
                 let (cargo, ticketed_at) = (self.held[&order.block].cargo.clone(), self.born + order.ticketed_at);
+                let pipeline = self.pipeline.clone();
                 self.spawn(async move {
-                    let proof = prove(&services.server, &cargo, &order, ticketed_at).await;
+                    let proof = prove(&services.server, &pipeline, &cargo, &order, ticketed_at).await;
                     let proof = proof.map_err(|fault| troubles.failed(Work::Block, fault)).ok();
                     Event::Proved { block: order.block, body: order.body, proof }
                 });
             }
             Action::Insert(order) => self.spawn(insert(context, ledger, self.held[&order.block].cargo.clone(), order)),
+            Action::Inspect => self.spawn(inspect(context, self.pipeline.clone())),
+            Action::Assess(order) => {
+                let pipeline = self.pipeline.clone();
+                self.spawn(async move {
+                    Event::Assessed(troubles.note(Work::Inspect, services.server.assess(&pipeline, &order).await))
+                });
+            }
             Action::Progress(offsets) => {
                 let mark = self.machine.view().pipeline.as_ref().map(|pipeline| ledger_mark(&pipeline.row.ledger_id));
                 orders.extend(mark.map(|mark| Order::Progress(offsets, mark)));
@@ -227,6 +239,7 @@ impl Courier for ExactlyOnce {
 
     fn revoked(&mut self, partitions: Vec<PartitionId>) {
         self.context.troubles.clear(Work::Locate);
+        self.context.troubles.clear(Work::Inspect);
         // Their next owner waits for the block.
         self.expects_block = false;
         self.handle(Event::Revoked(partitions));
@@ -240,7 +253,7 @@ impl Courier for ExactlyOnce {
     }
 
     fn reconfigure(&mut self, pipeline: &Pipeline) {
-        self.machine.reconfigure(settings(pipeline));
+        self.machine.reconfigure(settings(pipeline, self.origin));
         self.pipeline = Arc::new(pipeline.clone());
     }
 
@@ -285,7 +298,11 @@ impl Courier for ExactlyOnce {
     }
 
     fn position(&self, partition: &PartitionId, topic_id: &str) -> Option<i64> {
-        self.machine.view().row(partition).filter(|row| row.topic_id == topic_id).map(|row| row.next)
+        self.machine
+            .view()
+            .row(partition)
+            .filter(|row| row.topic_id == topic_id && self.machine.is_intact(partition))
+            .map(|row| row.next)
     }
 
     fn refresh(&mut self, _: Vec<PartitionId>) {
@@ -328,13 +345,14 @@ impl Courier for ExactlyOnce {
     }
 }
 
-fn settings(pipeline: &Pipeline) -> Settings {
+fn settings(pipeline: &Pipeline, origin: Origin) -> Settings {
     let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
     Settings {
         pipeline: pipeline.name.clone(),
         owner: format!("{}:{}", machine.as_deref().unwrap_or("host").trim(), std::process::id()),
         replay_when_unsure: pipeline.when_unsure == WhenUnsure::Replay,
         max_rejected_share: pipeline.dead_letters.max_share,
+        repairs_losses: origin == Origin::Topics,
     }
 }
 
@@ -347,6 +365,16 @@ async fn write_ledger(context: Context, ledger: Ledger, write: Write, step: Step
         _ => {}
     }
     Event::Written { applied }
+}
+
+async fn inspect(context: Context, pipeline: Arc<Pipeline>) -> Event {
+    let inspection = context.services.server.inspect(&pipeline).await;
+    let lacking = inspection.iter().flat_map(Inspection::replicated).find(|(_, state)| state.lacks_parts());
+    let Some(error) = lacking.map(|(store, _)| behind(store)) else {
+        return Event::Inspected(context.troubles.note(Work::Inspect, inspection));
+    };
+    context.troubles.failed(Work::Inspect, error.into());
+    Event::Inspected(inspection.ok())
 }
 
 async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: InsertOrder) -> Event {
@@ -364,7 +392,11 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
     if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
         context.troubles.failed(Work::Block, Fault::Outage(Party::ClickHouse, error));
     }
-    Event::Inserted { block: order.block, body: order.body, sent }
+    let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
+        Some(body) => context.services.server.baseline(&body.table.name).await.ok(),
+        None => None,
+    };
+    Event::Inserted { block: order.block, body: order.body, sent, after }
 }
 
 fn report(context: &Context, incident: Incident) {
@@ -389,6 +421,14 @@ fn report(context: &Context, incident: Incident) {
         Incident::Proved { token, body, doubt, missing } => {
             info!(token, table = body, doubt, missing, "found proof of what landed");
             telemetry::Incident::Proof
+        }
+        Incident::PartsLost { signs } => {
+            warn!(signs, "ClickHouse has lost parts; the offsets at risk are read again to find what is missing");
+            telemetry::Incident::Loss
+        }
+        Incident::Repaired { token, body, missing } => {
+            warn!(token, table = body, missing, "loading records again whose rows ClickHouse had lost");
+            telemetry::Incident::Repair
         }
         Incident::UnsureReplay { token, body, doubt } => {
             warn!(token, table = body, doubt, "replaying without proof: rows may be doubled");

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::fault::{Fault, Party};
 use super::seal::Cargo;
-use crate::clickhouse::Server;
+use crate::clickhouse::{PendingBody, Server};
 use crate::commit::{Baseline, Proof, ProofOrder, query_id};
+use crate::config::Pipeline;
 
 /// Longer than a server waits for a sender that froze in mid-body.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -32,12 +33,21 @@ pub async fn survey(
     Ok(baselines)
 }
 
-pub async fn prove(server: &Server, cargo: &Cargo, order: &ProofOrder, ticketed_at: Instant) -> Result<Proof, Fault> {
+pub async fn prove(
+    server: &Server,
+    pipeline: &Pipeline,
+    cargo: &Cargo,
+    order: &ProofOrder,
+    ticketed_at: Instant,
+) -> Result<Proof, Fault> {
     let (table, expected) = (cargo.table(&order.body)?, cargo.block.rows_per_record(&order.body));
     let body = cargo.block.bodies().iter().find(|body| body.name == order.body);
+    let tables: Vec<_> = cargo.encoder.tables().map(|(_, table)| table.clone()).collect();
+    let ledger = &server.ledger(pipeline);
+    let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
     let began = Instant::now();
     loop {
-        if let Some(proof) = server.prove(order, table, body, &expected, ticketed_at.elapsed()).await? {
+        if let Some(proof) = server.prove(order, &pending, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
         wait(began, &order.token).await?;

@@ -141,9 +141,9 @@ impl Runner {
     fn follow_orders(&mut self) {
         for order in self.courier.orders() {
             match order {
-                Order::Start { partition, reading, from, leader_epoch } => {
+                Order::Start { partition, reading, from, leader_epoch, until } => {
                     let Some(member) = self.member.as_ref().filter(|_| self.drain.is_none()) else { continue };
-                    let until = self.goal.as_ref().map(|goal| goal.end_of(&partition));
+                    let until = until.or(self.goal.as_ref().map(|goal| goal.end_of(&partition)));
                     self.intake.start(partition.clone(), reading, self.version.clone(), from, until);
                     if until.is_none_or(|until| from < until) {
                         let rule = self.version.recipe.chunk;

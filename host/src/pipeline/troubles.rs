@@ -20,6 +20,7 @@ pub enum Work {
     Ledger,
     Write,
     Block,
+    Inspect,
 }
 
 #[derive(Clone)]

@@ -80,11 +80,13 @@ pub enum Incident {
     Halt,
     Reload,
     FailedReload,
+    Loss,
+    Repair,
 }
 
 impl Incident {
     /// Each with the name and the help text of its counter.
-    pub(super) const NAMED: [(Self, &str, &str); 8] = [
+    pub(super) const NAMED: [(Self, &str, &str); 10] = [
         (Self::Retry, "retries", "Blocks tried again after an error."),
         (
             Self::Takeover,
@@ -97,6 +99,8 @@ impl Incident {
         (Self::Halt, "halts", "Stops that need a person."),
         (Self::Reload, "reloads", "Changes of config or plugin that were applied."),
         (Self::FailedReload, "failed_reloads", "Changes of config or plugin that were refused."),
+        (Self::Loss, "losses", "Times that ClickHouse was found to have lost parts."),
+        (Self::Repair, "repairs", "Inserts of rows that ClickHouse had acknowledged and then lost."),
     ];
 }
 

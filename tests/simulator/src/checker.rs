@@ -12,8 +12,9 @@ use crate::world::World;
 const SINKS: usize = 4;
 
 /// Words of each doubt, and the faults without one of which it is unfounded.
-const DOUBTS: [(&str, &[Fault]); 7] = [
-    ("restarted", &[Fault::ServerKilled]),
+const DOUBTS: [(&str, &[Fault]); 8] = [
+    ("restarted", &[Fault::ServerKilled, Fault::PowerCut]),
+    ("has lost parts", &[Fault::PowerCut, Fault::ReplicaLost]),
     ("rebuilt block differs", &[Fault::Compaction, Fault::Retention, Fault::Truncation, Fault::Recreate]),
     ("version changed", &[Fault::Redefine]),
     ("was altered", &[Fault::Alter]),
@@ -48,6 +49,8 @@ struct Account {
     record: Record,
     /// `resolve --split` lets a dead letter stand in for its rows.
     is_split_off: bool,
+    /// How often it was rewound over. Only the rows that came after the last time are counted.
+    round: u32,
     landings: [u32; SINKS],
     may_be_lost: [bool; SINKS],
     may_be_doubled: [bool; SINKS],
@@ -58,6 +61,7 @@ impl Account {
         Self {
             record,
             is_split_off: false,
+            round: 0,
             landings: [0; SINKS],
             may_be_lost: [false; SINKS],
             may_be_doubled: [false; SINKS],
@@ -81,6 +85,9 @@ pub struct Checker {
     ranges: BTreeMap<String, Vec<Range>>,
     /// The tokens of blocks that the operator said to replay.
     replays: BTreeSet<String>,
+    /// Whether a part has ever had to do with one replica, and whether one that was acknowledged may have been lost.
+    pub had_one_copy: bool,
+    pub may_lose_parts: bool,
 }
 
 impl Checker {
@@ -96,11 +103,22 @@ impl Checker {
         self.faults.push(fault);
     }
 
-    pub fn landed(&mut self, record: &Record, sink: Sink) -> Result<(), Failure> {
+    pub fn destroyed(&mut self, record: &Record, round: u32, sink: Sink) {
+        let account = &mut self.accounts[record.number];
+        account.landings[sink as usize] -= u32::from(account.round == round);
+    }
+
+    /// A halt has told the operator of these offsets, or the operator has moved past them.
+    pub fn given_up(&mut self, partition: usize, start: i64, end: i64) {
+        self.within(partition, start, end).for_each(|account| account.may_be_lost = [true; SINKS]);
+    }
+
+    /// Returns the round that the row counts in.
+    pub fn landed(&mut self, record: &Record, sink: Sink) -> Result<u32, Failure> {
         let account = &mut self.accounts[record.number];
         account.landings[sink as usize] += 1;
         let is_doubled = account.landings[sink as usize] > 1 && !account.may_be_doubled[sink as usize];
-        if is_doubled { Err(Failure::Duplicate(account.describe(sink))) } else { Ok(()) }
+        if is_doubled { Err(Failure::Duplicate(account.describe(sink))) } else { Ok(account.round) }
     }
 
     pub fn nothing_is_lost(&self) -> Result<(), Failure> {
@@ -129,8 +147,12 @@ impl Checker {
 
     /// The operator gives up what lies between `loaded` and `to`, and wants all from `to` on once more.
     pub fn rewound(&mut self, log: &Log, loaded: i64, to: i64) {
-        self.within(index(&log.id), loaded, to).for_each(|account| account.may_be_lost = [true; SINKS]);
-        log.records(to, log.end()).for_each(|record| self.accounts[record.number] = Account::new(record));
+        // A move forward also ends the watch over what was loaded before.
+        self.given_up(index(&log.id), if to > loaded { 0 } else { loaded }, to);
+        for record in log.records(to, log.end()) {
+            let account = &mut self.accounts[record.number];
+            *account = Account { round: account.round + 1, ..Account::new(record) };
+        }
     }
 
     /// The operator made it a dead letter. Its rows that had landed stay.
@@ -180,6 +202,9 @@ impl World<'_> {
         let Some(halt) = halt.filter(|_| step == Step::Halt) else { return Ok(()) };
         let reason = self.true_reason(halt).ok_or_else(|| Failure::Unfounded(format!("the halt at {halt}")))?;
         self.coverage.add("halt", reason);
+        for range in halt.ranges.iter().filter(|_| halt.kind == HaltKind::RowsLost) {
+            self.checker.given_up(index(&range.partition), range.start, range.end);
+        }
         Ok(())
     }
 
@@ -199,8 +224,17 @@ impl World<'_> {
             HaltKind::Refused => (self.checker.faults.contains(&Fault::Refuse), "refused"),
             HaltKind::TooManyRejections => (self.max_rejected_share != 0.5 && has_rejections(), "rejections"),
             HaltKind::LogGap => (is_recreated || (range.start == row.next && row.next < log.start), "log gap"),
-            HaltKind::LogTruncated => (is_recreated || log.end_of(row.leader_epoch) < row.next, "log truncated"),
+            HaltKind::LogTruncated => (
+                is_recreated || log.end_of(row.leader_epoch) < row.next || log.end() < row.settled_end(),
+                "log truncated",
+            ),
             HaltKind::TopicRecreated => (is_recreated, "topic re-created"),
+            HaltKind::RowsLost => {
+                let voids = [Fault::Redefine, Fault::Rewind, Fault::Truncation, Fault::Recreate];
+                let is_blind =
+                    !self.scenario.has_offset_columns || voids.iter().any(|it| self.checker.faults.contains(it));
+                (self.checker.may_lose_parts && is_blind, "rows lost")
+            }
             HaltKind::DeliveryChanged | HaltKind::ForeignOffsets => return None,
         };
         is_true.then_some(name)
@@ -212,6 +246,11 @@ impl World<'_> {
             Incident::TookOver { .. } => "took over",
             Incident::LostTicket { .. } => "lost the ticket",
             Incident::Retry { .. } => "retry",
+            Incident::PartsLost { signs } if !self.checker.may_lose_parts => {
+                return Err(Failure::Unfounded(format!("a repair, as {signs}")));
+            }
+            Incident::PartsLost { .. } => "parts lost",
+            Incident::Repaired { .. } => "repaired",
             Incident::Proved { doubt, .. } => {
                 let doubts = self.checker.founded_doubts(doubt).unwrap_or_default();
                 doubts.into_iter().for_each(|words| self.coverage.add("doubt", words));

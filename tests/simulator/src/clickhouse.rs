@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::Rule;
-use crate::commit::{Baseline, Store};
+use crate::commit::{Baseline, History, Home, Store};
+use crate::durability::Orphan;
 use crate::inserts::Running;
 use crate::kafka::{Kind, Record};
 use crate::world::{Ms, World};
@@ -71,9 +72,24 @@ impl Body {
     }
 }
 
+pub struct Part {
+    pub at: Ms,
+    pub token: u64,
+    /// Each with how often its record had been rewound over.
+    pub rows: Vec<(Record, u32)>,
+    /// The replica that has it first, and when the other has it too.
+    pub holder: usize,
+    pub copied_at: Ms,
+    pub awaits_quorum: bool,
+}
+
 #[derive(Default)]
 pub struct Table {
-    pub rows: Vec<(Ms, Record)>,
+    pub parts: Vec<Part>,
+    pub orphans: Vec<Orphan>,
+    /// How many power cuts have left a broken part.
+    pub broken: u64,
+    pub parts_at_start: u64,
     /// Each part's token, with the count of parts up to it and its time.
     tokens: Vec<(u64, u64, Ms)>,
     /// The count of parts after each write.
@@ -92,14 +108,23 @@ impl Table {
     /// Returns false if the token is still remembered.
     pub fn log_token(&mut self, token: u64, now: Ms, expires: bool) -> bool {
         let parts = self.parts_as_of(now);
+        for orphan in self.orphans.extract_if(.., |orphan| orphan.awaited_quorum && orphan.until <= now) {
+            self.tokens.retain(|&(logged, ..)| logged != orphan.token);
+        }
         let is_remembered = self.tokens.iter().any(|&(logged, count, at)| {
-            logged == token && parts - count < WINDOW_PARTS && !(expires && now - at > WINDOW_SECONDS * 1000)
+            logged == token
+                && parts.saturating_sub(count) < WINDOW_PARTS
+                && !(expires && now - at > WINDOW_SECONDS * 1000)
         });
         if !is_remembered {
             self.add_parts(1, now);
             self.tokens.push((token, parts + 1, now));
         }
         !is_remembered
+    }
+
+    pub fn forget_parts_after(&mut self, time: Ms) {
+        self.growth.retain(|&(at, _)| at <= time);
     }
 
     pub fn forget_tokens(&mut self) {
@@ -111,6 +136,9 @@ impl Table {
 pub struct Server {
     pub down_until: Ms,
     pub starts: u32,
+    pub started_at: Ms,
+    /// It has no session with Keeper, and the balancer passes it over.
+    pub inactive_until: Ms,
     /// How far behind it sees the other replica's parts, and Keeper.
     pub lag: Ms,
     /// While it is cut off from Keeper's leader, it takes no writes and shows the ledger as it was.
@@ -164,13 +192,22 @@ impl ClickHouse {
 impl World<'_> {
     /// The server that the balancer picks.
     pub fn balance(&mut self) -> usize {
-        self.random.usize(..self.clickhouse.servers.len())
+        let server = self.random.usize(..self.clickhouse.servers.len());
+        if self.is_active(server) { server } else { 1 - server }
     }
 
     /// The moment up to which a replica has all parts, once it was told to catch up.
     pub fn synced_as_of(&mut self) -> Ms {
         let server = self.balance();
         if self.keeps(Rule::SyncReplicas) { self.now } else { self.clickhouse.as_of(server, self.now) }
+    }
+
+    pub fn definition(&self) -> String {
+        if self.keeps(Rule::Definition) { self.clickhouse.definitions.to_string() } else { String::new() }
+    }
+
+    pub fn can_count(&self, body: Body) -> bool {
+        body == Body::DeadLetters || self.scenario.has_offset_columns
     }
 
     pub fn baseline(&self, body: Body, as_of: Ms) -> Baseline {
@@ -183,10 +220,21 @@ impl World<'_> {
             server_run: (!replicated && self.keeps(Rule::Restart)).then(|| clickhouse.servers[0].starts.to_string()),
             altered_at: if self.keeps(Rule::Settings) { clickhouse.alterations } else { 0 },
             columns: String::new(),
+            table_id: String::new(),
+            shard: if body == Body::Sharded { (table - body.tables().start + 1) as u32 } else { 0 },
+            is_synced: body == Body::DeadLetters,
+            active_replicas: if replicated { self.active_replicas() } else { 0 },
+            lost_parts: if self.keeps(Rule::LostParts) { self.lost_parts(table) } else { 0 },
+            history: History {
+                lacks_parts: self.lacks_parts(table) && self.keeps(Rule::WaitForLackingParts),
+                ..History::default()
+            },
         };
         Baseline {
             server_time: self.now / 1000,
-            definition: if self.keeps(Rule::Definition) { clickhouse.definitions.to_string() } else { String::new() },
+            definition: self.definition(),
+            home: (!replicated && self.keeps(Rule::Restart))
+                .then(|| Home::Server(clickhouse.servers[0].starts.to_string())),
             stores: body.tables().map(store).collect(),
             random_shards: if body == Body::Sharded { vec![1, 1] } else { Vec::new() },
         }

@@ -36,6 +36,8 @@ faults! {
     KeeperOutage "Keeper is down",
     ClickHouseOutage "ClickHouse is unreachable",
     ReplicaKilled "replica killed",
+    ReplicaAway "replica is inactive",
+    LongQuiet "minutes pass",
     Lag "replica lags",
     CutOff "replica's view of the ledger stands still",
     GroupReset "group's offsets reset",
@@ -44,6 +46,8 @@ faults! {
     ;
     upsets:
     ServerKilled "only server killed",
+    PowerCut "power cut",
+    ReplicaLost "replica lost for good",
     OtherWriters "other writers fill the window",
     LongStop "tokens expire",
     Redefine "table redefined",
@@ -71,7 +75,7 @@ impl World<'_> {
             self.produce();
         }
         let delay = if self.random.u8(..8) == 0 { self.a_while() } else { self.random.u64(..600) };
-        self.after(delay, Task::Turn);
+        self.after(delay.max(self.quiet_until.saturating_sub(self.now)), Task::Turn);
     }
 
     fn produce(&mut self) {
@@ -101,6 +105,7 @@ impl World<'_> {
         let fault = self.scenario.faults[self.random.usize(..self.scenario.faults.len())];
         let applies = match fault {
             Fault::ReplicaKilled | Fault::Lag | Fault::CutOff | Fault::LongStop => self.scenario.replicated,
+            Fault::ReplicaAway | Fault::ReplicaLost => self.scenario.replicated,
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
             _ => true,
@@ -139,6 +144,12 @@ impl World<'_> {
             Fault::Lag => self.clickhouse.servers[server].lag = self.a_while() * 2,
             Fault::CutOff => self.cut_off(server),
             Fault::ReplicaKilled | Fault::ServerKilled => self.kill_server(server),
+            Fault::ReplicaAway => self.replica_goes_away(server, self.now + 10 * (until - self.now)),
+            Fault::ReplicaLost => self.lose_replica(server),
+            Fault::PowerCut => self.cut_power(),
+            // So that offsets stop being at risk.
+            Fault::LongQuiet if self.quiet_until == 0 => self.quiet_until = self.now + 150_000,
+            Fault::LongQuiet => {}
             Fault::Pause => self.pause(),
             Fault::Rewind => self.rewind_at_will(),
             Fault::Refuse => self.clickhouse.is_refusing = true,
@@ -176,10 +187,11 @@ impl World<'_> {
         }
     }
 
-    fn kill_server(&mut self, index: usize) {
+    pub fn kill_server(&mut self, index: usize) {
         self.end_inserts(index, true);
+        self.clickhouse.tables.iter_mut().for_each(|table| table.parts_at_start = table.parts_as_of(Ms::MAX));
         let server = &mut self.clickhouse.servers[index];
-        server.starts += 1;
+        (server.starts, server.started_at) = (server.starts + 1, self.now);
         server.down_until = self.now + self.random.u64(..1500);
         let flushed = server.query_log.len().saturating_sub(self.random.usize(..4));
         server.query_log.truncate(flushed);

@@ -56,6 +56,7 @@ struct Cursor {
     position: i64,
     leader_epoch: Option<i32>,
     topic_id: String,
+    until: Option<i64>,
 }
 
 pub struct Host {
@@ -88,6 +89,7 @@ impl World<'_> {
             owner: host.to_string(),
             replay_when_unsure: self.scenario.replay_when_unsure,
             max_rejected_share: self.max_rejected_share,
+            repairs_losses: true,
         }
     }
 
@@ -157,9 +159,11 @@ impl World<'_> {
             Action::Peek => self.peek(caller),
             Action::Write { write, step } => self.send_write(caller, write, step),
             Action::Locate { request, partitions } => self.locate(caller, request, partitions),
-            Action::Start { partition, reading, from, leader_epoch } => {
+            Action::Start { partition, reading, from, leader_epoch, until } => {
                 let topic_id = state.machine.view().row(&partition).expect("a row is read").topic_id.clone();
-                state.cursors.insert(index(&partition), Cursor { reading, position: from, leader_epoch, topic_id });
+                state
+                    .cursors
+                    .insert(index(&partition), Cursor { reading, position: from, leader_epoch, topic_id, until });
                 self.fetch_soon(host);
             }
             Action::Stop(partition) => drop(state.cursors.remove(&index(&partition))),
@@ -167,6 +171,8 @@ impl World<'_> {
             Action::Survey { block, token } => self.after(1, Task::Host(caller, Job::AwaitSendings(block, token))),
             Action::Prove(order) => self.after(1, Task::Host(caller, Job::Prove(Box::new(order)))),
             Action::Insert(order) => self.send_insert(caller, order),
+            Action::Inspect => self.inspect(caller),
+            Action::Assess(order) => self.assess(caller, &order),
             Action::Progress(offsets) => {
                 let mark = state.machine.view().pipeline.as_ref().map(|pipeline| ledger_mark(&pipeline.row.ledger_id));
                 if let (Some(mark), Some(delay)) = (mark, self.passage().arrives) {
@@ -251,10 +257,13 @@ impl World<'_> {
         let is_deleted = start < log.start && self.keeps(Rule::LogStart);
         if topic_id == cursor.topic_id && diverges_at < start && self.keeps(Rule::LeaderEpoch) {
             return Err(Box::new(Event::Truncated(id, diverges_at)));
-        } else if is_deleted || start > log.end() || (start == log.end() && topic_id != cursor.topic_id) {
+        } else if is_deleted
+            || cursor.until.unwrap_or(start) > log.end()
+            || (start == log.end() && topic_id != cursor.topic_id)
+        {
             return Err(Box::new(Event::Reread(id)));
         }
-        let end = log.end().min(start + self.random.i64(1..=4));
+        let end = cursor.until.unwrap_or(log.end()).min(start + self.random.i64(1..=4));
         let (reading, leader_epoch) = (cursor.reading, log.epoch_before(end));
         if start == end {
             return Ok(None);

@@ -6,11 +6,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Rule;
 use crate::checker::Failure;
-use crate::clickhouse::{Body, Sink, TABLES};
-use crate::commit::{Event, InsertOrder, Sent, query_id};
+use crate::clickhouse::{Body, Part, Sink, TABLES};
+use crate::commit::{Copies, Event, Home, InsertOrder, Sent, query_id};
 use crate::host::Caller;
 use crate::kafka::Record;
-use crate::world::{Task, World};
+use crate::world::{Ms, Task, World};
+
+const QUORUM_TIMEOUT: Ms = 10_000;
 
 pub struct Insert {
     order: InsertOrder,
@@ -39,8 +41,11 @@ impl Running {
         let parts = &self.insert.parts;
         let (table, part) = (self.tables.start + self.parts_done / parts.len(), self.parts_done % parts.len());
         let (table_partition, rows) = &parts[part];
-        let token = xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), *table_partition as u64);
-        self.tables.contains(&table).then_some((table, token, rows))
+        self.tables.contains(&table).then_some((table, self.token(*table_partition), rows))
+    }
+
+    fn token(&self, table_partition: usize) -> u64 {
+        xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), table_partition as u64)
     }
 }
 
@@ -57,7 +62,11 @@ impl World<'_> {
         }
         let parts = Vec::from_iter(parts);
         assert!(!parts.is_empty(), "an empty body would never meet the guard");
-        if !self.keeps(Rule::Token) {
+        if !self.keeps(Rule::Quorum) {
+            order.copies = Copies::One;
+        } else if !self.keeps(Rule::RepairOnlyMissing) {
+            order.into = None;
+        } else if !self.keeps(Rule::Token) {
             order.insert_token = self.random.u64(..).to_string();
         } else if !self.keeps(Rule::NewToken) {
             order.insert_token = order.token.clone();
@@ -96,6 +105,8 @@ impl World<'_> {
         let all = Body::named(&order.body).tables();
         let tables =
             order.shard.map_or(all.clone(), |shard| all.start + shard as usize - 1..all.start + shard as usize);
+        let alone = order.into.as_ref().map(|table| table.parse().expect("a store is named by its number"));
+        let tables = alone.map_or(tables, |table: usize| table..table + 1);
         self.clickhouse.inserts += 1;
         let number = self.clickhouse.inserts;
         self.clickhouse.running.insert(number, Running { insert, server, query_id, tables, parts_done: 0 });
@@ -114,6 +125,14 @@ impl World<'_> {
             Some("ticket refused")
         } else if self.now / 1000 > order.deadline && self.keeps(Rule::GuardDeadline) {
             Some("deadline passed")
+        } else if order
+            .home
+            .as_ref()
+            .is_some_and(|it| *it != Home::Server(self.clickhouse.servers[0].starts.to_string()))
+        {
+            Some("server restarted")
+        } else if order.copies == Copies::Quorum && self.active_replicas() < 2 {
+            Some("too few replicas")
         } else {
             None
         }
@@ -127,9 +146,25 @@ impl World<'_> {
     pub fn write_part(&mut self, number: u64) -> Result<(), Failure> {
         let Some(mut running) = self.clickhouse.running.remove(&number) else { return Ok(()) };
         let Some((table, token, rows)) = running.next_part() else {
+            if running.insert.order.copies == Copies::Quorum {
+                match self.quorum_at(&running) {
+                    Some(at) if at <= self.now => {}
+                    Some(at) if at < self.now + QUORUM_TIMEOUT => {
+                        self.clickhouse.running.insert(number, running);
+                        self.after(at - self.now, Task::Part(number));
+                        return Ok(());
+                    }
+                    _ => {
+                        self.coverage.add("insert", "no quorum");
+                        self.reply(&running.insert, Sent::Unknown);
+                        return Ok(());
+                    }
+                }
+            }
             // The log counts the rows of views too.
             let rows = running.insert.parts.iter().map(|(_, rows)| (rows.len() * running.tables.len()) as u64).sum();
-            self.clickhouse.servers[running.server].query_log.push((running.query_id, rows));
+            let logged = running.insert.order.into.is_none().then_some((running.query_id, rows));
+            self.clickhouse.servers[running.server].query_log.extend(logged);
             self.coverage.add("insert", "finished");
             self.reply(&running.insert, Sent::Landed);
             return Ok(());
@@ -145,10 +180,11 @@ impl World<'_> {
         }
         if self.clickhouse.tables[table].log_token(token, self.now, self.scenario.replicated) {
             self.trace(format_args!("WROTE to {:?}: {rows:?}", TABLES[table]));
-            for record in rows {
-                self.clickhouse.tables[table].rows.push((self.now, *record));
-                self.checker.landed(record, TABLES[table])?;
-            }
+            let rows = rows.iter().map(|record| Ok((*record, self.checker.landed(record, TABLES[table])?)));
+            let (rows, holder) = (rows.collect::<Result<_, _>>()?, running.server);
+            let awaits_quorum = running.insert.order.copies == Copies::Quorum && self.active_replicas() == 2;
+            let part = Part { at: self.now, token, rows, holder, copied_at: self.copied_at(holder), awaits_quorum };
+            self.clickhouse.tables[table].parts.push(part);
         } else {
             self.coverage.add("insert", "part deduplicated");
         }
@@ -156,6 +192,16 @@ impl World<'_> {
         self.clickhouse.running.insert(number, running);
         self.schedule_part(number);
         Ok(())
+    }
+
+    /// When both replicas have all the parts with the insert's tokens. `None` if they are still looking for one.
+    fn quorum_at(&self, running: &Running) -> Option<Ms> {
+        let tokens: Vec<_> = running.insert.parts.iter().map(|(partition, _)| running.token(*partition)).collect();
+        let tables = &self.clickhouse.tables[running.tables.clone()];
+        let mut orphans = tables.iter().flat_map(|table| &table.orphans);
+        let is_lacking = orphans.any(|it| tokens.contains(&it.token) && (it.until > self.now || it.awaited_quorum));
+        let parts = tables.iter().flat_map(|table| &table.parts).filter(|part| tokens.contains(&part.token));
+        (!is_lacking).then(|| parts.map(|part| part.copied_at).max().unwrap_or(0))
     }
 
     /// Ends the inserts that run on a server. One that is killed may have logged a token and not yet its part.
@@ -186,6 +232,9 @@ impl World<'_> {
             Sent::Unknown if !self.keeps(Rule::SettleAfterSuccess) => Sent::Landed,
             sent => sent,
         };
-        Event::Inserted { block: order.block, body: order.body.clone(), sent }
+        // The request for it may fail.
+        let is_recounted = order.recount && sent == Sent::Landed && !self.now.is_multiple_of(4);
+        let after = is_recounted.then(|| self.baseline(Body::named(&order.body), self.now));
+        Event::Inserted { block: order.block, body: order.body.clone(), sent, after }
     }
 }

@@ -6,6 +6,7 @@ pub mod commit;
 
 mod checker;
 mod clickhouse;
+mod durability;
 mod faults;
 mod host;
 mod inserts;

@@ -30,10 +30,11 @@ impl World<'_> {
             HaltKind::LogGap | HaltKind::LogTruncated | HaltKind::TopicRecreated => {
                 if view.row(id).is_some_and(|row| row.pending.is_some()) {
                     self.edit(view, "resume", |edit| edit.resume());
-                } else {
+                } else if halt.kind != HaltKind::LogGap || !self.skip_in_repair(view, id) {
                     self.rewind(view, id, 0);
                 }
             }
+            HaltKind::RowsLost => _ = self.edit(view, "resume", |edit| edit.resume()),
             HaltKind::TooManyRejections => {
                 self.max_rejected_share = 1.0;
                 (0..self.hosts.len()).for_each(|host| self.reconfigure(host));
@@ -86,6 +87,20 @@ impl World<'_> {
         if view.pipeline.is_some() {
             self.edit(&view, "pause", |edit| edit.pipeline().paused = true);
         }
+    }
+
+    /// Returns whether a repair goes on past the start of the log.
+    fn skip_in_repair(&mut self, view: &Snapshot, id: &PartitionId) -> bool {
+        let to = self.kafka.logs[index(id)].start;
+        let goes_on = Edit::new(view, 0).skip_in_repair(id, to);
+        let skip = |edit: &mut Edit| {
+            assert!(edit.skip_in_repair(id, to));
+            edit.pipeline().halt = None;
+        };
+        if goes_on && self.edit(view, "rewind", skip) {
+            self.checker.given_up(index(id), 0, to);
+        }
+        goes_on
     }
 
     /// Without a pause first, which is the harder case.

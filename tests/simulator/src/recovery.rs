@@ -73,7 +73,7 @@ impl World<'_> {
         let body = Body::named(&order.body);
         // A replica that lags behind Keeper may still accept an earlier ticket, up to that sending's deadline.
         let wait = (order.ticketed_at + SEND_DEADLINE + DEADLINE_MARGIN).saturating_sub(self.clock());
-        let must_count = !self.is_logged(&order);
+        let must_count = order.may_be_running && !self.is_logged(&order);
         if must_count && self.scenario.replicated && !wait.is_zero() && self.keeps(Rule::WaitForDeadline) {
             self.coverage.add("wait", "for the deadline");
             // A driver may also give up, and the machine must still get there.
@@ -86,43 +86,71 @@ impl World<'_> {
         }
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         let as_of = self.synced_as_of();
+        let succeeds = succeeds && (self.is_logged(&order) || self.catch_up(body));
         let proof = succeeds.then(|| self.proof(caller, &order, body, as_of));
         self.answer(caller, delay, Event::Proved { block: order.block, body: order.body, proof });
+    }
+
+    /// A count waits until each active replica has all parts. Returns false if they are still looking for one.
+    fn catch_up(&mut self, body: Body) -> bool {
+        if self.active_replicas() == 2 {
+            let parts = self.clickhouse.tables[body.tables()].iter_mut().flat_map(|table| &mut table.parts);
+            parts.for_each(|part| part.copied_at = part.copied_at.min(self.now));
+        }
+        !body.tables().any(|table| self.lacks_parts(table))
     }
 
     fn is_logged(&self, order: &ProofOrder) -> bool {
         let wanted = query_id(&order.token, &order.body);
         let mut finished = self.clickhouse.servers.iter().flat_map(|server| &server.query_log);
-        self.scenario.has_query_log && finished.any(|(id, rows)| *id == wanted && *rows >= order.rows)
+        self.scenario.has_query_log
+            && order.repair_since.is_none()
+            && finished.any(|(id, rows)| *id == wanted && *rows >= order.rows)
     }
 
     fn proof(&mut self, caller: Caller, order: &ProofOrder, body: Body, as_of: Ms) -> Proof {
         if self.is_logged(order) {
             self.coverage.add("proof", "query log");
             return Proof::Landed;
-        } else if body != Body::DeadLetters && !self.scenario.has_offset_columns {
+        } else if !self.can_count(body) && order.repair_since.is_some() {
+            return Proof::Landed;
+        } else if !self.can_count(body) {
             return Proof::None("no offset columns".to_owned());
         } else if let Some(why) = order.counts_are_void.as_ref().filter(|_| self.keeps(Rule::VoidCounts)) {
             self.coverage.add("proof", "counts are void");
             return Proof::None(why.clone());
         }
-        let mut missing = Records::new();
+        let mut missing = vec![Records::new(); body.sinks().len()];
         for record in self.hosts[caller.host].blocks[&order.block].rows(body) {
-            let is_everywhere = |times| body.sinks().iter().all(|&sink| self.count(sink, record, as_of) == times);
-            if is_everywhere(0) {
-                missing.entry(self.kafka.logs[record.partition].id.clone()).or_default().push(record.offset);
-            } else if !is_everywhere(1) {
-                return Proof::None("the counts disagree".to_owned());
+            // A split has made it a dead letter.
+            let is_letter = body != Body::DeadLetters && self.count(Sink::DeadLetters, record, as_of) > 0;
+            for (&sink, missing) in body.sinks().iter().zip(&mut missing) {
+                match self.count(sink, record, as_of) {
+                    0 if is_letter && order.repair_since.is_some() => {}
+                    0 => missing.entry(self.kafka.logs[record.partition].id.clone()).or_default().push(record.offset),
+                    2.. if order.repair_since.is_none() => return Proof::None("a record has too many rows".to_owned()),
+                    _ => {}
+                }
             }
         }
-        self.coverage.add("proof", if missing.is_empty() { "count shows all" } else { "count shows some missing" });
-        Proof::Missing(missing)
+        let (name, proof) = match missing.iter().position(|records| !records.is_empty()) {
+            None => ("count shows all", Proof::Landed),
+            Some(_) if missing.iter().all(|records| *records == missing[0]) => {
+                ("count shows some missing", Proof::Missing(missing.remove(0)))
+            }
+            Some(sink) => {
+                let table = (body.tables().start + sink).to_string();
+                ("count shows that one table lacks some", Proof::MissingFrom(table, missing.remove(sink)))
+            }
+        };
+        self.coverage.add("proof", name);
+        proof
     }
 
     /// By the offset columns, which cannot tell one record from another that had its offset.
     fn count(&self, sink: Sink, record: &Record, as_of: Ms) -> usize {
         let tables = self.clickhouse.tables.iter().zip(TABLES).filter(|&(_, of)| of == sink);
-        let rows = tables.flat_map(|(table, _)| &table.rows).filter(|(at, _)| *at <= as_of);
-        rows.filter(|(_, row)| (row.partition, row.offset) == (record.partition, record.offset)).count()
+        let rows = tables.flat_map(|(table, _)| &table.parts).filter(|part| part.at <= as_of).flat_map(|it| &it.rows);
+        rows.filter(|(row, _)| (row.partition, row.offset) == (record.partition, record.offset)).count()
     }
 }

@@ -59,6 +59,22 @@ rules! {
     NewToken,
     /// A count proves nothing of offsets that were rewound, or that Kafka has lost.
     VoidCounts,
+    /// An insert waits for a second copy while there are two active replicas.
+    Quorum,
+    /// A replay waits while the active replicas lack a part.
+    WaitForLackingParts,
+    /// A part that no replica kept has the offsets at risk repaired.
+    LostParts,
+    /// So does a broken part.
+    BrokenParts,
+    /// So does a server that starts with fewer parts than it was given.
+    FewerParts,
+    /// Offsets stay at risk until their parts have a second copy.
+    AtRiskUntilCopied,
+    /// A loss that no count can show halts.
+    HaltOnLoss,
+    /// A repair inserts only what is missing, and only into the table that lacks it.
+    RepairOnlyMissing,
     /// A log that starts after `next` halts.
     LogStart,
     /// A log that was truncated below `next` halts.

@@ -13,6 +13,12 @@ const BRANCHES: &[(&str, &[&str])] = &[
     ("write", &["create", "claim", "place", "prepare", "settle", "settle+prepare", "ticket", "record", "halt"]),
     ("insert", &["query id in use", "ticket refused", "deadline passed", "no room in the window"]),
     ("insert", &["part deduplicated", "token kept and part lost", "unknown error passes", "unknown error lasts"]),
+    ("insert", &["server restarted", "too few replicas", "no quorum"]),
+    ("write", &["inspect", "checkpoint", "repair"]),
+    ("part", &["lost", "lost before its quorum"]),
+    ("incident", &["parts lost", "repaired"]),
+    ("proof", &["count shows that one table lacks some"]),
+    ("halt", &["rows lost"]),
     ("incident", &["fenced", "took over", "lost the ticket", "retry", "proved", "replayed without proof"]),
     ("wait", &["for a running sending", "for the deadline"]),
     ("doubt", &["restarted", "rebuilt block differs", "version changed", "was altered", "may have passed"]),
@@ -45,7 +51,7 @@ fn is_harm(rule: Rule, failure: &Failure) -> bool {
     match failure {
         Failure::Duplicate(_) | Failure::Loss(_) => true,
         // The guard and the compare-and-set stop nearly all that a host does in the false belief that it has written.
-        Failure::Unfounded(_) => [Rule::ReadBack, Rule::RetryUnknownErrors].contains(&rule),
+        Failure::Unfounded(_) => [Rule::ReadBack, Rule::RetryUnknownErrors, Rule::Quorum].contains(&rule),
         Failure::Stuck => rule == Rule::HaltOnUnknownErrors,
         Failure::Panic => false,
     }

@@ -69,6 +69,8 @@ pub struct World<'a> {
     /// `dead_letters.max_share` in the config that hosts start with.
     pub max_rejected_share: f64,
     pub calm_since: Option<Ms>,
+    /// Until then, nothing is produced and no turn is taken.
+    pub quiet_until: Ms,
     /// Writes and inserts that are still on their way.
     pub travelling: usize,
     options: Options,
@@ -92,6 +94,7 @@ impl<'a> World<'a> {
             scenario,
             coverage,
             calm_since: None,
+            quiet_until: 0,
             travelling: 0,
             options,
             queue: BinaryHeap::new(),
@@ -145,6 +148,7 @@ impl<'a> World<'a> {
     fn is_finished(&self) -> bool {
         self.travelling == 0
             && self.clickhouse.running.is_empty()
+            && !self.has_unrepaired_loss()
             && self.hosts.iter().all(|host| host.is_idle(self.now))
             && self.ledger.pipeline().is_some_and(|row| row.halt.is_none() && !row.paused)
             && self.kafka.logs.iter().all(|log| {

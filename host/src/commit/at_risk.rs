@@ -1,0 +1,152 @@
+//! A partition's settled offsets whose rows ClickHouse could still lose, and their repair.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::edit::Edit;
+use super::ledger::{PartitionRow, PendingBlock, Range, Snapshot, Target};
+use super::trust::{Baseline, Store};
+
+/// The offsets from `from` up to `next`: their parts may be only in a page cache, or only on one replica.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AtRisk {
+    pub from: i64,
+    /// A time of the server from before any of them was inserted.
+    pub since: u64,
+    /// How many of the pipeline's losses came before they were inserted. After one more, they need a repair.
+    pub losses: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+    /// How many parts each table that is not replicated must have had, by [`parts_key`]. In a block's first row alone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub least_parts: BTreeMap<String, u64>,
+}
+
+/// Where `from` and `since` move, once all that was inserted by the time `settled_by` is safe.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub offset: i64,
+    pub settled_by: u64,
+    pub since: u64,
+}
+
+/// The offsets from `next` up to `end` were settled before. They are read again, and only missing rows are inserted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    pub end: i64,
+    pub since: u64,
+    /// That of the record before `end`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_epoch: Option<i32>,
+}
+
+/// Names a table's count of parts in one run of its server. It is short, as it is in a ledger row.
+pub(super) fn parts_key(store: &str, table_id: &str, server_run: &str) -> String {
+    format!("{}{:08x}", store_key(store, table_id), xxh3_64(server_run.as_bytes()) as u32)
+}
+
+/// What [`parts_key`] begins with.
+pub(super) fn store_key(store: &str, table_id: &str) -> String {
+    format!("{:08x}", xxh3_64(format!("{table_id} {store}").as_bytes()) as u32)
+}
+
+impl PartitionRow {
+    /// Where the offsets end that have ever been settled, since the last rewind.
+    pub fn settled_end(&self) -> i64 {
+        self.repair.map_or(self.next, |repair| repair.end)
+    }
+
+    pub(super) fn begin_repair(&mut self) {
+        let Some(AtRisk { from, since, .. }) = self.at_risk.take() else { return };
+        self.repair = Some(Repair { end: self.next, since, leader_epoch: self.leader_epoch.take() });
+        self.next = from;
+    }
+
+    /// Call it when `next` has moved.
+    pub(super) fn end_repair_if_done(&mut self) {
+        if let Some(repair) = self.repair.take_if(|repair| repair.end <= self.next) {
+            // Not that of the record which is there now, or a truncation in between would go unseen.
+            self.leader_epoch = repair.leader_epoch.or(self.leader_epoch);
+        }
+    }
+}
+
+impl Snapshot {
+    pub(super) fn losses(&self) -> u64 {
+        self.pipeline.as_ref().map_or(0, |pipeline| pipeline.row.storage.losses)
+    }
+
+    /// Whether rows of the partition may have been lost, and their repair has yet to begin.
+    pub(super) fn awaits_repair(&self, row: &PartitionRow) -> bool {
+        row.repair.is_none() && row.at_risk.as_ref().is_some_and(|at_risk| at_risk.losses < self.losses())
+    }
+
+    /// The same, or it is under way.
+    pub fn needs_repair(&self, row: &PartitionRow) -> bool {
+        row.repair.is_some() || self.awaits_repair(row)
+    }
+
+    /// All the offsets that a loss could have taken rows of, those of pending blocks too, and since when.
+    pub fn ranges_at_risk(&self) -> Option<(Vec<Range>, u64)> {
+        let (mut ranges, mut times) = (Vec::new(), Vec::new());
+        for (id, stamped) in &self.partitions {
+            let PartitionRow { at_risk, repair, pending, next, .. } = &stamped.row;
+            let start = at_risk.as_ref().map_or(*next, |at_risk| at_risk.from);
+            let end = pending.as_ref().map_or(*next, |share| share.end).max(stamped.row.settled_end());
+            ranges.extend((start < end).then(|| Range { partition: id.clone(), start, end }));
+            times.extend(at_risk.as_ref().map(|at_risk| at_risk.since));
+            times.extend(repair.map(|repair| repair.since));
+            times.extend(pending.as_ref().and_then(|share| Some(share.plan.as_ref()?.since())));
+        }
+        Some(ranges).filter(|ranges| !ranges.is_empty()).zip(times.into_iter().min())
+    }
+}
+
+impl Edit<'_> {
+    /// Call it before the block's rows are settled.
+    pub(super) fn put_at_risk(&mut self, block: &PendingBlock) {
+        let (plan, mut least_parts) = (&block.plan, BTreeMap::<String, u64>::new());
+        if plan.targets.is_empty() && plan.repair_since.is_none() {
+            return;
+        }
+        for range in &block.ranges {
+            let fresh = || AtRisk {
+                from: range.start,
+                since: plan.since(),
+                losses: plan.losses,
+                checkpoint: None,
+                least_parts: BTreeMap::new(),
+            };
+            let at_risk = self.partition(&range.partition).at_risk.get_or_insert_with(fresh);
+            at_risk.losses = at_risk.losses.min(plan.losses);
+            at_risk.since = at_risk.since.min(plan.since());
+            for (key, parts) in std::mem::take(&mut at_risk.least_parts) {
+                least_parts.entry(key).and_modify(|least| *least = parts.max(*least)).or_insert(parts);
+            }
+        }
+        for target in &plan.targets {
+            for (store, run) in target.baseline.unsynced_stores() {
+                // Without a count from afterwards, each table that the insert reached is taken to have got a part.
+                let is_reached = store.shard == 0 || target.shard.is_none_or(|shard| shard == store.shard);
+                let least = least_parts.entry(parts_key(&store.name, &store.table_id, run)).or_default();
+                *least = store.parts_written.max(*least) + u64::from(target.adds_part && is_reached);
+            }
+        }
+        if let Some(at_risk) = &mut self.partition(&block.ranges[0].partition).at_risk {
+            at_risk.least_parts = least_parts;
+        }
+    }
+}
+
+impl Target {
+    /// Takes in the counts of parts from after its insert, where the server has not restarted since.
+    pub(super) fn recount(&mut self, after: &Baseline) {
+        let same =
+            |then: &Store| after.stores.iter().find(|it| (&it.name, &it.server_run) == (&then.name, &then.server_run));
+        if after.layout() == self.baseline.layout() && self.baseline.stores.iter().all(|then| same(then).is_some()) {
+            (self.baseline, self.adds_part) = (after.clone(), false);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Notices that ClickHouse has lost parts that it had acknowledged, and has them repaired, or halts.
+//!
+//! A loss is counted in the pipeline's row. Each partition's owner then repairs the offsets that it has at risk.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::at_risk::Checkpoint;
+use super::backoff::Backoff;
+use super::edit::{Edit, MAX_ROWS_PER_WRITE};
+use super::halt::{Halt, HaltKind};
+use super::ledger::{Nonce, PartitionId, PartitionRow, Write};
+use super::machine::Machine;
+use super::messages::{Action, AssessOrder, Draft, Incident, Step};
+use super::storage::{Inspection, Sign, Signs, Storage};
+
+/// How often the tables are inspected while offsets are at risk, and while a shard is short of a second copy.
+const INTERVAL: Duration = Duration::from_secs(15);
+const SHORT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What ClickHouse says of a table that shows a sign of loss.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assessment {
+    /// Whether a person, a TTL or its engine may have removed whole parts.
+    pub may_drop_parts: bool,
+    /// Why a count cannot show which records it lacks, or why they must not be loaded again.
+    pub obstacle: Option<String>,
+}
+
+/// For each body, for each store.
+pub type Assessments = BTreeMap<String, BTreeMap<String, Assessment>>;
+
+pub(super) struct Inspector {
+    stage: Stage,
+    not_before: Duration,
+    /// Something has happened that may have changed the tables.
+    is_wanted: bool,
+    /// The last inspection that the ledger was seen to agree with, and when it began.
+    recorded: Option<(Duration, Inspection)>,
+    /// Whether it may still move checkpoints.
+    is_unused: bool,
+    failures: Backoff,
+}
+
+/// An inspection counts only if the ledger has not changed since before it began: `basis` is what it held.
+enum Stage {
+    Idle,
+    Inspecting { began: Duration, basis: Storage },
+    Comparing(Finding),
+    Assessing(Finding),
+    Recording(Finding, Option<Halt>),
+}
+
+struct Finding {
+    began: Duration,
+    basis: Storage,
+    inspection: Inspection,
+    next: Storage,
+    signs: Signs,
+}
+
+impl Inspector {
+    pub fn new() -> Self {
+        Self {
+            stage: Stage::Idle,
+            not_before: Duration::ZERO,
+            is_wanted: true,
+            recorded: None,
+            is_unused: false,
+            failures: Backoff::OUTAGE,
+        }
+    }
+
+    pub fn want(&mut self) {
+        self.is_wanted = true;
+    }
+}
+
+impl Machine {
+    /// Whether all below the partition's `next` is, for all that this host could find out, still in ClickHouse.
+    pub fn is_intact(&self, id: &PartitionId) -> bool {
+        let Some(row) = self.view.row(id) else { return true };
+        let Inspector { stage, is_wanted, recorded, .. } = &self.inspector;
+        let is_whole = |(_, seen): &(_, Inspection)| seen.replicated().all(|(_, state)| !state.lacks_parts());
+        let is_inspected = matches!(stage, Stage::Idle) && !is_wanted && recorded.as_ref().is_some_and(is_whole);
+        !self.view.needs_repair(row) && (is_inspected || row.at_risk.is_none() || !self.inspects())
+    }
+
+    pub(super) fn inspects(&self) -> bool {
+        self.settings.repairs_losses && !self.seats.is_empty() && !self.is_stopped()
+    }
+
+    pub(super) fn storage(&self) -> Option<&Storage> {
+        self.view.pipeline.as_ref().map(|pipeline| &pipeline.row.storage)
+    }
+
+    /// A restart or a loss must be in the ledger before a block that came after it, or the block would hide it.
+    pub(super) fn awaits_inspection(&mut self, draft: &Draft) -> bool {
+        let is_known = |storage: &Storage| draft.bodies.iter().all(|it| storage.accounts_for(&it.name, &it.baseline));
+        let is_newer = self.inspector.recorded.as_ref().is_some_and(|(began, _)| *began >= draft.surveyed_at);
+        let awaits = self.inspects() && !is_newer && !self.storage().is_some_and(is_known);
+        self.inspector.is_wanted |= awaits && matches!(self.inspector.stage, Stage::Idle);
+        awaits
+    }
+
+    pub(super) fn inspected(&mut self, inspection: Option<Inspection>) {
+        let Stage::Inspecting { began, basis } = std::mem::replace(&mut self.inspector.stage, Stage::Idle) else {
+            panic!("an inspection was answered that was not asked for");
+        };
+        let Some(inspection) = inspection else { return self.inspect_again() };
+        let (next, signs) = (basis.clone(), Signs::new());
+        self.inspector.stage = Stage::Comparing(Finding { began, basis, inspection, next, signs });
+    }
+
+    pub(super) fn assessed(&mut self, assessments: Option<Assessments>) {
+        let Stage::Assessing(mut finding) = std::mem::replace(&mut self.inspector.stage, Stage::Idle) else {
+            panic!("an assessment was answered that was not asked for");
+        };
+        let Some(assessments) = assessments else { return self.inspect_again() };
+        let (ranges, since) = self.view.ranges_at_risk().unwrap_or_default();
+        let (mut losses, mut obstacles) = (Vec::new(), Vec::new());
+        for (body, signs) in &finding.signs {
+            let is_redefined = finding.next.tables[body].redefined_at > since;
+            let void = is_redefined.then(|| "the table or its views have been redefined since".to_owned());
+            let void = void.or_else(|| self.view.reloaded(&ranges));
+            for (store, &sign) in signs {
+                let Assessment { may_drop_parts, obstacle } = &assessments[body][store];
+                if sign == Sign::FewerParts && *may_drop_parts {
+                    continue;
+                }
+                let loss = format!("{store} {}", sign.describe());
+                let obstacle = obstacle.as_ref().or(void.as_ref());
+                obstacles
+                    .extend(obstacle.map(|why| format!("{loss}, and Penstock cannot load them again because {why}")));
+                losses.push(loss);
+                let table = finding.next.tables.get_mut(body).filter(|_| obstacle.is_none());
+                table.into_iter().for_each(|table| table.lost_at = Some(finding.inspection.server_time));
+            }
+        }
+        if !losses.is_empty() {
+            finding.next.losses += 1;
+            self.actions.push(Action::Report(Incident::PartsLost { signs: losses.join("; ") }));
+        }
+        let cause = format!("ClickHouse may have lost rows of these records: {}", obstacles.join("; "));
+        let halt = (!obstacles.is_empty()).then(|| Halt::new(HaltKind::RowsLost, cause, &ranges));
+        self.inspector.stage = Stage::Recording(finding, halt);
+    }
+
+    fn inspect_again(&mut self) {
+        self.inspector.is_wanted = true;
+        self.inspector.not_before = self.now + self.inspector.failures.fail(&mut self.random);
+    }
+
+    pub(super) fn follow_inspection(&mut self) {
+        let Some(storage) = self.storage().cloned() else { return };
+        self.inspector.stage = match std::mem::replace(&mut self.inspector.stage, Stage::Idle) {
+            Stage::Comparing(finding) if finding.basis == storage => self.compare(finding),
+            Stage::Recording(finding, _) if finding.next == storage => self.agreed(finding),
+            Stage::Recording(finding, halt) if finding.basis == storage && self.inspects() => {
+                Stage::Recording(finding, halt)
+            }
+            Stage::Comparing(_) | Stage::Recording(..) => {
+                self.inspect_again();
+                Stage::Idle
+            }
+            stage => stage,
+        };
+        if matches!(self.inspector.stage, Stage::Idle) && self.inspects() && self.inspection_is_due(&storage) {
+            self.inspector.is_wanted = false;
+            self.inspector.stage = Stage::Inspecting { began: self.now, basis: storage };
+            self.actions.push(Action::Inspect);
+        }
+    }
+
+    fn inspection_is_due(&mut self, storage: &Storage) -> bool {
+        let Some((began, last)) = self.inspector.recorded.as_ref().filter(|_| !self.inspector.is_wanted) else {
+            return self.is_due(self.inspector.not_before);
+        };
+        let is_short = storage.has_lone_replica() || last.replicated().any(|(_, state)| state.lacks_parts());
+        let due_at = *began + if is_short { SHORT_INTERVAL } else { INTERVAL };
+        self.own_rows().any(|(_, row)| row.at_risk.is_some()) && self.is_due(due_at)
+    }
+
+    fn compare(&mut self, mut finding: Finding) -> Stage {
+        (finding.next, finding.signs) = self.view.compare(&finding.inspection);
+        match self.view.ranges_at_risk() {
+            Some((ranges, since)) if !finding.signs.is_empty() => {
+                self.actions.push(Action::Assess(AssessOrder { signs: finding.signs.clone(), ranges, since }));
+                Stage::Assessing(finding)
+            }
+            _ if finding.next == finding.basis => self.agreed(finding),
+            _ => Stage::Recording(finding, None),
+        }
+    }
+
+    fn agreed(&mut self, Finding { began, inspection, .. }: Finding) -> Stage {
+        self.inspector.recorded = Some((began, inspection));
+        self.inspector.is_unused = true;
+        self.inspector.failures.reset();
+        Stage::Idle
+    }
+
+    pub(super) fn inspection_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+        let Stage::Recording(finding, halt) = &self.inspector.stage else { return self.checkpoint_write(stamp) };
+        let mut edit = Edit::new(&self.view, stamp);
+        edit.pipeline().storage = finding.next.clone();
+        edit.pipeline().halt = halt.clone();
+        Some((edit.finish(), if halt.is_some() { Step::Halt } else { Step::Inspect }))
+    }
+
+    /// Ends the risk of offsets that have become safe, and notes how far the others reach now.
+    fn checkpoint_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+        let is_unused = std::mem::take(&mut self.inspector.is_unused);
+        let (began, inspection) = self.inspector.recorded.as_ref().filter(|_| is_unused && self.inspects())?;
+        // Another host may have found a loss since, or a block that was settled since may show one.
+        if self.view.compare(inspection) != (self.storage()?.clone(), Signs::new()) {
+            return None;
+        }
+        let now = inspection.server_time + (self.now - *began).as_secs() + 1;
+        let mut edit = Edit::new(&self.view, stamp);
+        for (id, row) in self.own_rows().filter(|(_, row)| !self.view.needs_repair(row)) {
+            let Some(mut at_risk) = row.at_risk.clone().filter(|_| edit.rows() < MAX_ROWS_PER_WRITE) else { continue };
+            if let Some(safe) = at_risk.checkpoint.take_if(|it| Some(it.settled_by) <= inspection.safe_until()) {
+                (at_risk.from, at_risk.since) = (safe.offset, safe.since);
+            }
+            if at_risk.checkpoint.is_none() {
+                at_risk.checkpoint =
+                    Some(Checkpoint { offset: row.next, settled_by: now, since: self.since(row, now) });
+                edit.partition(id).at_risk = Some(at_risk).filter(|at_risk| at_risk.from < row.next);
+            }
+        }
+        self.inspector.is_unused = edit.rows() == MAX_ROWS_PER_WRITE;
+        (edit.rows() > 0).then(|| (edit.finish(), Step::Checkpoint))
+    }
+
+    /// A time from before any offset from `next` on was inserted.
+    fn since(&self, row: &PartitionRow, now: u64) -> u64 {
+        let earliest = row.at_risk.as_ref().map_or(0, |at_risk| at_risk.since);
+        let of_block = |token: &str| self.view.pending_block(token).map_or(earliest, |block| block.plan.since());
+        row.pending.as_ref().map_or(now.saturating_sub(INTERVAL.as_secs()), |share| of_block(&share.token))
+    }
+
+    pub(super) fn own_rows(&self) -> impl Iterator<Item = (&PartitionId, &PartitionRow)> {
+        self.seats.iter().filter(|(_, seat)| seat.is_claimed()).filter_map(|(id, _)| Some((id, self.view.row(id)?)))
+    }
+}

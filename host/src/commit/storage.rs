@@ -1,0 +1,290 @@
+//! What the ledger remembers of the tables' servers, and how a fresh look at them shows that parts were lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::at_risk::{parts_key, store_key};
+use super::ledger::Snapshot;
+use super::trust::Baseline;
+
+/// The tables, as a host last saw them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Storage {
+    /// How often parts were found lost.
+    pub losses: u64,
+    /// By the name of their body.
+    pub tables: BTreeMap<String, KnownTable>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KnownTable {
+    /// See [`Baseline::layout`].
+    pub layout: String,
+    /// When that was first seen, by the server's clock. It is 0 for the first that a table had.
+    pub redefined_at: u64,
+    /// When it was last found to have lost rows that a repair can load again.
+    pub lost_at: Option<u64>,
+    pub stores: BTreeMap<String, KnownStore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KnownStore {
+    Local {
+        table_id: String,
+        server_run: String,
+        started_at: u64,
+        /// The count of parts that this run of the server began with.
+        parts_at_start: u64,
+        /// Whether a shortfall in that count has been dealt with.
+        is_judged: bool,
+        broken_at: u64,
+    },
+    Replicated {
+        lost_parts: u64,
+        active_replicas: u32,
+        failed_quorums: BTreeMap<String, u64>,
+        /// Replicas that were the only active one, and that no other has caught up with since.
+        were_alone: BTreeSet<String>,
+    },
+}
+
+/// A look at all of a pipeline's tables.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inspection {
+    /// The latest that any server showed.
+    pub server_time: u64,
+    /// By the name of their body.
+    pub tables: BTreeMap<String, InspectedTable>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InspectedTable {
+    pub layout: String,
+    pub stores: BTreeMap<String, InspectedStore>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum InspectedStore {
+    Local(LocalState),
+    Replicated(ReplicatedState),
+}
+
+/// A table that is not replicated.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct LocalState {
+    #[serde(default)]
+    pub table_id: String,
+    pub server_run: String,
+    pub started_at: u64,
+    /// The number of the newest part that the server found when it started, broken or not.
+    pub parts_at_start: u64,
+    /// When a part was last detached as broken.
+    pub broken_at: u64,
+    /// The same, of those whose rows are in no other part.
+    pub lost_at: u64,
+}
+
+/// One shard of a replicated table.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplicatedState {
+    /// How many parts no replica had any more.
+    pub lost_parts: u64,
+    pub replicas: BTreeSet<String>,
+    pub active: BTreeSet<String>,
+    /// For each replica that answered, how many parts it gave up because their quorum failed.
+    pub failed_quorums: BTreeMap<String, u64>,
+    /// For each replica that answered, how many seconds it is behind. `None` if no active replica offers what it lacks.
+    pub delays: Vec<Option<u64>>,
+}
+
+/// A part that is this old has left the page cache: Linux writes one out within about 35 s.
+const FLUSH_SECONDS: u64 = 60;
+/// A replica that is further behind holds no second copy of what is at risk.
+const MAX_DELAY_SECONDS: u64 = 60;
+const CAUGHT_UP_SECONDS: u64 = 2;
+
+impl ReplicatedState {
+    /// Whether every replica that answers waits for a part that no active one can give it.
+    pub fn lacks_parts(&self) -> bool {
+        self.delays.iter().all(Option::is_none)
+    }
+
+    fn is_copied_within(&self, seconds: u64) -> bool {
+        self.delays.iter().flatten().filter(|&&delay| delay <= seconds).count() >= self.replicas.len().min(2)
+    }
+}
+
+impl Inspection {
+    pub fn replicated(&self) -> impl Iterator<Item = (&String, &ReplicatedState)> {
+        self.tables.values().flat_map(|table| &table.stores).filter_map(|(name, store)| match store {
+            InspectedStore::Replicated(state) => Some((name, state)),
+            InspectedStore::Local(_) => None,
+        })
+    }
+
+    /// What was inserted by this time of the server is on disk, and on two replicas where there are two.
+    pub(super) fn safe_until(&self) -> Option<u64> {
+        let is_copied = self.replicated().all(|(_, state)| state.is_copied_within(MAX_DELAY_SECONDS));
+        self.server_time.checked_sub(MAX_DELAY_SECONDS + FLUSH_SECONDS).filter(|_| is_copied)
+    }
+}
+
+/// Why a table may have lost rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sign {
+    /// Its server started with fewer parts than it had been given. A person may have dropped them.
+    FewerParts,
+    BrokenPart,
+    LostPart,
+    FailedQuorum,
+}
+
+impl Sign {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::FewerParts => "lost its newest parts when its server went down",
+            Self::BrokenPart => "has a broken part in system.detached_parts",
+            Self::LostPart => "has a part that no replica kept",
+            Self::FailedQuorum => "may have given up a part that only one replica had",
+        }
+    }
+}
+
+/// For each body, the stores that may have lost rows.
+pub type Signs = BTreeMap<String, BTreeMap<String, Sign>>;
+
+impl Storage {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether the baseline shows nothing that an inspection would have to record first.
+    pub(super) fn accounts_for(&self, body: &str, baseline: &Baseline) -> bool {
+        let Some(table) = self.tables.get(body).filter(|table| table.layout == baseline.layout()) else { return false };
+        baseline.stores.iter().all(|store| match table.stores.get(&store.name) {
+            Some(KnownStore::Local { server_run, .. }) => store.server_run.as_ref() == Some(server_run),
+            Some(&KnownStore::Replicated { lost_parts, active_replicas, .. }) => {
+                (store.lost_parts, store.active_replicas) == (lost_parts, active_replicas)
+            }
+            None => true,
+        })
+    }
+
+    /// Whether the baseline shows a shard down to one replica, which the ledger takes to have more.
+    pub(super) fn lacks_lone_replica(&self, body: &str, baseline: &Baseline) -> bool {
+        let known = |name: &str| self.tables.get(body)?.stores.get(name);
+        let alone = baseline.stores.iter().filter(|store| store.active_replicas == 1);
+        alone
+            .filter_map(|it| known(&it.name))
+            .any(|it| matches!(it, KnownStore::Replicated { active_replicas: 2.., .. }))
+    }
+
+    pub(super) fn has_lone_replica(&self) -> bool {
+        let mut stores = self.tables.values().flat_map(|table| table.stores.values());
+        stores.any(|store| matches!(store, KnownStore::Replicated { were_alone, .. } if !were_alone.is_empty()))
+    }
+}
+
+impl Snapshot {
+    /// Compares an inspection with what the ledger remembers. Returns what to remember now, and the signs of a loss.
+    ///
+    /// The inspection must have begun after the pipeline's row was read.
+    pub fn compare(&self, inspection: &Inspection) -> (Storage, Signs) {
+        let mut storage = self.pipeline.as_ref().map(|pipeline| pipeline.row.storage.clone()).unwrap_or_default();
+        let (mut signs, since) = (Signs::new(), self.ranges_at_risk().map(|(_, since)| since));
+        for (body, InspectedTable { layout, stores }) in &inspection.tables {
+            let fresh = || KnownTable { layout: layout.clone(), ..KnownTable::default() };
+            let table = storage.tables.entry(body.clone()).or_insert_with(fresh);
+            let known = std::mem::take(&mut table.stores);
+            if table.layout != *layout {
+                (table.layout, table.redefined_at) = (layout.clone(), inspection.server_time);
+            }
+            let mut found = BTreeMap::new();
+            for (name, store) in stores {
+                let (store, sign) = match store {
+                    InspectedStore::Local(state) => {
+                        let carried = known.get(name).zip(since);
+                        let carried = carried.and_then(|(known, since)| known.parts_before(state, since));
+                        let least = self.least_parts(name, state).max(carried);
+                        compare_local(known.get(name), state, least)
+                    }
+                    InspectedStore::Replicated(state) => compare_replicated(known.get(name), state),
+                };
+                table.stores.insert(name.clone(), store);
+                found.extend(sign.map(|sign| (name.clone(), sign)));
+            }
+            signs.extend((!found.is_empty()).then(|| (body.clone(), found)));
+        }
+        (storage, signs)
+    }
+
+    /// How many parts the offsets at risk had given the store, in earlier runs of its server.
+    fn least_parts(&self, store: &str, LocalState { table_id, server_run, .. }: &LocalState) -> Option<u64> {
+        let (of_store, of_this_run) = (store_key(store, table_id), parts_key(store, table_id, server_run));
+        let at_risk = self.partitions.values().filter_map(|stamped| stamped.row.at_risk.as_ref());
+        let counts = at_risk.flat_map(|at_risk| &at_risk.least_parts);
+        counts.filter(|(key, _)| key.starts_with(&of_store) && **key != of_this_run).map(|(_, &parts)| parts).max()
+    }
+}
+
+impl KnownStore {
+    /// If the server has restarted again: the parts that it began its last run with, unless none of those is at risk.
+    fn parts_before(&self, now: &LocalState, at_risk_since: u64) -> Option<u64> {
+        let Self::Local { table_id, server_run, started_at, parts_at_start, .. } = self else { return None };
+        let has_restarted = *table_id == now.table_id && *server_run != now.server_run;
+        (has_restarted && at_risk_since <= *started_at).then_some(*parts_at_start)
+    }
+}
+
+fn compare_local(known: Option<&KnownStore>, now: &LocalState, least_parts: Option<u64>) -> (KnownStore, Option<Sign>) {
+    let (started_at, parts_at_start, is_judged, broken_at) = match known {
+        Some(&KnownStore::Local { ref server_run, started_at, parts_at_start, is_judged, broken_at, ref table_id })
+            if (server_run, table_id) == (&now.server_run, &now.table_id) =>
+        {
+            (started_at, parts_at_start, is_judged, broken_at)
+        }
+        Some(&KnownStore::Local { broken_at, .. }) => (now.started_at, now.parts_at_start, false, broken_at),
+        _ => (now.started_at, now.parts_at_start, false, now.broken_at),
+    };
+    // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
+    let has_fewer = !is_judged && least_parts > Some(parts_at_start);
+    let sign = (now.lost_at > broken_at).then_some(Sign::BrokenPart).or(has_fewer.then_some(Sign::FewerParts));
+    let (table_id, server_run, broken_at) =
+        (now.table_id.clone(), now.server_run.clone(), broken_at.max(now.broken_at));
+    (
+        KnownStore::Local {
+            table_id,
+            server_run,
+            started_at,
+            parts_at_start,
+            is_judged: is_judged || has_fewer,
+            broken_at,
+        },
+        sign,
+    )
+}
+
+fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (KnownStore, Option<Sign>) {
+    let (mut failed_quorums, mut were_alone, mut sign) = (BTreeMap::new(), BTreeSet::new(), None);
+    if let Some(KnownStore::Replicated { lost_parts, failed_quorums: failed, were_alone: alone, .. }) = known {
+        // A retry without a quorum is acknowledged for a part whose first quorum can still fail.
+        let has_failed = |replica: &String| {
+            !now.replicas.contains(replica) || now.failed_quorums.get(replica) > failed.get(replica).or(Some(&0))
+        };
+        sign = (now.lost_parts > *lost_parts).then_some(Sign::LostPart);
+        sign = sign.or(alone.iter().any(has_failed).then_some(Sign::FailedQuorum));
+        (failed_quorums, were_alone) = (failed.clone(), alone.clone());
+    }
+    failed_quorums.extend(now.failed_quorums.clone());
+    failed_quorums.retain(|_, count| *count > 0);
+    were_alone.retain(|replica| now.replicas.contains(replica));
+    if now.is_copied_within(CAUGHT_UP_SECONDS) {
+        were_alone.clear();
+    } else if now.replicas.len() > 1 && now.active.len() == 1 {
+        were_alone.extend(now.active.clone());
+    }
+    let active_replicas = now.active.len() as u32;
+    (KnownStore::Replicated { lost_parts: now.lost_parts, active_replicas, failed_quorums, were_alone }, sign)
+}
