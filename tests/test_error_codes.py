@@ -1,5 +1,6 @@
 """An error is waited out only if it is known to pass. Any other ends in a halt that has a way on."""
 
+import re
 import time
 
 import pytest
@@ -45,7 +46,7 @@ def assert_all_others_landed(rig, deletes):
 
 @pytest.mark.slow
 def test_a_record_that_makes_a_view_throw_halts_whatever_the_code(make_rig):
-    rigs = {code: make_rig() for code in TRAPS}
+    rigs = {code: make_rig() for code in TRAPS if code != 454}
     hosts = {code: rig.host(rig.config(**trap(rig, code))) for code, rig in rigs.items()}
 
     for code, rig in rigs.items():
@@ -53,6 +54,43 @@ def test_a_record_that_makes_a_view_throw_halts_whatever_the_code(make_rig):
         deletes = split_off_the_fourth(rig, hosts[code].config, code)
         rig.wait_until_settled()
         assert_all_others_landed(rig, deletes)
+
+
+@pytest.mark.slow
+def test_a_view_with_a_secret_is_split_if_the_server_shows_it_and_else_mended(stack, make_rig):
+    shows_secrets = "<display_secrets_in_show_and_select>1</display_secrets_in_show_and_select>"
+    server = stack.add_clickhouse(stack.add_zookeeper(), extra_config=shows_secrets)
+    stack.start()
+    shown, hidden = rigs = make_rig(clickhouse=server), make_rig()
+    hosts = [rig.host(rig.config(**trap(rig, 454))) for rig in rigs]
+    for host in hosts:
+        host.wait_for("pipeline halted")
+
+    deletes = split_off_the_fourth(shown, hosts[0].config, 454)
+    shown.wait_until_settled()
+    assert_all_others_landed(shown, deletes)
+
+    assert "with a secret" in hidden.penstock("resolve", hosts[1].config, "--split", "--yes", code=1).stderr
+    hidden.db.sql("ALTER TABLE trap MODIFY QUERY SELECT id, text AS result FROM events")
+    hidden.penstock("resolve", hosts[1].config, "--replay", "--yes")
+    hidden.wait_until_settled()
+    for table in ("events", "seen"):
+        assert hidden.db.column(f"SELECT id FROM {table} ORDER BY id") == list(range(10))
+
+
+@pytest.mark.slow
+def test_a_record_whose_view_runs_out_of_time_can_be_split_off(rig):
+    rig.topic().produce([{"id": n} for n in range(4)])
+    rig.table("id UInt64, _partition Int32, _offset Int64")
+    rig.db.sql("CREATE MATERIALIZED VIEW slow ENGINE = Null AS SELECT sleepEachRow(2) FROM events WHERE id = 3")
+    config = rig.config(block={"max_wait": "2s"}, clickhouse={"settings": {"max_execution_time": 1}})
+    token = re.search(r'token="(\w+)"', rig.host(config).wait_for("trying the block again"))[1]
+
+    case = rig.report("resolve", config, "--block", token, "--split", "--yes")
+
+    rig.wait_until_settled()
+    assert [guilty["offset"] for guilty in case["guilty"]] == [3]
+    assert rig.db.column("SELECT id FROM events WHERE id != 3 ORDER BY id") == [0, 1, 2]
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 //! Tries rows on copies of a table and its views that keep nothing.
 
+use std::collections::BTreeMap;
+
+use super::client::Request;
 use super::describe::{DescribedColumn, Place};
 use super::error::code;
 use super::flow::{Flow, Node, Role};
@@ -7,11 +10,13 @@ use super::insert::{blames_the_set_up, statement};
 use super::passing::passes_by_waiting;
 use super::sql::{self, comma_separated, quote_table};
 use super::{Error, Server, settings};
-use crate::block::{Body, quote_name};
+use crate::block::{Body, quote_name, quote_text};
 use crate::schema::TableName;
 
 const STEP: &str = "rehearse";
 const PREFIX: &str = "penstock_rehearsal_";
+/// What the server shows in place of a secret, such as the key that a view gives to `decrypt`.
+const HIDDEN: &str = "'[HIDDEN]'";
 /// Copies that are older were left by a command that was killed.
 const ABANDONED_AFTER_SECONDS: u64 = 3600;
 
@@ -23,8 +28,8 @@ impl Server {
         let flow = self.flow(STEP, &body.table.name).await?;
         let on_cluster = self.spread().await?.clause();
         let run = format!("{PREFIX}{:08x}_{:08x}_", flow.root().described().server_time, fastrand::u32(..));
-        let stage =
-            Stage { flow: &flow, on_cluster: &on_cluster, name: |index| self.own_table(&format!("{run}{index:03}")) };
+        let name = |index| self.own_table(&format!("{run}{index:03}"));
+        let stage = Stage { flow: &flow, queries: self.view_queries(&flow).await?, on_cluster: &on_cluster, name };
         let outcome = self.perform(&stage, &body).await;
         let abandoned =
             format!("{PREFIX}{:08x}", flow.root().described().server_time.saturating_sub(ABANDONED_AFTER_SECONDS));
@@ -35,6 +40,26 @@ impl Server {
             }
         }
         outcome
+    }
+
+    /// By node. A view with a secret that the user may not see cannot be copied, and is left out.
+    async fn view_queries(&self, flow: &Flow) -> Result<BTreeMap<usize, String>, Error> {
+        let mut queries = BTreeMap::new();
+        for (index, node) in flow.nodes.iter().enumerate().filter(|(_, node)| matches!(node.role, Role::View)) {
+            let mut shown = vec![(0, node.described().as_select.clone())];
+            if shown[0].1.contains(HIDDEN) {
+                let (database, name) = (quote_text(&node.table.database), quote_text(&node.table.name));
+                let select =
+                    format!("SELECT as_select FROM system.tables WHERE database = {database} AND name = {name}");
+                let request = Request::new(STEP, node.place.select(&select));
+                shown = self
+                    .client
+                    .arrays::<(u32, String)>(request.set("format_display_secrets_in_show_and_select", 1))
+                    .await?;
+            }
+            queries.extend(shown.pop().filter(|(_, query)| !query.contains(HIDDEN)).map(|(_, query)| (index, query)));
+        }
+        Ok(queries)
     }
 
     async fn perform(
@@ -74,6 +99,7 @@ fn may_come_from_rows(code: u32, message: &str) -> bool {
 /// Each node has a copy with its number: a `Null` table or a view.
 struct Stage<'a, Name> {
     flow: &'a Flow,
+    queries: BTreeMap<usize, String>,
     on_cluster: &'a str,
     name: Name,
 }
@@ -95,7 +121,8 @@ impl<Name: Fn(usize) -> TableName> Stage<'_, Name> {
                 // A view that reads from a view reads what that one's target is given.
                 let is_target = |other: &usize| nodes[*other].parent == Some(source) && !is_view(*other);
                 let read = if is_view(source) { (0..nodes.len()).find(is_target).unwrap_or(source) } else { source };
-                (copy(parent), redirected(&nodes[parent].described().as_select, &nodes[source].table, &copy(read)))
+                let Some(query) = self.queries.get(&parent) else { continue };
+                (copy(parent), redirected(query, &nodes[source].table, &copy(read)))
             } else {
                 debug_assert!(node.place != Place::Here, "only a Distributed table feeds another without a view");
                 (copy(nodes.len() + index), format!("SELECT * FROM {}", copy(parent)))

@@ -275,6 +275,7 @@ impl Machine {
             panic!("an insert was answered that was not asked for");
         };
         unanswered.remove(body);
+        flight.unexplained.note(&sent);
         if sent != Sent::NotStarted {
             flight.unsent.remove(body);
         }
@@ -292,8 +293,7 @@ impl Machine {
                 flight.too_many_parts.insert(body.to_owned());
             }
             Sent::Refused(message) => *refusal = Some(message),
-            Sent::Unexplained(message) => flight.unexplained.error = Some(message),
-            Sent::NotStarted | Sent::Unknown => {}
+            Sent::NotStarted | Sent::Unknown | Sent::Unexplained(_) => {}
         }
         if !unanswered.is_empty() {
             return;

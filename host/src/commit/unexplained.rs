@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::evidence::Sent;
+
 pub const UNEXPLAINED_LIMIT: Duration = Duration::from_secs(20);
 /// No more of the time between two tries counts, since an outage may have filled the rest.
 const LONGEST_GAP: Duration = Duration::from_secs(4);
@@ -10,14 +12,26 @@ const LONGEST_GAP: Duration = Duration::from_secs(4);
 #[derive(Default)]
 pub(super) struct Unexplained {
     /// That of the try that is under way.
-    pub error: Option<String>,
+    error: Option<String>,
+    /// Whether an insert of that try has started. If none does, as on a replica that lags, the try shows nothing.
+    has_started: bool,
     failed_at: Option<Duration>,
     lasted: Duration,
 }
 
 impl Unexplained {
+    pub fn note(&mut self, sent: &Sent) {
+        self.has_started |= *sent != Sent::NotStarted;
+        if let Sent::Unexplained(error) = sent {
+            self.error = Some(error.clone());
+        }
+    }
+
     /// Ends a try. Gives the cause of a halt, if one is due.
     pub fn tried(&mut self, now: Duration) -> Option<String> {
+        if !std::mem::take(&mut self.has_started) {
+            return None;
+        }
         let Some(error) = self.error.take() else {
             *self = Self::default();
             return None;
@@ -36,7 +50,7 @@ mod tests {
     fn halts(tries: impl IntoIterator<Item = (u64, bool)>) -> bool {
         let mut unexplained = Unexplained::default();
         tries.into_iter().any(|(second, has_failed)| {
-            unexplained.error = has_failed.then(String::new);
+            unexplained.note(&if has_failed { Sent::Unexplained(String::new()) } else { Sent::Unknown });
             unexplained.tried(Duration::from_secs(second)).is_some()
         })
     }

@@ -38,7 +38,11 @@ pub async fn plan_split(desk: &Desk, view: &Snapshot, block: &PendingBlock) -> R
     guilty.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));
     guilty.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
     if guilty.is_empty() {
-        bail!("the server refuses no single record of this block; if its table is mended, use --replay");
+        bail!(
+            "the server refuses no single record of this block; if its table is mended, use --replay. A view with a \
+             secret, such as a key for `decrypt`, is tried only if the server has display_secrets_in_show_and_select \
+             and the user has the grant displaySecretsInShowAndSelect"
+        );
     }
     let delete = strays(desk, &cargo, &guilty).await?;
     Ok(SplitPlan { guilty, delete, plan: block.plan.clone(), dead_letters: dead_letters.to_owned() })
