@@ -5,6 +5,8 @@ import json
 import pytest
 
 from harness import EVENT_COLUMNS, UNLOGGED, WINDOW
+from services.clickhouse import User
+from test_connections import manuals_grants
 
 RECORDS = 10
 NEVER_REPLAYED = "not replayed"
@@ -111,8 +113,9 @@ def set_up(rig, statements):
         rig.db.sql(statement.replace("{db}", rig.name))
 
 
-def hazards(rig):
-    (pipeline,) = json.loads(rig.penstock("check", rig.config(tables=["events"]), "--json").stdout)["pipelines"]
+def hazards(rig, **keys):
+    config = rig.config(tables=["events"], **keys)
+    (pipeline,) = json.loads(rig.penstock("check", config, "--json").stdout)["pipelines"]
     return [finding["problem"] for finding in pipeline["findings"] if NEVER_REPLAYED in finding["problem"]]
 
 
@@ -135,6 +138,17 @@ def test_check_names_what_a_replay_could_get_wrong(rig, statements, cause):
     set_up(rig, statements)
     (problem,) = hazards(rig)
     assert cause in problem
+
+
+def test_the_least_grants_show_what_a_view_reads(clickhouse, make_rig):
+    rig = make_rig(clickhouse=clickhouse)
+    clickhouse.users["penstock"] = User("", manuals_grants(rig.name), database=rig.name)
+    clickhouse.restart()
+    set_up(rig, HARMLESS["a leaf with a dictionary"])
+    assert hazards(rig, clickhouse={"user": "penstock"}) == []
+    rig.db.sql(dictionary(f"DB '{rig.name}' TABLE 'split'").replace("CREATE", "CREATE OR REPLACE"))
+    (problem,) = hazards(rig, clickhouse={"user": "penstock"})
+    assert OWN_ROWS in problem
 
 
 @pytest.mark.parametrize("case", ["its target, above a sum", "a lookup that is summed"])

@@ -17,8 +17,11 @@ const DETERMINISTIC: &str = include_str!("deterministic_functions.txt");
 /// The server calls these non-deterministic, as they multiply rows or differ between servers that are set up apart.
 /// `toDate` depends on the time zone just as much.
 const REPEATABLE: &[&str] = &["arrayJoin", "timezone", "serverTimezone"];
-/// The server calls these deterministic.
-const UNREPEATABLE: &[&str] = &["tid"];
+/// Deterministic in 25.8, and gone from 26.11.
+const RETIRED: &[&str] =
+    &["snowflakeToDateTime", "snowflakeToDateTime64", "dateTimeToSnowflake", "dateTime64ToSnowflake"];
+/// Some versions call these deterministic.
+const UNREPEATABLE: &[&str] = &["tid", "arrayShuffle", "arrayPartialShuffle", "arrayRandomSample"];
 /// Written like calls, but not listed as functions.
 const SYNTAX: &[&str] =
     &["APPLY", "COLUMNS", "CUBE", "EXCEPT", "NOT", "REPLACE", "ROLLUP", "exists", "grouping", "lambda", "untuple"];
@@ -74,7 +77,7 @@ struct Listed {
 impl Functions {
     fn new(listed: &[Listed]) -> Self {
         let server_says = listed.iter().any(|function| function.deterministic.is_some());
-        let bundled: BTreeSet<_> = DETERMINISTIC.lines().collect();
+        let bundled: BTreeSet<_> = DETERMINISTIC.lines().chain(RETIRED.iter().copied()).collect();
         let mut functions = Self::default();
         for function in listed {
             let name = if function.alias_to.is_empty() { &function.name } else { &function.alias_to }.as_str();
@@ -156,7 +159,7 @@ impl Functions {
             deterministic: None,
         };
         let scalars = DETERMINISTIC.lines().chain(["now", "today", "rand", "dictGet", "arrayJoin", "version"]);
-        let aggregates = ["sum", "min", "count", "any", "groupArray", "groupArraySample"];
+        let aggregates = ["sum", "min", "max", "count", "any", "groupArray", "groupArraySample"];
         let aliases = [("lcase", "lower"), ("user", "currentUser")].map(|(name, to)| function(name, 0, to));
         let listed = scalars.map(|name| function(name, 0, "")).chain(aggregates.map(|name| function(name, 1, "")));
         Self::new(&Vec::from_iter(listed.chain(aliases)))

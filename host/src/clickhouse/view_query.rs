@@ -162,8 +162,8 @@ impl<'a> ViewQuery<'a> {
     }
 
     fn introduces_table(&self, index: usize) -> bool {
-        let is_array = index > 0 && self.tokens[index - 1].is("ARRAY");
-        self.tokens[index].is("FROM") || (self.tokens[index].is("JOIN") && !is_array)
+        let (token, follows) = (&self.tokens[index], |word: &str| index > 0 && self.tokens[index - 1].is(word));
+        (token.is("FROM") && !follows("DISTINCT")) || (token.is("JOIN") && !follows("ARRAY"))
     }
 
     /// Each table after `FROM` or `JOIN`, or after a comma there, with its alias. A subquery has no name.
@@ -234,7 +234,7 @@ pub(super) fn is_keyword(token: &Token) -> bool {
         "ALL", "AND", "ANTI", "ANY", "ARRAY", "AS", "ASOF", "BETWEEN", "CROSS", "DISTINCT", "FINAL", "FULL", "GLOBAL",
         "GROUP", "HAVING", "ILIKE", "IN", "INNER", "IS", "JOIN", "LEFT", "LIKE", "LIMIT", "NOT", "NULL", "ON", "OR",
         "ORDER", "PASTE", "PREWHERE", "QUALIFY", "RIGHT", "SEMI", "SETTINGS", "UNION", "USING", "WHERE", "WINDOW",
-        "true", "false",
+        "ASC", "BY", "DESC", "FROM", "OVER", "SELECT", "WITH", "true", "false",
     ];
     token.kind == Kind::Word && KEYWORDS.contains(&token.text.as_str())
 }
