@@ -90,3 +90,25 @@ def test_a_lost_tail_halts_though_the_log_has_grown_again_and_a_new_leader_alone
     topic.produce_events(10)
     marked.load()
     marked.assert_exactly_once()
+
+
+@pytest.mark.slow
+def test_a_batch_that_stays_corrupt_is_a_halt_that_a_rewind_ends(make_rig, broker):
+    rig = make_rig(kafka=broker)
+    topic = rig.topic()
+    rig.table()
+    producer = topic.producer({"linger.ms": 1000})
+    producer.produce_events(100)
+    producer.produce_events(100)
+    in_second_batch = segment(broker, topic).stat().st_size - 20
+    producer.produce_events(100)
+    flip_bit(segment(broker, topic), in_second_batch)
+
+    host = rig.host()
+    halt = host.wait_for("pipeline halted", timeout=150)
+    assert "failed CRC32C check" in halt
+    assert f"--partition {topic.name}/0 --to 200" in halt
+
+    rig.penstock("rewind", host.config, "--partition", f"{topic.name}/0", "--to", 200, "--yes")
+    rig.wait_until_settled()
+    assert rig.db.column("SELECT _offset FROM events ORDER BY 1") == [*range(100), *range(200, 300)]

@@ -9,7 +9,10 @@ use std::thread::{self, Thread};
 pub struct Budget(Arc<Account>);
 
 struct Account {
-    limit: u64,
+    /// Absent for a share.
+    limit: Option<u64>,
+    /// How many shares of it there are.
+    shares: AtomicU64,
     used: AtomicU64,
     parent: Option<Budget>,
     /// Threads to unpark when bytes are next freed; each is listed at most once.
@@ -18,16 +21,28 @@ struct Account {
 
 impl Budget {
     pub fn new(limit: u64) -> Self {
-        Self::with_parent(limit, None)
+        Self::with_parent(Some(limit), None)
     }
 
-    /// A share of this budget. What is leased from the share counts against both.
+    /// A part of this budget. What is leased from the part counts against both.
     pub fn child(&self, limit: u64) -> Self {
-        Self::with_parent(limit, Some(self.clone()))
+        Self::with_parent(Some(limit), Some(self.clone()))
     }
 
-    fn with_parent(limit: u64, parent: Option<Budget>) -> Self {
-        Self(Arc::new(Account { limit, used: AtomicU64::new(0), parent, waiters: Mutex::default() }))
+    /// One of several equal parts. Their limit changes whenever one is made or dropped.
+    pub fn share(&self) -> Self {
+        self.0.shares.fetch_add(1, SeqCst);
+        Self::with_parent(None, Some(self.clone()))
+    }
+
+    fn with_parent(limit: Option<u64>, parent: Option<Budget>) -> Self {
+        Self(Arc::new(Account {
+            limit,
+            shares: AtomicU64::new(0),
+            used: AtomicU64::new(0),
+            parent,
+            waiters: Mutex::default(),
+        }))
     }
 
     /// Never blocks, and may overdraw: work that has begun must be able to finish, as that is what frees memory.
@@ -37,9 +52,12 @@ impl Budget {
         lease
     }
 
-    /// Whether this budget, or one that it is a share of, has reached its limit.
+    /// Whether this budget, or one that it is a part of, has reached its limit. Half of a share is always to be had,
+    /// however far the others have overdrawn.
     pub fn is_spent(&self) -> bool {
-        self.accounts().any(|account| account.used.load(SeqCst) >= account.limit)
+        let (used, limit) = (self.used(), self.limit());
+        let is_assured = self.0.limit.is_none() && used < limit / 2;
+        used >= limit || (!is_assured && self.0.parent.as_ref().is_some_and(Self::is_spent))
     }
 
     pub fn used(&self) -> u64 {
@@ -47,7 +65,12 @@ impl Budget {
     }
 
     pub fn limit(&self) -> u64 {
-        self.0.limit
+        self.0.limit()
+    }
+
+    /// The limit of the budget that all others are parts of.
+    pub fn whole(&self) -> u64 {
+        self.0.parent.as_ref().map_or(self.limit(), Self::whole)
     }
 
     /// Unparks the calling thread when bytes are next freed. Check [`Self::is_spent`] again before parking.
@@ -73,10 +96,25 @@ impl Budget {
 
     fn free(&self, bytes: u64) {
         for account in self.accounts() {
-            if account.used.fetch_sub(bytes, SeqCst) - bytes < account.limit {
+            if account.used.fetch_sub(bytes, SeqCst) - bytes < account.limit() {
                 let mut waiters = account.waiters.lock().unwrap_or_else(PoisonError::into_inner);
                 waiters.drain(..).for_each(|waiter| waiter.unpark());
             }
+        }
+    }
+}
+
+impl Account {
+    fn limit(&self) -> u64 {
+        let share_of = |whole: &Budget| whole.limit() / whole.0.shares.load(SeqCst).max(1);
+        self.limit.or_else(|| self.parent.as_ref().map(share_of)).unwrap_or(0)
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        if let (None, Some(whole)) = (self.limit, &self.parent) {
+            whole.0.shares.fetch_sub(1, SeqCst);
         }
     }
 }
@@ -139,13 +177,26 @@ mod tests {
     }
 
     #[test]
-    fn a_share_is_spent_by_its_own_limit_or_by_the_whole() {
+    fn a_part_is_spent_by_its_own_limit_or_by_the_whole() {
         let whole = Budget::new(100);
         let (first, second) = (whole.child(60), whole.child(60));
         let _held = first.lease(60);
         assert_eq!((first.is_spent(), second.is_spent(), whole.is_spent()), (true, false, false));
         let _more = second.lease(40);
         assert_eq!((second.used(), second.is_spent(), whole.used()), (40, true, 100));
+    }
+
+    #[test]
+    fn shares_follow_their_number_and_one_that_overdraws_starves_no_other() {
+        let whole = Budget::new(120);
+        let old = whole.share();
+        let _backlog = old.lease(120);
+        let new = whole.share();
+        assert_eq!((old.limit(), new.limit(), old.is_spent(), new.child(10).is_spent()), (60, 60, true, false));
+        let half = new.lease(30);
+        assert!(new.is_spent());
+        drop((half, new));
+        assert_eq!(old.limit(), 120);
     }
 
     #[test]

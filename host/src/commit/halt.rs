@@ -32,6 +32,8 @@ pub enum HaltKind {
     LogGap,
     /// The log ends before `next`, or was truncated below it.
     LogTruncated,
+    /// The batch at `next` is damaged, or too large to unpack.
+    Unreadable,
     TopicRecreated,
     DeliveryChanged,
     /// The group has offsets that this ledger did not commit.
@@ -63,6 +65,11 @@ impl Halt {
                 format!("mend the plugin or raise dead_letters.max_share, then run `{resume}`")
             }
             HaltKind::LogGap => format!("run `{rewind} --to earliest --forward-only` to go on without those records"),
+            HaltKind::Unreadable => format!(
+                "mend the cause and run `{resume}`, or run `{rewind} --partition {partition} --to {}` to go on \
+                 without those records",
+                self.ranges.first().map_or(0, |range| range.end)
+            ),
             HaltKind::TopicRecreated => format!("run `{rewind} --topic {topic} --to earliest` to load the new topic"),
             HaltKind::LogTruncated => {
                 format!("run `{rewind} --partition {partition} --to OFFSET` to choose where to go on")

@@ -9,8 +9,9 @@ use std::time::Duration;
 use super::backoff::Backoff;
 use super::edit::Edit;
 use super::flight::Flight;
+use super::halt::Halt;
 use super::ledger::{PartitionId, Snapshot, Write};
-use super::messages::{Action, BlockId, Draft, Event, Step};
+use super::messages::{Action, BlockId, Draft, Event, Reading, Step};
 use super::recent::RecentWrites;
 use super::seats::Seat;
 use super::takeover::Watch;
@@ -39,6 +40,7 @@ pub struct Machine {
     /// The highest count seen, since a stale read may show an older one.
     pub(super) rewinds: u32,
     pub(super) seats: BTreeMap<PartitionId, Seat>,
+    pub(super) unreadable: Vec<(Reading, Halt)>,
     pub(super) drafts: VecDeque<(BlockId, Draft)>,
     pub(super) flights: BTreeMap<BlockId, Flight>,
     pub(super) watches: BTreeMap<String, Watch>,
@@ -75,6 +77,7 @@ impl Machine {
             view: Snapshot::default(),
             rewinds: 0,
             seats: BTreeMap::new(),
+            unreadable: Vec::new(),
             drafts: VecDeque::new(),
             flights: BTreeMap::new(),
             watches: BTreeMap::new(),
@@ -148,6 +151,7 @@ impl Machine {
             Event::Revoked(partitions) => self.revoke(&partitions),
             Event::Reread(partition) => self.reread(&partition, None),
             Event::Truncated(partition, offset) => self.reread(&partition, Some(offset)),
+            Event::Unreadable(reading, halt) => self.note_unreadable(reading, halt),
             Event::Refresh => self.line.must_read = true,
             Event::Read(snapshot) => {
                 let snapshot = snapshot.filter(|read| !self.line.recent.are_missing_from(read, now));
@@ -225,6 +229,9 @@ impl Machine {
             let mut edit = Edit::new(&self.view, stamp);
             edit.pipeline().ledger_id = ledger_id;
             return Some((edit.finish(), Step::Create));
+        }
+        if let Some(halt) = self.unreadable_write(stamp) {
+            return Some(halt);
         }
         self.rewrite_write(stamp).or_else(|| self.seat_write(stamp)).or_else(|| self.block_write(stamp))
     }

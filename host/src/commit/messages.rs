@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::evidence::{LogFacts, Proof, Records, Sent};
+use super::halt::Halt;
 use super::ledger::{Nonce, PartitionId, PendingBlock, PipelineRow, Range, Snapshot, Stamped, Write};
 use super::rejections::Tally;
 use super::trust::Baseline;
@@ -72,6 +73,8 @@ pub enum Event {
     Reread(PartitionId),
     /// The same, and the log no longer has the records that were read from this offset on.
     Truncated(PartitionId, i64),
+    /// This reading has stopped at a batch that cannot be read, which the halt names.
+    Unreadable(Reading, Halt),
     /// Asks for a fresh read of the whole ledger.
     Refresh,
     Read(Option<Snapshot>),

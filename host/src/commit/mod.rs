@@ -16,6 +16,7 @@ mod replay;
 mod seats;
 mod takeover;
 mod trust;
+mod unreadable;
 
 pub use backoff::Backoff;
 pub use edit::{Edit, MAX_ROWS_PER_WRITE};

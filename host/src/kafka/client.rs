@@ -38,6 +38,7 @@ pub struct Client {
     pub brokers: String,
     pub groups: GroupClients,
     tokens: Option<Tokens>,
+    longest_fetch_wait: Mutex<Duration>,
 }
 
 struct Tokens {
@@ -79,7 +80,13 @@ impl Client {
             due: Mutex::new(Instant::now()),
             failure: Mutex::default(),
         });
-        Ok(Self { native, brokers: kafka.brokers.clone(), groups: GroupClients::new(kafka), tokens })
+        Ok(Self {
+            native,
+            brokers: kafka.brokers.clone(),
+            groups: GroupClients::new(kafka),
+            tokens,
+            longest_fetch_wait: Mutex::default(),
+        })
     }
 
     /// One that a thread of its own serves, for as long as it is in use.
@@ -122,6 +129,16 @@ impl Client {
 
     pub fn diagnosis(&self) -> MutexGuard<'_, Option<Error>> {
         lock(&self.native.context().diagnosis)
+    }
+
+    /// A broker answers one connection's requests in order, so others may have to wait this long behind a fetch.
+    pub fn longest_fetch_wait(&self) -> Duration {
+        *lock(&self.longest_fetch_wait)
+    }
+
+    pub fn allow_for_fetches_of(&self, wait: Duration) {
+        let mut longest = lock(&self.longest_fetch_wait);
+        *longest = wait.max(*longest);
     }
 
     pub fn group_refusal(&self) -> Option<Code> {

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::client::{Client, spawn};
+use super::client::{Client, lock, spawn};
 use super::cutter::{Chunk, ChunkRule};
 use super::error::Error;
 use super::fetcher::Fetcher;
 use super::member::Member;
 use super::options::{DEFAULT_REFRESH_MS, REFRESH_INTERVAL, Role, option};
 use super::subscription::Subscription;
+use super::unreadable::Unreadable;
 use super::watcher::Watcher;
 use crate::budget::Budget;
 use crate::commit::{PartitionId, Reading};
@@ -55,6 +56,8 @@ pub enum Feed {
     OutOfRange(PartitionId, Reading),
     /// Reading has stopped: records from this offset on are not those that were read.
     Truncated(PartitionId, Reading, i64),
+    /// Reading has stopped. Follows the last chunk before that batch.
+    Unreadable(Unreadable),
     /// High watermarks, about once a second.
     LogEnds(Vec<(PartitionId, i64)>),
     /// Sent when it begins or changes.
@@ -87,21 +90,21 @@ impl Consumer {
         read_ahead: u64,
     ) -> Result<(Self, UnboundedReceiver<Feed>), Error> {
         let subscription = Subscription::new(&pipeline.topics)?;
-        let client = Arc::new(Client::new(kafka, Role::Follower(budget.limit(), pipeline.block.max_wait))?);
+        let client = Arc::new(Client::new(kafka, Role::Follower(&budget, pipeline.block.max_wait))?);
         let member = Client::new(kafka, Role::Member(&pipeline.group))?;
         let refresh = option(kafka, REFRESH_INTERVAL).and_then(|ms| ms.parse().ok()).filter(|&ms| ms > 0);
         let refresh = Duration::from_millis(refresh.unwrap_or(DEFAULT_REFRESH_MS));
         let (commands, inbox) = mpsc::channel();
         let (feed, receiver) = unbounded_channel();
         let (leaving, left) = oneshot::channel();
-        let group = pipeline.group.clone();
+        let (kafka, group) = (kafka.clone(), pipeline.group.clone());
         let thread = spawn("kafka-consumer", move || {
             let mut member = Member::new(member, group);
             let outcome = Watcher::start(client.clone(), subscription, refresh).and_then(|watcher| {
                 let fetcher = Fetcher::new(client.clone(), budget.clone());
                 let (member, feed, sight) = (&mut member, &feed, Sight::default());
                 let budget = budget.child(read_ahead);
-                Driver { client: &client, member, fetcher, watcher, budget, feed, sight }.run(&inbox)
+                Driver { kafka: &kafka, client: &client, member, fetcher, watcher, budget, feed, sight }.run(&inbox)
             });
             match outcome {
                 Ok(()) => finish_commits(&mut member),
@@ -156,6 +159,7 @@ fn finish_commits(member: &mut Member) {
 }
 
 struct Driver<'a> {
+    kafka: &'a Kafka,
     client: &'a Client,
     member: &'a mut Member,
     fetcher: Fetcher,
@@ -193,7 +197,9 @@ impl Driver<'_> {
             if Instant::now() >= next_report {
                 next_report = Instant::now() + REPORT_INTERVAL;
                 self.report();
-                self.fetcher.widen_if_starved(|partition| self.sight.stable_ends.get(partition).copied());
+                let stable_end = |partition: &PartitionId| self.sight.stable_ends.get(partition).copied();
+                self.fetcher.widen_if_starved(stable_end);
+                self.fetcher.wait_longer_if_stuck(stable_end);
             }
             if !busy {
                 thread::park_timeout(IDLE_WAIT);
@@ -271,7 +277,29 @@ impl Driver<'_> {
             if let Feed::Chunk(_, chunk) = &mut feed {
                 drop(mem::replace(&mut chunk.lease, self.budget.lease(chunk.records.footprint() as u64)));
             }
-            self.send(feed);
+            match feed {
+                Feed::Unreadable(unreadable) => self.report_unreadable(unreadable),
+                feed => self.send(feed),
+            }
+        }
+    }
+
+    /// With a thread and a client of its own, as finding the batch's end takes many fetches. One such search runs at
+    /// a time, since each fetch may fill the memory.
+    fn report_unreadable(&self, mut unreadable: Unreadable) {
+        static SEARCH: Mutex<()> = Mutex::new(());
+        let (kafka, budget, feed) = (self.kafka.clone(), self.budget.clone(), self.feed.clone());
+        let search = move || {
+            let _turn = lock(&SEARCH);
+            if !feed.is_closed()
+                && let Ok(client) = Client::new(&kafka, Role::Fetcher(&budget))
+            {
+                unreadable.cover_batch(&Arc::new(client));
+            }
+            drop(feed.send(Feed::Unreadable(unreadable)));
+        };
+        if let Err(error) = spawn("kafka-batch-end", search) {
+            self.send(Feed::Failed(error.to_string()));
         }
     }
 

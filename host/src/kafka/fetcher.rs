@@ -14,21 +14,29 @@ use super::client::Client;
 use super::consumer::{Feed, Read};
 use super::cutter::{Cutter, UNKNOWN_EPOCH};
 use super::error::Error;
+use super::fetch_wait::FetchWait;
 use super::ffi::List;
-use super::ffi::fetch::{Message, Stream};
+use super::ffi::fetch::{Message, Setting, Stream};
+use super::unreadable::{self, Unreadable};
 use super::window::Window;
 use crate::budget::Budget;
-use crate::commit::{PartitionId, Reading};
+use crate::commit::{PartitionId, Range, Reading};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Leaves time for several fetches with the longest wait.
+const STUCK_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Fetcher {
     stream: Stream,
     window: Window,
+    wait: FetchWait,
+    unpack_limit: u64,
     cursors: BTreeMap<PartitionId, Cursor>,
     /// When some cursor next needs to be started.
     next_start: Option<Instant>,
     has_received: bool,
+    /// The queue has been empty since the last look for stuck partitions, so none waits merely for its turn.
+    was_drained: bool,
     feed: Vec<Feed>,
     budget: Budget,
 }
@@ -43,6 +51,12 @@ struct Cursor {
     trouble: Option<Error>,
     /// A truncation was reported, and is being checked again.
     doubted: bool,
+    /// A position, and since when it has stayed though the log has more.
+    stuck: (i64, Instant),
+    /// The longer wait is kept up to this offset, which ended the log when the partition was last stuck.
+    slow_until: i64,
+    /// A position, and since when the batch there has been unreadable.
+    failing: Option<(i64, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,14 +70,17 @@ impl Fetcher {
     /// The calling thread is unparked when records arrive.
     pub fn new(client: Arc<Client>, budget: Budget) -> Self {
         let stream = Stream::new(client);
-        let window = Window::new(budget.limit(), stream.fetch_limit());
+        let window = Window::new(budget.limit(), stream.get(Setting::MaxBytes));
         stream.set_fetch_limit(window.fetch_bytes());
         Self {
+            wait: FetchWait::new(&stream),
+            unpack_limit: stream.get(Setting::UnpackLimit),
             stream,
             window,
             cursors: BTreeMap::new(),
             next_start: None,
             has_received: false,
+            was_drained: false,
             feed: Vec::new(),
             budget,
         }
@@ -82,6 +99,9 @@ impl Fetcher {
                 state: State::Waiting(now),
                 trouble: None,
                 doubted: false,
+                stuck: (read.from, now),
+                slow_until: 0,
+                failing: None,
             };
             self.cursors.insert(read.partition, cursor);
             self.next_start = Some(now);
@@ -111,7 +131,7 @@ impl Fetcher {
             let Some(cursor) = self.cursors.get_mut(&partition).filter(|cursor| cursor.state == State::Fetching) else {
                 continue;
             };
-            let end = cursor.take(run, &mut self.feed);
+            let end = cursor.take(run, self.unpack_limit, &mut self.feed);
             if cursor.state != State::Fetching {
                 halted.push(partition);
             } else if let Some(end) = end {
@@ -172,8 +192,35 @@ impl Fetcher {
         }
     }
 
+    /// Gives brokers longer while a partition gets nothing though its log holds more, which may be in tiered storage.
+    pub fn wait_longer_if_stuck(&mut self, stable_end: impl Fn(&PartitionId) -> Option<i64>) {
+        let (was_drained, mut is_too_short) = (mem::take(&mut self.was_drained), false);
+        for (partition, cursor) in &mut self.cursors {
+            let (position, end) = (cursor.cutter.position(), stable_end(partition).unwrap_or(0));
+            if !was_drained || cursor.state != State::Fetching || position >= end || position != cursor.stuck.0 {
+                cursor.stuck = (position, Instant::now());
+            } else if self.wait.has_run_out(cursor.stuck.1) {
+                (cursor.slow_until, is_too_short) = (end, true);
+            } else if cursor.stuck.1.elapsed() > STUCK_LIMIT {
+                cursor.trouble = Some(Error::outage(format!(
+                    "cannot read {partition} from offset {position}: nothing came for {STUCK_LIMIT:?}; with tiered \
+                     storage, raise the brokers' `remote.fetch.max.wait.ms`; for a batch of over {} bytes, raise the \
+                     Kafka option `receive.message.max.bytes`",
+                    self.unpack_limit
+                )));
+            }
+        }
+        if is_too_short {
+            self.wait.raise(&self.stream);
+        } else if self.cursors.values().all(|cursor| cursor.cutter.position() >= cursor.slow_until) {
+            self.wait.restore(&self.stream);
+        }
+    }
+
     fn fit_window(&mut self, records: u64, bytes: u64) {
         let queued = self.stream.queued();
+        self.was_drained |= queued == 0;
+        self.window.set_budget(self.budget.limit());
         let has_backlog = || {
             let mut backlog = 0;
             let mut lags = self.cursors.iter().filter_map(|(partition, cursor)| {
@@ -255,7 +302,7 @@ impl Drop for Fetcher {
 
 impl Cursor {
     /// Returns the offset at which the log ended, if that is beyond the last record.
-    fn take(&mut self, run: &[Message], feed: &mut Vec<Feed>) -> Option<i64> {
+    fn take(&mut self, run: &[Message], unpack_limit: u64, feed: &mut Vec<Feed>) -> Option<i64> {
         let mut end = None;
         for message in run {
             match message.read() {
@@ -268,7 +315,7 @@ impl Cursor {
                 Ok((_, _, leader_epoch)) => self.advance(self.until, leader_epoch),
                 Err(Code::PartitionEOF) => end = Some(message.offset()),
                 Err(code) => {
-                    self.fail(code, message, feed);
+                    self.fail(code, message, unpack_limit, feed);
                     return None;
                 }
             }
@@ -306,9 +353,23 @@ impl Cursor {
         self.state = State::Waiting(Instant::now() + RETRY_DELAY);
     }
 
-    fn fail(&mut self, code: Code, message: &Message, feed: &mut Vec<Feed>) {
+    fn gives_up(&mut self, patience: Option<Duration>) -> bool {
+        let position = self.cutter.position();
+        self.failing.take_if(|(failed_at, _)| *failed_at != position || patience.is_none());
+        patience.is_some_and(|patience| self.failing.get_or_insert((position, Instant::now())).1.elapsed() >= patience)
+    }
+
+    fn fail(&mut self, code: Code, message: &Message, unpack_limit: u64, feed: &mut Vec<Feed>) {
         let partition = self.cutter.partition().clone();
         let text = if message.error().is_some() { message.error_text() } else { "a record's headers are bad".into() };
+        if self.gives_up(message.error().map_or(Some(Duration::ZERO), unreadable::patience)) {
+            let start = self.cutter.position();
+            let range = Range { partition, start, end: message.offset().max(start).saturating_add(1) };
+            let cause = unreadable::cause(code, &text, unpack_limit);
+            self.flush(feed);
+            self.state = State::Finished;
+            return feed.push(Feed::Unreadable(Unreadable { reading: self.reading, range, cause }));
+        }
         if code != Code::AutoOffsetReset {
             let doing = format!("read {partition} from offset {}", self.cutter.position());
             return self.retry(Error::answer(&doing, code, &text));

@@ -9,6 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
 
 use super::window::{RECORD_OVERHEAD, allowance};
+use crate::budget::Budget;
 use crate::config::{Kafka, Secret};
 
 /// A property, its only allowed value, and what another would do.
@@ -38,6 +39,8 @@ const ASSIGNOR: (&str, &str) = ("partition.assignment.strategy", "cooperative-st
 pub const OAUTH_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 pub const REFRESH_INTERVAL: &str = "topic.metadata.refresh.interval.ms";
 pub const DEFAULT_REFRESH_MS: u64 = 10_000;
+/// librdkafka's own default.
+const LEAST_UNPACK_LIMIT: u64 = 100_000_000;
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
@@ -45,10 +48,10 @@ pub enum Role<'a> {
     Admin(Option<&'a str>),
     /// Belongs to this group, and fetches nothing.
     Member(&'a str),
-    /// Fetches outside any group, with queues sized for a budget of this many bytes.
-    Fetcher(u64),
+    /// Fetches outside any group, with queues sized for this budget.
+    Fetcher(&'a Budget),
     /// The same for a pipeline that follows the log's end, with this `max_wait`.
-    Follower(u64, Duration),
+    Follower(&'a Budget, Duration),
 }
 
 /// Refuses options that break the protocol, or that librdkafka refuses.
@@ -182,12 +185,16 @@ pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
 }
 
 /// `fetch.max.bytes` is only the most that the [`super::window`] may choose.
-fn size_queues(config: &mut ClientConfig, kafka: &Kafka, budget: u64) {
-    let queue = allowance(budget) / 4;
+fn size_queues(config: &mut ClientConfig, kafka: &Kafka, budget: &Budget) {
+    let queue = allowance(budget.limit()) / 4;
+    let bytes = |key| option(kafka, key).and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
     // librdkafka refuses a fetch size below this option.
-    let largest_message = option(kafka, "message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
-    let response = queue.max(largest_message);
+    let response = queue.max(bytes("message.max.bytes"));
+    // librdkafka triples its buffer for a zstd batch until that fits or passes this limit, which must also hold a
+    // response. So any batch that fits the process's budget is unpacked.
+    let unpack_limit = budget.whole().saturating_mul(3).max(response.max(bytes("fetch.max.bytes")).saturating_add(512));
     config
+        .set("receive.message.max.bytes", unpack_limit.clamp(LEAST_UNPACK_LIMIT, i32::MAX as u64).to_string())
         .set("queued.max.messages.kbytes", (queue / 1024).to_string())
         .set("queued.min.messages", (queue / RECORD_OVERHEAD).to_string())
         .set("fetch.max.bytes", response.to_string())

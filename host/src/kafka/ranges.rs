@@ -13,6 +13,7 @@ use super::cutter::{Chunk, ChunkRule};
 use super::error::Error;
 use super::fetcher::Fetcher;
 use super::options::Role;
+use super::unreadable::Unreadable;
 use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::Kafka;
@@ -31,7 +32,7 @@ pub struct RangeReader {
 
 impl RangeReader {
     pub(super) fn new(kafka: &Kafka, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
-        let client = Arc::new(Client::new(kafka, Role::Fetcher(budget.limit()))?);
+        let client = Arc::new(Client::new(kafka, Role::Fetcher(&budget))?);
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         spawn("kafka-ranges", move || {
             let mut fetcher = Fetcher::new(client.clone(), budget);
@@ -90,6 +91,9 @@ fn read(
                 Feed::OutOfRange(partition, _) | Feed::Truncated(partition, ..) => {
                     return Err(Error::outage(format!("Kafka no longer has all of {}", unread[&partition][0])));
                 }
+                Feed::Unreadable(Unreadable { range, cause, .. }) => {
+                    return Err(Error::refusal(format!("cannot read {} at {}: {cause}", range.partition, range.start)));
+                }
                 _ => continue,
             };
             if let Some(ranges) = unread.get_mut(&chunk.range.partition)
@@ -110,10 +114,18 @@ fn read(
             (progress, moved_at) = (fetcher.progress(), Instant::now());
         }
         let trouble = fetcher.trouble().cloned();
+        let end_of = |partition: &PartitionId| Some(unread.get(partition)?.front()?.end);
+        fetcher.wait_longer_if_stuck(end_of);
         if moved_at.elapsed() > STALL_LIMIT / 10 {
-            fetcher.widen_if_starved(|partition| Some(unread.get(partition)?.front()?.end));
+            fetcher.widen_if_starved(end_of);
         }
-        if moved_at.elapsed() > STALL_LIMIT || trouble.as_ref().is_some_and(|error| !error.is_outage()) {
+        // Tiered storage can take longer. The fetcher bounds that wait, by reporting trouble.
+        let may_be_slow = match fetcher.high_watermark(&stuck.partition) {
+            Some(log_end) => log_end >= stuck.end,
+            None => client.diagnosis().is_none(),
+        };
+        let is_stalled = moved_at.elapsed() > STALL_LIMIT && (trouble.is_some() || !may_be_slow);
+        if is_stalled || trouble.as_ref().is_some_and(|error| !error.is_outage()) {
             let stalled = || Error::outage(format!("cannot read {stuck}: nothing came for {STALL_LIMIT:?}"));
             return Err(trouble.or_else(|| client.take_diagnosis()).unwrap_or_else(stalled));
         }

@@ -28,6 +28,10 @@ impl Window {
         Self { allowance: allowance(budget), largest: largest_fetch, fetch: SMALLEST_FETCH, peak: 0, taken: 0 }
     }
 
+    pub fn set_budget(&mut self, budget: u64) {
+        self.allowance = allowance(budget);
+    }
+
     pub fn fetch_bytes(&self) -> u64 {
         self.fetch.min(self.largest)
     }

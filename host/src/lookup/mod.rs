@@ -59,6 +59,13 @@ impl Lookups for Sources {
             }
         })
     }
+
+    fn at_hand(&self, name: &str) -> Option<Answer> {
+        match (name.strip_prefix("registry:"), &self.registry) {
+            (Some(path), Some(registry)) => registry.at_hand(path),
+            _ => self.fetch(name).ok(),
+        }
+    }
 }
 
 /// The answers that a block was built with.

@@ -52,6 +52,13 @@ impl Registry {
         })
     }
 
+    pub fn at_hand(&self, name: &str) -> Option<Answer> {
+        match Route::parse(name) {
+            Ok(route) => self.cache().get(route.path, Instant::now()),
+            Err(refusal) => Some(Err(refusal)),
+        }
+    }
+
     pub fn fetch(&self, name: &str) -> Result<Answer, Outage> {
         let route = match Route::parse(name) {
             Ok(route) => route,

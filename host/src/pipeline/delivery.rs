@@ -14,6 +14,8 @@ pub trait Courier: Send {
     fn revoked(&mut self, partitions: Vec<PartitionId>);
     /// What was read of the partition is void. Its log may have lost the records from `truncated_at` on.
     fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>);
+    /// The reading has stopped at a batch that cannot be read. Without a ledger, the runner keeps this halt.
+    fn unreadable(&mut self, _reading: Reading, _halt: Halt) {}
     fn reconfigure(&mut self, pipeline: &Pipeline);
     /// Only while `can_take`.
     fn offer(&mut self, sealed: Sealed);

@@ -239,6 +239,10 @@ impl Courier for ExactlyOnce {
         });
     }
 
+    fn unreadable(&mut self, reading: crate::commit::Reading, halt: crate::commit::Halt) {
+        self.handle(Event::Unreadable(reading, halt));
+    }
+
     fn reconfigure(&mut self, pipeline: &Pipeline) {
         self.machine.reconfigure(settings(pipeline));
         self.pipeline = Arc::new(pipeline.clone());

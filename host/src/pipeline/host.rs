@@ -7,16 +7,19 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, error, error_span, info, warn};
 
 use super::checks::{Checked, Purpose, Ready, check};
+use super::fault::Fault;
+use super::first_check::FirstCheck;
 use super::runner::Runner;
 use super::services::{Context, Services};
-use super::troubles::{Troubles, Work};
+use super::troubles::Troubles;
 use super::version::Version;
 use super::watch::Watch;
+use crate::budget::Budget;
 use crate::clickhouse::Finding;
 use crate::config::{self, Config, Pipeline};
 use crate::telemetry::{Incident, State, Telemetry};
@@ -47,6 +50,7 @@ pub struct Host {
     telemetry: Telemetry,
     options: RunOptions,
     pipelines: BTreeMap<String, Running>,
+    starting: BTreeMap<String, FirstCheck>,
     stop: CancellationToken,
     watch: Watch,
     reload_at: Option<Instant>,
@@ -69,6 +73,7 @@ impl Host {
             telemetry,
             options: RunOptions::default(),
             pipelines: BTreeMap::new(),
+            starting: BTreeMap::new(),
             stop: CancellationToken::new(),
             watch,
             reload_at: None,
@@ -100,16 +105,23 @@ impl Host {
             None => return if options.until_caught_up { Ending::Failed } else { Ending::Done },
             Some(None) => return Ending::Refused,
             Some(Some(all)) => {
-                let count = all.len();
-                all.into_iter().for_each(|ready| self.start(ready, count));
+                // All shares are made first, so that no pipeline sizes its queues for a larger one.
+                let shares: Vec<_> = all.iter().map(|_| self.services.budget.share()).collect();
+                all.into_iter().zip(shares).for_each(|(ready, share)| self.start(ready, share));
             }
         }
         let mut watched_at = Instant::now();
         let mut ending = Ending::Done;
-        while !self.stop.is_cancelled() && !self.pipelines.values().all(|running| running.task.is_finished()) {
+        while !self.stop.is_cancelled() && !self.is_finished() {
             tokio::select! {
                 () = tokio::time::sleep(TICK) => {}
                 _ = hangups.recv() => self.reload_at = Some(Instant::now()),
+            }
+            for ready in self.finished_checks().await {
+                match ready {
+                    Some(ready) => self.start(ready, self.services.budget.share()),
+                    None => ending = Ending::Refused,
+                }
             }
             self.telemetry.set_memory(self.services.budget.used(), self.services.budget.limit());
             if watched_at.elapsed() > WATCH_INTERVAL {
@@ -120,44 +132,55 @@ impl Host {
                 self.reload().await;
             }
         }
+        if options.until_caught_up && !self.starting.is_empty() {
+            ending = Ending::Failed;
+        }
         for running in std::mem::take(&mut self.pipelines).into_values() {
             ending = ending.max(running.task.await.unwrap_or(Ending::Failed));
         }
         ending
     }
 
+    fn is_finished(&self) -> bool {
+        self.starting.is_empty() && self.pipelines.values().all(|running| running.task.is_finished())
+    }
+
     fn purpose(&self) -> Purpose {
         if self.options.until_caught_up { Purpose::CatchUp } else { Purpose::Run }
     }
 
-    /// Waits out outages. No pipeline starts unless all can.
-    async fn check_until_answered(&self) -> Option<Vec<Ready>> {
-        let checks = self.services.config.pipelines.values().map(|pipeline| {
-            let (stats, troubles) = (self.telemetry.pipeline(&pipeline.name), Troubles::default());
-            let checked = async move {
-                let checked = troubles.persist(Work::Start, || check(&self.services, pipeline, self.purpose()));
-                let shown = async {
-                    loop {
-                        stats.set_state(troubles.first().map_or(State::Starting, State::Waiting));
-                        tokio::time::sleep(WATCH_INTERVAL).await;
-                    }
-                };
-                let Checked { findings, ready } =
-                    tokio::select! { checked = checked => checked, never = shown => never };
-                log_findings(&findings);
-                ready
-            };
-            checked.instrument(span(&pipeline.name))
-        });
-        join_all(checks).await.into_iter().collect()
+    /// Waits out outages. No pipeline starts unless all can, but none waits for another's lookups: the check of such
+    /// a pipeline goes on in `starting`. Returns `None` after a refusal.
+    async fn check_until_answered(&mut self) -> Option<Vec<Ready>> {
+        let (services, purpose) = (&self.services, self.purpose());
+        let start = |pipeline: &Pipeline| {
+            let stats = self.telemetry.pipeline(&pipeline.name);
+            (
+                pipeline.name.clone(),
+                span(&pipeline.name).in_scope(|| FirstCheck::start(services, pipeline, purpose, stats)),
+            )
+        };
+        self.starting = services.config.pipelines.values().map(start).collect();
+        loop {
+            let checks = || self.starting.values();
+            let is_answered = checks().all(|check| check.is_finished() || check.waits_for_lookup());
+            if self.starting.is_empty() || (is_answered && checks().any(FirstCheck::is_finished)) {
+                return self.finished_checks().await.into_iter().collect();
+            }
+            tokio::time::sleep(TICK / 10).await;
+        }
     }
 
-    /// Each of `count` pipelines gets an equal share of the memory, so that a stalled one starves no other.
-    fn start(&mut self, ready: Ready, count: usize) {
+    async fn finished_checks(&mut self) -> Vec<Option<Ready>> {
+        join_all(self.starting.extract_if(.., |_, check| check.is_finished()).map(|(_, check)| check.outcome())).await
+    }
+
+    /// Each pipeline that runs has an equal share of the memory, so that a stalled one starves no other.
+    fn start(&mut self, ready: Ready, budget: Budget) {
         let name = ready.version.pipeline.name.clone();
         let context = Context {
             services: self.services.clone(),
-            budget: self.services.budget.child(self.services.budget.limit() / count as u64),
+            budget,
             stats: self.telemetry.pipeline(&name),
             troubles: Troubles::default(),
         };
@@ -176,6 +199,7 @@ impl Host {
     }
 
     async fn end(&mut self, name: &str) {
+        self.starting.remove(name);
         if let Some(running) = self.pipelines.remove(name) {
             running.stop.cancel();
             let _ = running.task.await;
@@ -190,11 +214,19 @@ impl Host {
                 return self.pipelines.keys().for_each(|name| self.count(name, Incident::FailedReload));
             }
         };
-        let removed: Vec<_> =
-            self.pipelines.keys().filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
+        let names = self.pipelines.keys().chain(self.starting.keys());
+        let removed: Vec<_> = names.filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
+        // Side by side, so that a pipeline whose check hangs holds up no other.
+        let mut checks = JoinSet::new();
+        for pipeline in config.pipelines.into_values() {
+            let (services, purpose, span) = (self.services.clone(), self.purpose(), span(&pipeline.name));
+            checks.spawn(async move { (check(&services, &pipeline, purpose).await, pipeline) }.instrument(span));
+        }
         let mut is_whole = true;
-        for pipeline in config.pipelines.values() {
-            is_whole &= self.reload_pipeline(pipeline, config.pipelines.len()).instrument(span(&pipeline.name)).await;
+        while !checks.is_empty() {
+            let Some(Some(checked)) = self.stop.run_until_cancelled(checks.join_next()).await else { return };
+            let (checked, pipeline) = checked.expect("a check panicked");
+            is_whole &= self.reload_pipeline(&pipeline, checked).instrument(span(&pipeline.name)).await;
         }
         // A pipeline that was renamed with a mistake keeps running under its old name.
         for name in removed.iter().filter(|_| is_whole) {
@@ -223,11 +255,8 @@ impl Host {
     }
 
     /// Returns whether the pipeline now runs as the config says.
-    async fn reload_pipeline(&mut self, pipeline: &Pipeline, count: usize) -> bool {
+    async fn reload_pipeline(&mut self, pipeline: &Pipeline, checked: Result<Checked, Fault>) -> bool {
         let name = &pipeline.name;
-        let Some(checked) = self.stop.run_until_cancelled(check(&self.services, pipeline, self.purpose())).await else {
-            return false;
-        };
         let ready = match checked {
             Ok(Checked { ready: Some(ready), .. }) => ready,
             Ok(Checked { findings, .. }) => {
@@ -254,7 +283,7 @@ impl Host {
             running.versions.send_replace(ready.version);
         } else {
             self.end(name).await;
-            self.start(ready, count);
+            self.start(ready, self.services.budget.share());
         }
         self.count(name, Incident::Reload);
         true
@@ -281,10 +310,4 @@ fn reads_alike(a: &Pipeline, b: &Pipeline) -> bool {
 /// At the level of errors, so that every line names its pipeline.
 fn span(pipeline: &str) -> Span {
     error_span!(parent: None, "pipeline", pipeline)
-}
-
-fn log_findings(findings: &[Finding]) {
-    for finding in findings {
-        if finding.refusal { error!("{finding}") } else { warn!("{finding}") }
-    }
 }

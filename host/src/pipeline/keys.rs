@@ -1,7 +1,7 @@
 //! Adds `key:TABLE` to what a plugin can look up. ClickHouse is asked only if the plugin does.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::runtime::Handle;
 
@@ -23,6 +23,10 @@ impl WithKeys {
         Self { sources, server, tables, runtime: Handle::current(), known: Mutex::default() }
     }
 
+    fn known(&self) -> MutexGuard<'_, BTreeMap<String, Answer>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn ask(&self, table: &TableName) -> Result<Answer, Outage> {
         match self.runtime.block_on(self.server.key_columns(table)) {
             Ok(names) => Ok(Ok(serde_json::json!(names).to_string().into())),
@@ -41,10 +45,18 @@ impl Lookups for WithKeys {
         let Some((_, table)) = self.tables.iter().find(|(known, _)| known == label) else {
             return Ok(Err(format!("the pipeline has no table `{label}`")));
         };
-        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-        if !known.contains_key(label) {
-            known.insert(label.to_owned(), self.ask(table)?);
+        if let Some(answer) = self.at_hand(name) {
+            return Ok(answer);
         }
-        Ok(known[label].clone())
+        // Not under the lock, which workers take.
+        let answer = self.ask(table)?;
+        Ok(self.known().entry(label.to_owned()).or_insert(answer).clone())
+    }
+
+    fn at_hand(&self, name: &str) -> Option<Answer> {
+        match name.strip_prefix("key:") {
+            Some(label) => self.known().get(label).cloned(),
+            None => self.sources.at_hand(name),
+        }
     }
 }

@@ -1,11 +1,13 @@
 //! Drives the other rooms: records are read, transformed, gathered into blocks and delivered.
 
+mod answers;
 mod at_least_once;
 mod checks;
 mod delivery;
 mod errand;
 mod exactly_once;
 mod fault;
+mod first_check;
 mod goal;
 mod host;
 mod inquiry;
@@ -21,6 +23,7 @@ mod services;
 mod troubles;
 mod version;
 mod watch;
+mod workers;
 
 pub use checks::partitions_of;
 pub use errand::finish_pending_blocks;

@@ -24,14 +24,16 @@ use super::seal::{Sealing, seal};
 use super::services::Context;
 use super::troubles::Work;
 use super::version::Version;
-use crate::commit::{HaltKind, PartitionId};
+use crate::commit::{Halt, HaltKind, PartitionId};
 use crate::config::Delivery;
-use crate::kafka::{Consumer, Feed, Read};
+use crate::kafka::{Consumer, Feed, Read, Unreadable};
 use crate::memory;
 use crate::telemetry::{Incident, State};
 
 const TICK: Duration = Duration::from_millis(50);
 const REJOIN_PAUSE: Duration = Duration::from_secs(2);
+/// How long a pipeline whose share of the memory has shrunk may take to get within it by delivering.
+const SHRINK_PATIENCE: Duration = Duration::from_secs(5);
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// A drain begins no block after the first, and gives up after the second. Kubernetes waits 30 s by default.
 const DRAIN_NEW_BLOCKS: Duration = Duration::from_secs(5);
@@ -52,8 +54,13 @@ pub struct Runner {
     sealing: JoinSet<Sealing>,
     join_at: Instant,
     refresh_at: Instant,
+    /// The share of the memory when it was last looked at, and when it shrank below what the pipeline holds.
+    share: u64,
+    shrunk_at: Option<Instant>,
     state: State,
     has_run: bool,
+    /// At an unreadable batch, if there is no ledger to hold it.
+    halt: Option<Halt>,
     drain: Option<Drain>,
 }
 
@@ -69,6 +76,8 @@ struct Gauge {
     next: Option<i64>,
     log_end: i64,
     newest_timestamp: Option<i64>,
+    /// Becomes the runner's halt when `next` reaches it.
+    unreadable: Option<Halt>,
 }
 
 struct Drain {
@@ -91,8 +100,11 @@ impl Runner {
             sealing: JoinSet::new(),
             join_at: now,
             refresh_at: now,
+            share: context.budget.limit(),
+            shrunk_at: None,
             state: State::Starting,
             has_run: false,
+            halt: None,
             drain: None,
             context,
             version,
@@ -127,6 +139,7 @@ impl Runner {
                 () = self.pace.until_due(max_wait) => {}
                 _ = tick.tick() => {
                     self.context.stats.heartbeat();
+                    self.follow_share();
                     if let Some(ending) = self.ending() {
                         break ending;
                     }
@@ -152,6 +165,7 @@ impl Runner {
                 }
                 Order::Stop(partition) => {
                     self.intake.stop(&partition);
+                    self.gauge(&partition, |gauge| gauge.unreadable = None);
                     self.member.iter().for_each(|member| member.consumer.stop(&partition));
                 }
                 Order::Progress(offsets, mark) => {
@@ -175,6 +189,9 @@ impl Runner {
     fn gauge(&mut self, id: &PartitionId, change: impl FnOnce(&mut Gauge)) {
         let Some(gauge) = self.member.as_mut().and_then(|member| member.assigned.as_mut()?.get_mut(id)) else { return };
         change(gauge);
+        if let Some(halt) = gauge.unreadable.take_if(|halt| gauge.next == Some(halt.ranges[0].start)) {
+            self.halt = Some(halt);
+        }
         if let Some(next) = gauge.next {
             let end = self.goal.as_ref().map_or(gauge.log_end, |goal| goal.end_of(id));
             self.context.stats.set_partition(id, next, end.max(next), gauge.newest_timestamp);
@@ -185,7 +202,7 @@ impl Runner {
     fn follow_standing(&mut self) -> bool {
         let waiting = self.context.troubles.first().map(State::Waiting);
         let is_assigned = self.member.as_ref().is_some_and(|member| member.assigned.is_some());
-        let (state, belongs) = match self.courier.standing() {
+        let (state, belongs) = match self.halt.as_ref().map_or(self.courier.standing(), Standing::Halted) {
             Standing::Starting => (waiting.unwrap_or(State::Starting), false),
             Standing::Running => (waiting.unwrap_or(if is_assigned { State::Running } else { State::Starting }), true),
             Standing::Paused => (State::Paused, false),
@@ -195,6 +212,11 @@ impl Runner {
                     (Delivery::AtLeastOnce, HaltKind::TooManyRejections) => {
                         "mend the plugin or raise dead_letters.max_share; the reload ends the halt".to_owned()
                     }
+                    (Delivery::AtLeastOnce, HaltKind::Unreadable) => format!(
+                        "stop the hosts; mend the cause, or run `penstock rewind {file} --pipeline {} --partition {} \
+                         --to {}` to go on without those records; start the hosts",
+                        self.version.pipeline.name, halt.ranges[0].partition, halt.ranges[0].end
+                    ),
                     _ => halt.remedy(&file, &self.version.pipeline.name),
                 };
                 (State::Halted { cause: halt.to_string(), remedy }, false)
@@ -285,7 +307,17 @@ impl Runner {
             Feed::Truncated(id, reading, offset) if self.intake.is_reading(&id, reading) => {
                 self.courier.reread(id, Some(offset));
             }
-            Feed::OutOfRange(..) | Feed::Truncated(..) => {}
+            Feed::Unreadable(Unreadable { reading, range, cause })
+                if self.intake.is_reading(&range.partition, reading) =>
+            {
+                let halt = Halt::new(HaltKind::Unreadable, cause, std::slice::from_ref(&range));
+                warn!(%halt, "reading has stopped at an unreadable batch");
+                match self.version.pipeline.delivery {
+                    Delivery::ExactlyOnce => self.courier.unreadable(reading, halt),
+                    Delivery::AtLeastOnce => self.gauge(&range.partition, |gauge| gauge.unreadable = Some(halt)),
+                }
+            }
+            Feed::OutOfRange(..) | Feed::Truncated(..) | Feed::Unreadable(_) => {}
             Feed::LogEnds(ends) => ends.iter().for_each(|(id, end)| self.gauge(id, |gauge| gauge.log_end = *end)),
             Feed::Trouble(cause) => trouble(cause),
             Feed::Recovered => self.context.troubles.clear(Work::Consume),
@@ -331,11 +363,27 @@ impl Runner {
 
     /// Drops what is not yet in the ledger, and reads it again. A pending block keeps its own version.
     fn switch_to(&mut self, version: Arc<Version>) {
-        self.version = version;
+        (self.version, self.halt) = (version, None);
         self.announce_version();
+        self.courier.reconfigure(&self.version.pipeline);
+        self.read_again();
+    }
+
+    /// A pipeline that is stalled would keep the memory that now belongs to a new one.
+    fn follow_share(&mut self) {
+        let (share, used) = (self.context.budget.limit(), self.context.budget.used());
+        if share < std::mem::replace(&mut self.share, share) {
+            self.shrunk_at = Some(Instant::now());
+        }
+        if self.shrunk_at.take_if(|at| used <= share || at.elapsed() > SHRINK_PATIENCE).is_some() && used > share {
+            info!(share, used, "the pipeline's share of the memory has shrunk; reading again what it has not sent");
+            self.read_again();
+        }
+    }
+
+    fn read_again(&mut self) {
         self.sealing = JoinSet::new();
         self.context.troubles.clear(Work::Seal);
-        self.courier.reconfigure(&self.version.pipeline);
         for id in self.member.iter().flat_map(|member| &member.assigned).flat_map(BTreeMap::keys) {
             self.intake.stop(id);
             self.courier.reread(id.clone(), None);

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Context as _;
-use tokio::sync::oneshot;
 use tracing::Span;
 
 use super::troubles::Troubles;
+use super::workers::Workers;
 use crate::budget::Budget;
 use crate::clickhouse::Server;
 use crate::config::Config;
@@ -15,9 +14,6 @@ use crate::memory;
 use crate::sandbox::Sandbox;
 use crate::telemetry::PipelineStats;
 
-/// Plugins run on the workers' own stacks.
-const WORKER_STACK_BYTES: usize = 8 << 20;
-
 pub struct Services {
     pub config: Config,
     pub server: Server,
@@ -25,7 +21,7 @@ pub struct Services {
     pub sandbox: Sandbox,
     /// Counts records, columns and blocks. The rest of `memory_limit` is for librdkafka's queues, plugins and code.
     pub budget: Budget,
-    workers: Arc<rayon::ThreadPool>,
+    pub(super) workers: Arc<Workers>,
 }
 
 /// What one pipeline's tasks need.
@@ -50,18 +46,12 @@ impl Context {
 
 impl Services {
     pub fn new(config: Config) -> anyhow::Result<Self> {
-        let workers = rayon::ThreadPoolBuilder::new()
-            .num_threads(config.threads)
-            .stack_size(WORKER_STACK_BYTES)
-            .thread_name(|index| format!("worker-{index}"))
-            .build()
-            .context("cannot start the worker threads")?;
         Ok(Self {
             server: Server::new(&config.clickhouse)?,
             cluster: Cluster::new(&config.kafka),
             sandbox: Sandbox::new(config.threads, config.cache_dir.as_deref())?,
             budget: Budget::new(memory::budget(config.memory_limit, config.threads)),
-            workers: Arc::new(workers),
+            workers: Workers::new(config.threads)?,
             config,
         })
     }
@@ -78,16 +68,10 @@ impl Services {
         })
     }
 
-    /// Runs a job on a worker, in its turn. It is skipped if the future is dropped before then.
+    /// Runs a job on a worker, in its turn. It is skipped if the future is dropped before then. Replays and commands
+    /// together get the share of one pipeline.
     pub async fn work<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
-        let (reply, answer) = oneshot::channel();
-        let span = Span::current();
-        self.workers.spawn_fifo(move || {
-            if !reply.is_closed() {
-                let _ = reply.send(span.in_scope(job));
-            }
-        });
-        answer.await.expect("a worker that panics ends the process")
+        self.workers.run("", job).await
     }
 }
 

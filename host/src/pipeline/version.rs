@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
+use super::answers::Answers;
 use super::fault::Fault;
 use super::keys::WithKeys;
 use super::notes::Remarks;
@@ -34,6 +35,7 @@ pub struct Version {
     code: Code,
     sources: Arc<Sources>,
     plugin: Plugin,
+    answers: Answers,
     stored_at: Mutex<Option<Instant>>,
 }
 
@@ -104,10 +106,19 @@ impl Version {
             wire: pipeline.block.format,
         };
         let lookups = Arc::new(WithKeys::new(sources.clone(), services.server.clone(), pipeline.tables.clone()));
+        let answers = Answers::new(lookups);
+        let load = |lookups| {
+            let (code, recipe) = (code.clone(), recipe.clone());
+            off_the_workers(move || load_plugin(&code, &recipe, lookups))
+        };
+        let encoded = recipe.clone();
+        let encoder = off_the_workers(move || Encoder::new(&encoded).map_err(Fault::plugin)).await?;
+        let plugin = answers.supply(load).await?.with_lookups(answers.source());
         off_the_workers(move || {
             Ok(Arc::new(Self {
-                encoder: Arc::new(Encoder::new(&recipe).map_err(Fault::plugin)?),
-                plugin: load_plugin(&code, &recipe, lookups)?,
+                encoder: Arc::new(encoder),
+                plugin,
+                answers,
                 recipe_digest: sha256_hex(&recipe.to_bytes()),
                 stored_at: Mutex::new(None),
                 pipeline,
@@ -133,11 +144,11 @@ impl Version {
     /// Waits out whatever interrupts the plugin, since no record is to blame for that.
     pub async fn transform(self: Arc<Self>, context: &Context, reading: Reading, chunk: Chunk) -> Part {
         let chunk = Arc::new(chunk);
-        let attempt = || {
+        let run = |lookups| {
             let (version, shared, chunk) = (self.clone(), context.clone(), chunk.clone());
-            context.services.work(move || version.run(&shared, reading, &chunk))
+            context.services.workers.run(&self.pipeline.name, move || version.run(&shared, reading, &chunk, lookups))
         };
-        context.troubles.persist(Work::Transform, attempt).await
+        context.troubles.persist(Work::Transform, || self.answers.supply(run)).await
     }
 
     pub fn expect(&self, chunk: &Chunk) -> Result<Expected, Fault> {
@@ -152,9 +163,15 @@ impl Version {
         Ok(Expected { offsets: chunk.records.offsets.clone(), rows: rows.collect(), rejected })
     }
 
-    fn run(self: Arc<Self>, context: &Context, reading: Reading, chunk: &Chunk) -> Result<Part, Fault> {
+    fn run(
+        self: Arc<Self>,
+        context: &Context,
+        reading: Reading,
+        chunk: &Chunk,
+        lookups: Arc<dyn Lookups>,
+    ) -> Result<Part, Fault> {
         let began = Instant::now();
-        let output = self.plugin.transform(chunk, Mode::First)?;
+        let output = self.plugin.with_lookups(lookups).transform(chunk, Mode::First)?;
         let piece = self.encoder.piece(chunk, &output, &context.budget);
         context.stats.time(Stage::Transform, began.elapsed());
         output.counters.iter().for_each(|(name, count)| context.stats.plugin_counter(name, *count));

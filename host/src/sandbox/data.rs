@@ -34,6 +34,11 @@ pub struct Outage(pub String);
 pub trait Lookups: Send + Sync {
     /// May block, for a bounded time.
     fn fetch(&self, name: &str) -> Result<Answer, Outage>;
+
+    /// The answer, if no server has to be asked for it.
+    fn at_hand(&self, _name: &str) -> Option<Answer> {
+        None
+    }
 }
 
 /// Why a chunk has no output. No record is to blame.

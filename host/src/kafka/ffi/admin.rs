@@ -38,7 +38,7 @@ pub(super) fn ask(
         let queue = Owned(c::rd_kafka_queue_new(handle(client)), c::rd_kafka_queue_destroy);
         let options = c::rd_kafka_AdminOptions_new(handle(client), c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         let options = Owned(options, c::rd_kafka_AdminOptions_destroy);
-        c::rd_kafka_AdminOptions_set_request_timeout(options.0, TIMEOUT.as_millis() as i32, ptr::null_mut(), 0);
+        c::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout(client).as_millis() as i32, ptr::null_mut(), 0);
         send(options.0, queue.0);
         while began.elapsed() < patience(client) {
             let event = Owned(c::rd_kafka_queue_poll(queue.0, POLL_MS), c::rd_kafka_event_destroy);
@@ -56,8 +56,15 @@ pub(super) fn ask(
     Err(failure(client, doing, Code::OperationTimedOut, "no broker answered in time"))
 }
 
+fn timeout(client: &Client) -> Duration {
+    TIMEOUT + client.longest_fetch_wait()
+}
+
 pub(super) fn patience(client: &Client) -> Duration {
-    client.diagnosis().as_ref().map_or(TIMEOUT, |error| if error.is_outage() { PATIENCE } else { REFUSED_PATIENCE })
+    client
+        .diagnosis()
+        .as_ref()
+        .map_or(timeout(client), |error| if error.is_outage() { PATIENCE } else { REFUSED_PATIENCE })
 }
 
 /// Prefers the reason that connections fail to the time-out that it causes.

@@ -18,12 +18,32 @@ use super::{Entry, List, NO_ERROR, Owned, c_string, handle, items, text};
 use crate::commit::PartitionId;
 use crate::kafka::client::Client;
 use crate::kafka::error::Error;
+use crate::kafka::headers::EncodedHeaders;
 use crate::kafka::records::{Header, Record};
 
 /// Few enough that a batch's records are still cached when they are freed.
 const BATCH_RECORDS: usize = 512;
 const SEEK_TIMEOUT_MS: i32 = 5000;
-const FETCH_LIMIT: &CStr = c"fetch.max.bytes";
+
+/// Whole numbers that librdkafka reads anew for each fetch.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    MaxBytes,
+    MinBytes,
+    WaitMs,
+    UnpackLimit,
+}
+
+impl Setting {
+    fn name(self) -> &'static CStr {
+        match self {
+            Self::MaxBytes => c"fetch.max.bytes",
+            Self::MinBytes => c"fetch.min.bytes",
+            Self::WaitMs => c"fetch.wait.max.ms",
+            Self::UnpackLimit => c"receive.message.max.bytes",
+        }
+    }
+}
 
 /// The records of all started partitions. The thread that made it is unparked when some arrive.
 pub struct Stream {
@@ -112,26 +132,34 @@ impl Stream {
         (high >= 0).then_some(high)
     }
 
-    pub fn fetch_limit(&self) -> u64 {
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn get(&self, setting: Setting) -> u64 {
         let mut value = [0; 32];
         let mut size = value.len();
         // SAFETY: the client is alive, and the call leaves a C string within `size`.
         let value = unsafe {
             let settings = c::rd_kafka_conf(handle(&self.client));
-            c::rd_kafka_conf_get(settings, FETCH_LIMIT.as_ptr(), value.as_mut_ptr(), &raw mut size);
+            c::rd_kafka_conf_get(settings, setting.name().as_ptr(), value.as_mut_ptr(), &raw mut size);
             text(value.as_ptr())
         };
         value.parse().unwrap_or(0)
     }
 
-    /// librdkafka offers no way to change a running client's settings, so this writes to its live copy.
     pub fn set_fetch_limit(&self, bytes: u64) {
-        let Ok(value) = c_string(&bytes.to_string()) else { return };
-        // SAFETY: the settings are a mutable part of the client. This one is an aligned `int` that only this thread
-        // writes, and that a broker's thread reads once for each request, so either value serves. Nothing is freed.
+        self.set(Setting::MaxBytes, bytes);
+    }
+
+    /// librdkafka offers no way to change a running client's settings, so this writes to its live copy.
+    pub fn set(&self, setting: Setting, value: u64) {
+        let Ok(value) = c_string(&value.to_string()) else { return };
+        // SAFETY: the settings are a mutable part of the client. Each is an aligned `int` that only this thread
+        // writes, and that a broker's thread reads for each request, so either value serves. Nothing is freed.
         unsafe {
             let settings = c::rd_kafka_conf(handle(&self.client)).cast_mut();
-            c::rd_kafka_conf_set(settings, FETCH_LIMIT.as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
+            c::rd_kafka_conf_set(settings, setting.name().as_ptr(), value.as_ptr(), ptr::null_mut(), 0);
         }
     }
 
@@ -224,7 +252,7 @@ impl Message {
             return Err(code);
         }
         let raw = self.raw();
-        let mut headers = Headers { list: ptr::null_mut(), next: 0, message: PhantomData };
+        let mut headers = Headers { list: ptr::null_mut(), next: 0, encoded: EncodedHeaders::default() };
         // SAFETY: this is a record, so the key and the value are null or of the stated lengths, and live as it does.
         let (record, leader_epoch) = unsafe {
             let record = Record {
@@ -243,17 +271,56 @@ impl Message {
             // SAFETY: the message is alive, and owns the list.
             match unsafe { c::rd_kafka_message_headers(self.0, &raw mut headers.list) } {
                 NO_ERROR | c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => {}
-                code => return Err(code.into()),
+                code => headers.encoded = self.encoded_headers(record.timestamp, leader_epoch).ok_or(code)?,
             }
         }
         Ok((record, headers, leader_epoch))
     }
+
+    /// No call gives these bytes. The fields on both sides of them must hold what the calls gave, so that a release
+    /// with another layout finds no headers.
+    #[cold]
+    fn encoded_headers(&self, timestamp: i64, leader_epoch: i32) -> Option<EncodedHeaders<'_>> {
+        // SAFETY: a fetched record is the start of such a structure, and keeps the bytes that it points to alive.
+        unsafe {
+            let record = &*self.0.cast::<FetchedRecord>();
+            let expected = (timestamp, c::rd_kafka_message_broker_id(self.0), leader_epoch);
+            if (record.timestamp, record.broker_id, record.leader_epoch) != expected {
+                return None;
+            }
+            EncodedHeaders::new(items(record.headers.data, usize::try_from(record.headers.length).ok()?)?)
+        }
+    }
+}
+
+/// The first fields of librdkafka's private `rd_kafka_msg_t`, as a consumer has them.
+#[repr(C)]
+struct FetchedRecord {
+    _message: c::rd_kafka_message_t,
+    _links: [*const c_void; 2],
+    _flags: i32,
+    _timestamp_type: i32,
+    timestamp: i64,
+    _parsed_headers: *const c_void,
+    _status: i32,
+    broker_id: i32,
+    headers: FetchedBytes,
+    leader_epoch: i32,
+}
+
+/// `rd_kafkap_bytes_t`.
+#[repr(C)]
+struct FetchedBytes {
+    length: i32,
+    data: *const u8,
+    _inline: mem::MaybeUninit<u8>,
 }
 
 pub struct Headers<'a> {
     list: *mut c::rd_kafka_headers_t,
     next: usize,
-    message: PhantomData<&'a Message>,
+    /// Used if there is no list.
+    encoded: EncodedHeaders<'a>,
 }
 
 impl<'a> Iterator for Headers<'a> {
@@ -262,7 +329,7 @@ impl<'a> Iterator for Headers<'a> {
     #[inline]
     fn next(&mut self) -> Option<Header<'a>> {
         if self.list.is_null() {
-            return None;
+            return self.encoded.next();
         }
         let following = self.next + 1;
         let index = mem::replace(&mut self.next, following);

@@ -1,0 +1,99 @@
+"""Batches and records at the edge of what Kafka's client can read."""
+
+import re
+
+import pytest
+
+from harness import Record
+
+MB = 1_000_000
+# A producer that puts all that it is given at once into one batch.
+ONE_BATCH = {"linger.ms": 5000, "batch.size": 200 * MB, "message.max.bytes": 200 * MB}
+
+
+def produce_batch(topic, codec, records, megabytes):
+    value = b'{"amount":1,"padding":"%s"}' % (b"x" * (megabytes * MB // records))
+    topic.producer(ONE_BATCH | {"compression.type": codec}).produce([value] * records)
+
+
+@pytest.fixture
+def topic(rig):
+    rig.table()
+    topic = rig.topic()
+    topic.produce_events(10)
+    return topic
+
+
+@pytest.mark.parametrize("codec", ["zstd", "gzip", "lz4", "snappy"])
+def test_a_batch_that_unpacks_to_110_mb_is_loaded(rig, topic, codec):
+    produce_batch(topic, codec, records=110, megabytes=110)
+    topic.produce_events(10)
+
+    rig.load()
+
+    assert rig.count() == 130
+    assert rig.db.value("SELECT uniqExact(_offset) FROM events") == 130
+
+
+def test_a_record_too_large_for_its_plugin_is_a_dead_letter(rig, topic):
+    produce_batch(topic, "zstd", records=1, megabytes=110)
+    topic.produce_events(10)
+
+    rig.load(rig.config(limits={"memory": "64MiB"}))
+
+    assert rig.count() == 20
+    assert rig.db.sql("SELECT offset, length(value) > 110e6 FROM penstock_dead_letters") == [(10, 1)]
+
+
+def test_100001_headers_are_loaded_or_kept_with_a_dead_letter(rig):
+    topic = rig.topic()
+    rig.table("n UInt8, _partition Int32, _offset Int64, _headers Map(String, String)")
+    headers = [(f"h{n}", str(n)) for n in range(100_001)]
+    topic.produce([{"n": 1}, Record({"n": 2}, headers=headers), Record("{", headers=headers), {"n": 3}])
+    topic.produce([Record(None, headers=headers), {"n": 4}])
+
+    rig.load()
+
+    rows = rig.db.sql("SELECT n, _headers FROM events ORDER BY n")
+    assert rows == [(1, {}), (2, dict(headers)), (3, {}), (4, {})]
+    assert rig.db.sql("SELECT length(headers) FROM penstock_dead_letters WHERE offset = 2") == [(100_001,)]
+
+
+LOW_LIMIT = {"options": {"receive.message.max.bytes": 10 * MB, "fetch.max.bytes": 2 * MB}}
+
+
+def test_a_batch_past_the_limit_halts_and_is_loaded_once_the_limit_is_raised(rig, topic):
+    produce_batch(topic, "zstd", records=37, megabytes=20)
+    topic.produce_events(10)
+    config = rig.config(kafka=LOW_LIMIT)
+
+    assert "pipeline halted" in rig.load(config, code=None).stderr
+
+    shown = rig.penstock("status", config, code=None).stdout
+    assert [
+        text for text in ("halted", "10-46", "10000000 bytes", "receive.message.max.bytes") if text not in shown
+    ] == []
+    assert rig.count() == 10
+    rig.penstock("resume", config)
+    rig.load()
+    rig.assert_exactly_once()
+
+
+@pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
+def test_the_halts_rewind_skips_that_batch_and_nothing_else(rig, topic, delivery):
+    produce_batch(topic, "zstd", records=37, megabytes=20)
+    topic.produce_events(10)
+    config, proxy = rig.config(kafka=LOW_LIMIT, delivery=delivery), rig.proxy()
+    # The records before the batch are still on their way when it is found.
+    insert = proxy.hold("insert")
+    host = rig.host(rig.config(via=proxy, kafka=LOW_LIMIT, delivery=delivery))
+    insert.wait()
+    host.wait_for("reading has stopped at an unreadable batch")
+    insert.release()
+
+    halt = host.wait_for("pipeline halted")
+    host.stop()
+    rig.penstock("rewind", config, *re.search(r"--partition \S+ --to \d+", halt)[0].split(), "--yes")
+    rig.load(config)
+
+    assert rig.db.column("SELECT _offset FROM events ORDER BY 1") == [*range(10), *range(47, 57)]
