@@ -64,6 +64,19 @@ def test_a_registry_that_never_answers_holds_no_worker(rig, healthy, silent_regi
     assert (rig.count("troubled"), rig.dead_letters()) == (0, [])
 
 
+def test_a_lookup_of_keys_that_clickhouse_never_answers_holds_no_worker(rig, healthy):
+    pipelines, proxy = healthy | troubled(rig, ["lookup key:troubled"] * 30, partitions=30), rig.proxy()
+    keys = proxy.hold("keys", times=None)
+    rig.host(rig.config(via=proxy, pipelines=pipelines, threads=1))
+    keys.wait()
+
+    assert_loads(rig)
+
+    assert rig.count("troubled") == 0
+    keys.release()
+    rig.wait_for_rows(30, "troubled")
+
+
 def test_a_pipeline_that_needs_the_registry_to_start_holds_up_no_other(rig, healthy):
     pipelines = healthy | troubled(rig, ["count"], config={"load": "lookup registry:schemas/ids/1"})
     with Registry() as registry:
@@ -76,6 +89,39 @@ def test_a_pipeline_that_needs_the_registry_to_start_holds_up_no_other(rig, heal
 
         registry.is_down = False
         rig.wait_for_rows(1, "troubled")
+
+
+def test_a_reload_that_waits_for_the_registry_is_tried_again_for_that_pipeline_alone(rig, healthy):
+    # A pipeline with files gets a new version at each reload.
+    healthy["events"]["files"] = {"notes": install(rig.folder / "notes.txt", b"")}
+    added = troubled(rig, ["count"], config={"load": "lookup registry:schemas/ids/1"})
+    with Registry() as registry:
+        registry.register("events-value", {"schema": '"string"'})
+        registry.is_down = True
+        keys = {"threads": 1, "schema_registry": {"url": registry.url}}
+        host = rig.host(rig.config(pipelines=healthy, **keys))
+        assert_loads(rig, rounds=1)
+
+        rig.config(file=host.config, pipelines=healthy | added, **keys)
+        host.wait_for("reload failed")
+        registry.is_down = False
+        rig.wait_for_rows(1, "troubled")
+
+    assert len([line for line in host.lines("plugin loaded") if "json" in line]) == 2
+
+
+def test_a_chunk_gets_all_its_answers_however_many_must_be_fetched(rig):
+    with Registry() as registry:
+        for number in range(40):
+            registry.register("events-value", {"schema": f"schema-{number + 1}"})
+        pipelines = troubled(rig, [f"lookup registry:schemas/ids/{number + 1}" for number in range(41)])
+
+        rig.load(rig.config(pipelines=pipelines, threads=1, schema_registry={"url": registry.url}))
+
+    said = rig.db.column("SELECT JSONExtractString(said, 'schema') FROM troubled")
+    assert said == [f"schema-{number + 1}" for number in range(40)]
+    assert [letter["offset"] for letter in rig.dead_letters()] == [40]
+    assert len(registry.fetched) == 41
 
 
 def test_a_plugin_that_never_ends_leaves_others_a_worker(rig, healthy):

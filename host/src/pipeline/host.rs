@@ -1,10 +1,9 @@
 //! Starts the pipelines, keeps them in step with the config, and ends them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
@@ -51,9 +50,18 @@ pub struct Host {
     options: RunOptions,
     pipelines: BTreeMap<String, Running>,
     starting: BTreeMap<String, FirstCheck>,
+    /// By their first check, and not loaded since.
+    refused: BTreeSet<String>,
     stop: CancellationToken,
     watch: Watch,
     reload_at: Option<Instant>,
+    /// What is left of a reload that met an outage, and when to try that again.
+    retry: Option<(Instant, Reload)>,
+}
+
+struct Reload {
+    pipelines: Vec<Pipeline>,
+    removed: Vec<String>,
 }
 
 struct Running {
@@ -74,9 +82,11 @@ impl Host {
             options: RunOptions::default(),
             pipelines: BTreeMap::new(),
             starting: BTreeMap::new(),
+            refused: BTreeSet::new(),
             stop: CancellationToken::new(),
             watch,
             reload_at: None,
+            retry: None,
         })
     }
 
@@ -103,25 +113,21 @@ impl Host {
         };
         match stop.run_until_cancelled(self.check_until_answered()).await {
             None => return if options.until_caught_up { Ending::Failed } else { Ending::Done },
-            Some(None) => return Ending::Refused,
-            Some(Some(all)) => {
+            Some(_) if !self.refused.is_empty() => return Ending::Refused,
+            Some(all) => {
                 // All shares are made first, so that no pipeline sizes its queues for a larger one.
                 let shares: Vec<_> = all.iter().map(|_| self.services.budget.share()).collect();
                 all.into_iter().zip(shares).for_each(|(ready, share)| self.start(ready, share));
             }
         }
         let mut watched_at = Instant::now();
-        let mut ending = Ending::Done;
         while !self.stop.is_cancelled() && !self.is_finished() {
             tokio::select! {
                 () = tokio::time::sleep(TICK) => {}
                 _ = hangups.recv() => self.reload_at = Some(Instant::now()),
             }
             for ready in self.finished_checks().await {
-                match ready {
-                    Some(ready) => self.start(ready, self.services.budget.share()),
-                    None => ending = Ending::Refused,
-                }
+                self.start(ready, self.services.budget.share());
             }
             self.telemetry.set_memory(self.services.budget.used(), self.services.budget.limit());
             if watched_at.elapsed() > WATCH_INTERVAL {
@@ -130,8 +136,11 @@ impl Host {
             }
             if self.reload_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.reload().await;
+            } else if let Some((_, rest)) = self.retry.take_if(|(at, _)| *at <= Instant::now()) {
+                self.apply(rest).await;
             }
         }
+        let mut ending = if self.refused.is_empty() { Ending::Done } else { Ending::Refused };
         if options.until_caught_up && !self.starting.is_empty() {
             ending = Ending::Failed;
         }
@@ -150,8 +159,8 @@ impl Host {
     }
 
     /// Waits out outages. No pipeline starts unless all can, but none waits for another's lookups: the check of such
-    /// a pipeline goes on in `starting`. Returns `None` after a refusal.
-    async fn check_until_answered(&mut self) -> Option<Vec<Ready>> {
+    /// a pipeline goes on in `starting`.
+    async fn check_until_answered(&mut self) -> Vec<Ready> {
         let (services, purpose) = (&self.services, self.purpose());
         let start = |pipeline: &Pipeline| {
             let stats = self.telemetry.pipeline(&pipeline.name);
@@ -165,14 +174,22 @@ impl Host {
             let checks = || self.starting.values();
             let is_answered = checks().all(|check| check.is_finished() || check.waits_for_lookup());
             if self.starting.is_empty() || (is_answered && checks().any(FirstCheck::is_finished)) {
-                return self.finished_checks().await.into_iter().collect();
+                return self.finished_checks().await;
             }
             tokio::time::sleep(TICK / 10).await;
         }
     }
 
-    async fn finished_checks(&mut self) -> Vec<Option<Ready>> {
-        join_all(self.starting.extract_if(.., |_, check| check.is_finished()).map(|(_, check)| check.outcome())).await
+    /// Those that have passed since the last call.
+    async fn finished_checks(&mut self) -> Vec<Ready> {
+        let mut passed = Vec::new();
+        for (name, check) in Vec::from_iter(self.starting.extract_if(.., |_, check| check.is_finished())) {
+            match check.outcome().await {
+                Some(ready) => passed.push(ready),
+                None => drop(self.refused.insert(name)),
+            }
+        }
+        passed
     }
 
     /// Each pipeline that runs has an equal share of the memory, so that a stalled one starves no other.
@@ -200,6 +217,7 @@ impl Host {
 
     async fn end(&mut self, name: &str) {
         self.starting.remove(name);
+        self.refused.remove(name);
         if let Some(running) = self.pipelines.remove(name) {
             running.stop.cancel();
             let _ = running.task.await;
@@ -214,26 +232,35 @@ impl Host {
                 return self.pipelines.keys().for_each(|name| self.count(name, Incident::FailedReload));
             }
         };
-        let names = self.pipelines.keys().chain(self.starting.keys());
+        let names = self.pipelines.keys().chain(self.starting.keys()).chain(&self.refused);
         let removed: Vec<_> = names.filter(|name| !config.pipelines.contains_key(*name)).cloned().collect();
+        self.apply(Reload { pipelines: config.pipelines.into_values().collect(), removed }).await;
+    }
+
+    async fn apply(&mut self, Reload { pipelines, removed }: Reload) {
         // Side by side, so that a pipeline whose check hangs holds up no other.
         let mut checks = JoinSet::new();
-        for pipeline in config.pipelines.into_values() {
+        for pipeline in pipelines {
             let (services, purpose, span) = (self.services.clone(), self.purpose(), span(&pipeline.name));
             checks.spawn(async move { (check(&services, &pipeline, purpose).await, pipeline) }.instrument(span));
         }
-        let mut is_whole = true;
+        let (mut failed, mut met_outage) = (Vec::new(), false);
         while !checks.is_empty() {
             let Some(Some(checked)) = self.stop.run_until_cancelled(checks.join_next()).await else { return };
             let (checked, pipeline) = checked.expect("a check panicked");
-            is_whole &= self.reload_pipeline(&pipeline, checked).instrument(span(&pipeline.name)).await;
+            met_outage |= checked.is_err();
+            if !self.reload_pipeline(&pipeline, checked).instrument(span(&pipeline.name)).await {
+                failed.push(pipeline);
+            }
         }
         // A pipeline that was renamed with a mistake keeps running under its old name.
-        for name in removed.iter().filter(|_| is_whole) {
+        for name in removed.iter().filter(|_| failed.is_empty()) {
             self.end(name).await;
             self.telemetry.remove(name);
             info!(pipeline = name, "pipeline removed");
         }
+        // Only these, since a new version makes a pipeline read again what it has not sent.
+        self.retry = met_outage.then(|| (Instant::now() + RELOAD_RETRY, Reload { pipelines: failed, removed }));
     }
 
     fn reread_config(&mut self) -> anyhow::Result<Config> {
@@ -263,10 +290,7 @@ impl Host {
                 let refusals = findings.iter().filter(|finding| finding.refusal).map(ToString::to_string);
                 return self.reload_failed(name, &refusals.collect::<Vec<_>>().join("; "));
             }
-            Err(outage) => {
-                self.reload_at = Some(Instant::now() + RELOAD_RETRY);
-                return self.reload_failed(name, &outage.to_string());
-            }
+            Err(outage) => return self.reload_failed(name, &outage.to_string()),
         };
         let same_member = self.pipelines.get(name).filter(|running| {
             Arc::ptr_eq(&running.services, &self.services) && reads_alike(&running.versions.borrow().pipeline, pipeline)
