@@ -31,9 +31,8 @@ class TieredStorage(Relay):
 
     def pass_on(self, client: socket.socket) -> None:
         """One request at a time, as a broker takes them."""
-        theirs, ours = (
-            LOOPBACK.encode() + struct.pack(">i", port) for _, port in (self._upstream, self.server_address)
-        )
+        ports = (self._upstream[1], self.server_address[1])
+        theirs, ours = (LOOPBACK.encode() + struct.pack(">i", port) for port in ports)
         with socket.create_connection(self._upstream) as broker, contextlib.suppress(EOFError):
             while True:
                 request = _receive(client)
