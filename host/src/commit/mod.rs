@@ -22,6 +22,7 @@ mod storage;
 mod takeover;
 mod trust;
 mod unexplained;
+mod unreadable;
 
 pub use backoff::Backoff;
 pub use copies::Copies;
