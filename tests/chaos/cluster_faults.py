@@ -1,5 +1,6 @@
 """Faults of a cluster's servers. Each runs in a thread, so several overlap and none holds up the other faults."""
 
+import itertools
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -9,10 +10,12 @@ from typing import TypeAlias
 from chaos import tables
 from chaos.journal import Journal
 from chaos.server_faults import ServerFaults
-from services import ClickHouseError, Cluster, KafkaServer, Replica
+from harness import ClusterRig
+from services import ClickHouseError, KafkaServer, Replica
 from services.server import Server
 
-_SECONDS_PER_FAULT = 4
+# A fault also waits for both pipelines to load something, so that it meets inserts, but not for longer than this.
+_LEAST_SECONDS_BETWEEN, _MOST_SECONDS_BETWEEN = 4, 20
 # A frozen host or the proxy can hold an insert this long, which may have been sent when there was no quorum to have.
 _CALM_SECONDS = 10
 _SYNC_SECONDS = 20
@@ -24,24 +27,26 @@ _Fault: TypeAlias = Callable[[Replica, random.Random], None]
 class ClusterFaults(ServerFaults):
     """A server has one fault at a time. No fault destroys the last copy of a part that offsets cannot restore."""
 
-    def __init__(self, seed: int, database: str, journal: Journal, cluster: Cluster, kafka: KafkaServer) -> None:
-        super().__init__(seed, database, journal)
-        self._cluster, self._kafka = cluster, kafka
-        servers: list[Server] = [*cluster.servers, cluster.zookeeper, kafka]
+    def __init__(self, seed: int, rig: ClusterRig, journal: Journal, kafka: KafkaServer) -> None:
+        super().__init__(seed, rig.name, journal)
+        self._rig, self._cluster, self._kafka = rig, rig.cluster, kafka
+        servers: list[Server] = [*rig.cluster.servers, rig.cluster.zookeeper, kafka]
         self._well_since = dict.fromkeys(servers, time.monotonic())
         self._threads = ThreadPoolExecutor(len(servers))
         self._running: dict[Future[None], Sequence[Server]] = {}
         self._turns: list[_Fault] = []
-        self._due = time.monotonic() + _SECONDS_PER_FAULT
+        self._rare_turns = itertools.cycle([self._kill_keeper, self._kill_kafka, self._kill_keeper])
+        self._began_at = time.monotonic()
+        self._rows_before: dict[str, int] = {}
 
     def strike_if_due(self) -> None:
         self._collect()
-        if time.monotonic() < self._due:
+        if not self._is_due():
             return
         if not self._turns:
-            common = [self._kill_replica, self._lag, self._cut_off] * 3
-            destructive = [self._replace, self._cut_power_of_replica, self._cut_power_of_shard] * 2
-            self._turns = [*common, *destructive, self._kill_keeper, self._kill_kafka]
+            common = [self._kill_replica, self._lag, self._cut_off]
+            destructive = [self._replace, self._cut_power_of_replica, self._cut_power_of_shard]
+            self._turns = [*common, *destructive, next(self._rare_turns)]
             self._draw.shuffle(self._turns)
         replicas = self._draw.sample(self._cluster.servers, len(self._cluster.servers))
         for fault in self._turns:
@@ -53,6 +58,14 @@ class ClusterFaults(ServerFaults):
     def finish(self) -> None:
         self._threads.shutdown()
         self._collect()
+
+    def _is_due(self) -> bool:
+        rows, waited = tables.rows(self._rig), time.monotonic() - self._began_at
+        # What was under way as the last fault began does not count.
+        if waited < 1 or not self._rows_before:
+            self._rows_before = rows
+        has_loaded = bool(rows) and all(rows[table] > before for table, before in self._rows_before.items())
+        return waited > (_LEAST_SECONDS_BETWEEN if has_loaded else _MOST_SECONDS_BETWEEN)
 
     def _needs(self, fault: _Fault, replica: Replica) -> Sequence[Server]:
         """The servers that no other fault may strike meanwhile."""
@@ -68,7 +81,7 @@ class ClusterFaults(ServerFaults):
 
     def _begin(self, fault: _Fault, replica: Replica) -> None:
         self._turns.remove(fault)
-        self._due = time.monotonic() + _SECONDS_PER_FAULT
+        self._began_at, self._rows_before = time.monotonic(), {}
         servers, draw = self._needs(fault, replica), random.Random(self._draw.random())
         calm_at = max(self._well_since.pop(server) for server in servers) + _CALM_SECONDS
 

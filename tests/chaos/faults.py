@@ -10,6 +10,8 @@ from chaos.journal import Journal
 from harness import Fault, Host, Proxy
 
 _STEPS = ("insert",) * 5 + ("prepare", "prepare", "settle", "settle", "ticket", "record", "claim", "read", "baseline")
+# However fast the other faults come. A host needs time to start and to join its group.
+_SECONDS_PER_HOST_FAULT = 3.2
 
 
 class Faults:
@@ -20,10 +22,13 @@ class Faults:
         self._hosts, self._configs, self._proxy, self._journal = hosts, configs, proxy, journal
         self._mends: list[tuple[float, Host, Callable[[], object]]] = []
         self._armed: list[tuple[str, Fault]] = []
+        self._last_armed: dict[str, Fault] = {}
 
-    def strike(self) -> None:
-        kinds = {self._kill_host: 3, self._swap_plugin: 2, self._freeze_host: 3, self._spoil_request: 9}
-        self._draw.choices(list(kinds), list(kinds.values()))[0]()
+    def strike(self, seconds_per_fault: float) -> None:
+        if self._draw.random() < seconds_per_fault / _SECONDS_PER_HOST_FAULT:
+            self._draw.choices([self._kill_host, self._swap_plugin, self._freeze_host], [3, 2, 3])[0]()
+        else:
+            self._spoil_request()
 
     def mend(self, everything: bool = False) -> None:
         for mend in [mend for mend in self._mends if everything or mend[0] <= time.monotonic()]:
@@ -56,7 +61,12 @@ class Faults:
             self._struck("freeze of a host", host, 10, host.thaw)
 
     def _spoil_request(self) -> None:
-        step, seconds = self._draw.choice(_STEPS), self._draw.uniform(0.5, 8)
+        drawn, seconds = self._draw.choice(_STEPS), self._draw.uniform(0.5, 8)
+        # Faults that piled up at one step during an outage would let nothing through after it.
+        waiting = {step for step, fault in self._last_armed.items() if not fault.struck}
+        step = "*" if drawn in waiting else drawn
+        if step in waiting:
+            return
         kinds: dict[str, Callable[[], Fault]] = {
             "dropped request": lambda: self._proxy.drop(step, "request"),
             "cut request": lambda: self._proxy.drop(step, "body"),
@@ -67,7 +77,8 @@ class Faults:
         }
         name = self._draw.choice(list(kinds))
         self._journal.note("armed", f"{name} at {step}")
-        self._armed.append((name, kinds[name]()))
+        self._last_armed[step] = kinds[name]()
+        self._armed.append((name, self._last_armed[step]))
 
     def _well_host(self) -> Host | None:
         host = self._draw.choice(self._hosts)

@@ -13,7 +13,8 @@ from services.server import Server
 
 # ClickHouse refuses to load a table that has over 100 broken parts.
 _MOST_DAMAGED_PARTS = 60
-_LONGEST_UNSYNCED_SECONDS = 5
+# Linux writes a page out after about 30 s.
+_LONGEST_UNSYNCED_SECONDS = 15
 
 
 class ServerFaults(abc.ABC):

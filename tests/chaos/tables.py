@@ -1,10 +1,11 @@
 """Two pipelines load one topic. A count can prove what landed for one, and the other may have to halt."""
 
 from collections.abc import Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
-from harness import ClusterRig, Rig
+from harness import ClickHouseError, ClusterRig, Rig
 
 PIPELINES = ("counted", "summed")
 WITH_OFFSETS = (*PIPELINES, "copies")
@@ -45,6 +46,14 @@ def create(rig: Rig, seed: int) -> None:
 def on_shards(names: Sequence[str]) -> list[str]:
     """The replicated tables behind these Distributed ones."""
     return [f"{name}_local" for name in names]
+
+
+def rows(rig: Rig) -> dict[str, int]:
+    """In each pipeline's table. Empty while a shard is down."""
+    try:
+        return {table: rig.count(table) for table in PIPELINES}
+    except (ClickHouseError, OSError, HTTPException):
+        return {}
 
 
 def pipelines(rig: Rig, plugin: Path, max_rows: int, wire: str) -> dict[str, Any]:

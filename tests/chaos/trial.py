@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
 from chaos import load, tables
@@ -17,13 +16,13 @@ from chaos.halts import AnyHalt, Halts
 from chaos.journal import Journal
 from chaos.server_faults import ServerFaults, SingleServerFaults
 from chaos.verdict import Verdict, judge, read_topic, rows_short
-from harness import ClickHouseError, ClusterRig, Kafka, Proxy, Rig
+from harness import ClusterRig, Kafka, Proxy, Rig
 from plugins import hostile, install
 from services import Stack
 
 _PARTITIONS = 6
 _HOSTS = 3
-_SECONDS_PER_FAULT, _SECONDS_PER_FAULT_ON_CLUSTER = 1.5, 0.8
+_SECONDS_PER_FAULT, _SECONDS_PER_FAULT_ON_CLUSTER = 1.5, 0.7
 _PROGRESS_SECONDS = 15
 # After the faults, the run waits until the hosts have made no headway for this long.
 _STALL_SECONDS = 150
@@ -142,7 +141,7 @@ def _start_servers(
         balancer = stack.add_balancer(cluster.servers)
         stack.start()
         rig = ClusterRig(client, cluster, folder, prefix="chaos")
-        return rig, balancer.url, ClusterFaults(seed, rig.name, journal, cluster, kafka)
+        return rig, balancer.url, ClusterFaults(seed, rig, journal, kafka)
     zookeeper = stack.add_zookeeper()
     clickhouse = stack.add_clickhouse(zookeeper)
     stack.start()
@@ -159,17 +158,14 @@ def _cause_faults(
         if number % round(_PROGRESS_SECONDS / pace) == 0:
             print(f"{number / rounds:4.0%}: {faults.counts().total()} faults; {_rows(rig)}", flush=True)
         server_faults.strike_if_due()
-        faults.strike()
+        faults.strike(pace)
         time.sleep(pace)
     faults.mend(everything=True)
     server_faults.finish()
 
 
 def _rows(rig: Rig) -> str:
-    try:
-        return ", ".join(f"{rig.count(table):,} rows in {table}" for table in tables.PIPELINES)
-    except (ClickHouseError, OSError, HTTPException):
-        return "a shard is down"
+    return ", ".join(f"{rows:,} rows in {table}" for table, rows in tables.rows(rig).items()) or "a shard is down"
 
 
 def _wait_for_none(what: str, left: Callable[[], int], goes_on: Callable[[], bool]) -> bool:

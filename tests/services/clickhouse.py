@@ -105,6 +105,8 @@ class ClickHouseServer(Server):
         )
         return f"""<clickhouse>
   <logger><level>warning</level><log>{escape(str(self.log_file))}</log><console>0</console></logger>
+  <!-- clickhouse-local overrides the logger's level with this, or else with trace. -->
+  <log-level>warning</log-level>
   <listen_host>{LOOPBACK}</listen_host>
   <http_port>{self.http_port}</http_port>
   <tcp_port>{self.tcp_port}</tcp_port>
