@@ -7,13 +7,15 @@ from pathlib import Path
 
 from bench import report
 from bench.bed import Bed, say
-from bench.cases import CASES, DEFAULT_EVENTS, Bench
+from bench.cases import CASES, DEFAULT_CASES, DEFAULT_EVENTS, Bench
 from services import Stack, run_main
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; by default all")
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}; by default all but quorum"
+    )
     parser.add_argument("--events", type=int, default=DEFAULT_EVENTS, help="of the main case; the others scale with it")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each loader, of which the median counts")
     parser.add_argument("--quick", action="store_true", help="only `start` and `events` have more than one round")
@@ -34,7 +36,7 @@ def main() -> None:
     with Stack() as stack:
         bench = Bench(Bed(stack, Path(os.environ["BENCH_NATIVE"])), arguments.events, arguments.rounds)
         try:
-            for case in arguments.cases or CASES:
+            for case in arguments.cases or DEFAULT_CASES:
                 bench.rounds = 1 if arguments.quick and case not in ("start", "events") else arguments.rounds
                 CASES[case](bench)
         finally:
@@ -43,6 +45,8 @@ def main() -> None:
                 print(f"\n{report.costs(bench.races)}")
             if bench.targets:
                 print(f"\n{report.targets(bench.targets)}")
+            if bench.quorums:
+                print(f"\n{report.quorums(bench.quorums)}")
             if arguments.chart and bench.races:
                 arguments.chart.write_text(report.chart(bench.races))
     cores, seconds = len(os.sched_getaffinity(0)), time.monotonic() - began

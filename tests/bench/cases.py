@@ -1,15 +1,13 @@
 """Each case adds its races, and how they stand against the targets, to the results."""
 
 import contextlib
-import itertools
 import statistics
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from bench import loaders, workloads
-from bench.bed import TIME_LIMIT, Backlog, Bed
+from bench import latency, loaders, quorum, workloads
+from bench.bed import Backlog, Bed
 from bench.race import Race, measure, race
 from bench.workloads import EVENTS, LARGE, Workload
 from harness import wait_until
@@ -19,7 +17,6 @@ DEFAULT_EVENTS = 5_000_000
 START_ROWS = 1000
 PENSTOCK = "Penstock"
 _MEMORY_LIMIT_MIB = 256
-_LATENCY_RATE = 10_000
 _STALL_SECONDS = 10
 
 
@@ -43,6 +40,7 @@ class Bench:
     rounds: int
     races: list[Race] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
+    quorums: dict[str, quorum.Runs] = field(default_factory=dict)
 
     def scaled(self, amount: int) -> int:
         """What stands for this amount of a run at the default size."""
@@ -111,32 +109,10 @@ def _partitions(bench: Bench) -> None:
 
 
 def _latency(bench: Bench) -> None:
-    """From when a row is due at the producer to when a count that includes it is answered."""
-    bed, db, rows = bench.bed, bench.bed.rig.db, bench.scaled(20 * _LATENCY_RATE)
-    topic, counted_at = bed.rig.topic(EVENTS.partitions), dict[int, float]()
+    bed, topic = bench.bed, bench.bed.rig.topic(EVENTS.partitions)
     with bed.table(EVENTS) as table:
-        host = bed.rig.host(loaders.config(bed, EVENTS, topic, table, {}, block={"max_wait": "200ms"}))
-        host.wait_for("pipeline running")
-        topic.produce([{}] * topic.partitions)
-        bed.rig.wait_for_rows(topic.partitions, table)
-        deadline, loaded = time.monotonic() + TIME_LIMIT, 0
-        with subprocess.Popen(bed.produce(EVENTS, topic, rows, f"--rate={_LATENCY_RATE}"), stdout=subprocess.DEVNULL):
-            while loaded < rows + topic.partitions:
-                if time.monotonic() > deadline or not host.running:
-                    raise TimeoutError(f"only {loaded:,} rows arrived:\n{host.log_tail()}")
-                time.sleep(0.02)
-                loaded = bed.rig.count(table)
-                counted_at.setdefault(loaded, time.time() * 1000)
-        host.stop()
-        parts = db.column(
-            f"SELECT groupArray(toUnixTimestamp64Milli(ts)) FROM {table} GROUP BY _block_number ORDER BY _block_number"
-        )
-    waits: list[float] = []
-    for dues, count in zip(parts, itertools.accumulate(map(len, parts)), strict=True):
-        seen_at = min(moment for counted, moment in counted_at.items() if counted >= count)
-        waits += [seen_at - due for due in dues if due]
-    if len(waits) != rows:
-        raise AssertionError(f"{len(waits):,} rows arrived, not {rows:,}")
+        config = loaders.config(bed, EVENTS, topic, table, {}, **latency.KEYS)
+        waits = latency.measure(bed, bed.rig, config, topic, table, bench.scaled(20 * latency.RATE))
     cuts = statistics.quantiles(waits, n=100)
     bench.targets.append(Target(f"Produce to queryable, p99 (the median is {cuts[49]:.0f} ms)", cuts[98], 500, " ms"))
 
@@ -171,7 +147,11 @@ def _memory(bench: Bench) -> None:
         drain("1 MB messages", backlog)
 
 
-CASES: dict[str, Callable[[Bench], None]] = {
+def _quorum(bench: Bench) -> None:
+    bench.quorums = quorum.compare(bench.bed, bench.scaled(3_000_000), bench.scaled(8 * latency.RATE), bench.rounds)
+
+
+DEFAULT_CASES: dict[str, Callable[[Bench], None]] = {
     "start": _start,
     "events": _events,
     "latency": _latency,
@@ -182,3 +162,4 @@ CASES: dict[str, Callable[[Bench], None]] = {
     "partitions": _partitions,
     "memory": _memory,
 }
+CASES = DEFAULT_CASES | {"quorum": _quorum}

@@ -1,9 +1,11 @@
 """The results, as Markdown tables and as a chart."""
 
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from bench.cases import START_ROWS, Target
+from bench.quorum import Runs
 from bench.race import Race
 
 _LOADER_COLOUR, _SERVER_COLOUR = "#1f6fb2", "#e3a72f"
@@ -36,6 +38,17 @@ def targets(all_targets: Sequence[Target]) -> str:
         return target.measure, value, bound, "met" if target.is_met else "**missed**"
 
     return _table("Measure|Result|Target|Verdict", map(row, all_targets))
+
+
+def quorums(results: Mapping[str, Runs]) -> str:
+    def row(label: str, runs: Runs) -> tuple[str, ...]:
+        speeds = runs.rows_per_second
+        spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}" if len(speeds) > 1 else "one run"
+        latencies = (f"{runs.percentile(number):.0f} ms" for number in (50, 99))
+        return label, f"{statistics.median(speeds):,.0f}", spread, *latencies
+
+    head = "On two replicas|Rows/s|Range|Produce to queryable, median|p99"
+    return _table(head, (row(label, runs) for label, runs in results.items()))
 
 
 def chart(races: Sequence[Race]) -> str:
