@@ -52,11 +52,6 @@ def load_with_each_first_reply_lost(rig, url, **keys):
     assert not host.lines("pipeline halted")
 
 
-def crash_after_an_insert(rig, **keys):
-    """Leaves a pending block that has landed through the first server."""
-    rig.crash_at("insert", "reply", **keys).discard()
-
-
 def exchange(rig, table):
     """For a copy that has the rows and none of their tokens."""
     rig.create("spare", f"AS {table}")
@@ -165,7 +160,7 @@ def test_the_query_log_of_another_replica_proves_a_block(rig, key):
     # With no offsets, nothing can be counted.
     rig.table("id UInt64", sharding_key=key)
     local = "events_local" if key else "events"
-    crash_after_an_insert(rig)
+    rig.crash_at("insert", "reply").discard()
     exchange(rig, local)
 
     assert "found proof" in rig.load(rig.config(clickhouse={"url": rig.cluster.servers[1].url})).stderr
@@ -173,19 +168,23 @@ def test_the_query_log_of_another_replica_proves_a_block(rig, key):
 
 
 @slow
-@pytest.mark.parametrize("key", ["", "id"])
-def test_a_count_on_another_replica_shows_which_records_are_missing(rig, key):
+@pytest.mark.parametrize(("key", "at"), [("", "reply"), ("id", "reply"), ("id", "request")])
+def test_a_count_on_another_replica_shows_whether_a_block_landed(rig, key, at):
     rig.topic().produce_events(100)
-    rig.table(EVENT_COLUMNS, clauses="PARTITION BY id % 3", sharding_key=key)
-    local = "events_local" if key else "events"
-    crash_after_an_insert(rig, clickhouse=UNLOGGED)
-    rig.db.sql(f"ALTER TABLE {local} {rig.on_cluster} DROP PARTITION 1")
-    exchange(rig, local)
-    assert rig.count() == 67
+    rig.table(EVENT_COLUMNS, sharding_key=key)
+    rig.create("copies", f"({EVENT_COLUMNS}) ENGINE = ReplicatedMergeTree ORDER BY id")
+    rig.create("copy", f"TO copies AS SELECT * FROM {'events_local' if key else 'events'}", "MATERIALIZED VIEW")
+    rig.crash_at("insert", at, clickhouse=UNLOGGED).discard()
+    if at == "reply":
+        # The view's target would take a replay for new rows.
+        rig.db.sql(f"RENAME TABLE copy TO renamed {rig.on_cluster}")
+    else:
+        rig.db.sql(f"ALTER TABLE events_local {rig.on_cluster} ADD CONSTRAINT positive CHECK amount > 0")
 
     config = rig.config(clickhouse={"url": rig.cluster.servers[1].url, **UNLOGGED})
     assert "found proof" in rig.load(config).stderr
     rig.assert_exactly_once()
+    rig.assert_exactly_once("copies")
 
 
 @pytest.mark.parametrize("key", ["", pytest.param("id", marks=slow)])
@@ -225,9 +224,10 @@ def test_init_makes_a_table_that_both_replicas_have(make_rig, shared_cluster, re
     place = ("--database", rig.name, "--topic", topic.name, "--table", "events")
     rig.penstock("init", *place, "--create", "-o", "p.yaml", env=servers)
 
-    assert json.loads(rig.penstock("check", "p.yaml", "--json").stdout)["pipelines"][0]["findings"] == []
-    rig.penstock("run", "p.yaml", "--until-caught-up")
+    rig.penstock("run", "p.yaml", "--until-caught-up", env=servers)
     assert rows_by_server(rig, "events")[:2] == [100, 100]
+    (pipeline,) = json.loads(rig.penstock("check", "p.yaml", "--json", env=servers).stdout)["pipelines"]
+    assert pipeline["findings"] == []
 
 
 def test_pause_status_and_resume_through_a_balancer(rig, balancer):
@@ -307,6 +307,7 @@ def test_resolve_decides_a_block_that_has_no_proof(rig, balancer, choice, rows):
     assert rows_by_server(rig, "events_local") == [rows] * 4
 
 
+@slow
 def test_resolve_replays_a_refused_block_once_the_table_is_mended(rig, balancer):
     rig.topic().produce_events(50)
     rig.table(sharding_key="id")
@@ -319,8 +320,7 @@ def test_resolve_replays_a_refused_block_once_the_table_is_mended(rig, balancer)
     rig.assert_exactly_once()
 
 
-@slow
-@pytest.mark.parametrize("key", ["", "id"])
+@pytest.mark.parametrize("key", ["", pytest.param("id", marks=slow)])
 def test_resolve_splits_a_refused_block(rig, balance, key):
     rig.topic().produce_events(200)
     rig.table(EVENT_COLUMNS, sharding_key=key)

@@ -79,14 +79,15 @@ class ClickHouseServer(Server):
         parts: int = 1,
         seconds: float | None = None,
         vanish: bool = False,
+        merged: bool = True,
     ) -> list[str]:
         """Kills it, and empties the files of each table's newest `parts`, or with `vanish` removes their folders.
 
-        Spares parts that are older than `seconds`, and tables that sync their inserts. A merged part counts as one.
+        Spares parts older than `seconds`, tables that sync their inserts, and the results of merges unless `merged`.
         Takes all tables of the database if none are named. Returns TABLE/PART for each, and does not start it again.
         """
         self.kill()
-        return damage_parts(self.data, database, tables, parts, seconds, vanish)
+        return damage_parts(self.data, database, tables, parts, seconds, vanish, merged)
 
     def _command(self) -> Sequence[str | Path]:
         return [sys.executable, "-I", Path(__file__).with_name("chdb_main.py"), self.data]
