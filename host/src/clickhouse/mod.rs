@@ -7,21 +7,28 @@ mod columns;
 mod count;
 mod ddl;
 mod describe;
+mod divergence;
 mod error;
 mod finding;
 mod flow;
+mod functions;
+mod hazards;
 mod insert;
 mod keys;
 mod ledger;
 mod letters;
 mod offsets;
 mod own_tables;
+mod passing;
 mod preflight;
 mod probe;
 mod proof;
+mod reads;
 mod refresh;
 mod rehearse;
 mod replicas;
+mod row_values;
+mod reply;
 mod rules;
 mod settings;
 mod sql;
@@ -60,6 +67,9 @@ struct Learned {
     /// The clusters that inserts have been seen to reach.
     clusters: BTreeSet<String>,
     flows: BTreeMap<TableName, refresh::KnownFlow>,
+    /// By the version of the server.
+    functions: BTreeMap<String, Arc<functions::Functions>>,
+    hazards: BTreeMap<TableName, hazards::KnownHazards>,
 }
 
 impl Server {
