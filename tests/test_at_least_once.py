@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import judge
+from harness import judge, wait_until
+from harness.rig import EVENT_COLUMNS
 
 
 @pytest.fixture
@@ -55,3 +56,49 @@ def test_a_halt_for_rejections_ends_with_the_reload_that_its_remedy_names(rig):
 
     rig.wait_until_settled()
     rig.assert_exactly_once(dead_letters=1)
+
+
+def test_a_table_that_keeps_refusing_costs_the_other_no_second_copy(rig):
+    topic = rig.topic(partitions=2)
+    topic.produce_events(1000)
+    rig.table(f"{EVENT_COLUMNS}, CONSTRAINT small CHECK id < 5", name="picky", window=0)
+    proxy = rig.proxy()
+    rig.host(rig.config(via=proxy, delivery="at-least-once"))
+
+    def wait_for_refusals(more):
+        def refusals():
+            return sum("picky" in request.sql for request in proxy.requests("insert"))
+
+        wanted = refusals() + more
+        wait_until(lambda: refusals() >= wanted, "the block to be tried again")
+
+    wait_for_refusals(2)
+    topic.produce_events(500)
+    wait_for_refusals(2)
+    rig.db.sql("ALTER TABLE picky DROP CONSTRAINT small")
+    rig.wait_until_settled()
+
+    rig.assert_exactly_once()
+    rig.assert_exactly_once("picky")
+
+
+def expire_offsets(rig):
+    wait_until(lambda: not rig.kafka.group_members(rig.group), "the group to be empty")
+    rig.kafka.admin.delete_consumer_groups([rig.group])[rig.group].result()
+
+
+def test_after_the_groups_offsets_expired_latest_skips_nothing_more(rig):
+    topic = rig.topic(partitions=2)
+    topic.produce_events(10)
+    config = rig.config(delivery="at-least-once", start="latest")
+    rig.load(config)
+    topic.produce_events(100)
+    expire_offsets(rig)
+
+    rig.load(config)
+    assert rig.db.column("SELECT id FROM events ORDER BY id") == list(range(10, 110))
+
+    topic.produce_events(100)
+    topic.delete_records(0, before=80)
+    expire_offsets(rig)
+    assert "offsets 5-79: Kafka has deleted these records" in rig.load(config, code=1).stderr

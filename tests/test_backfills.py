@@ -1,8 +1,10 @@
 """`start:` and `end:`."""
 
 import confluent_kafka
+import pytest
 
 from harness import Record, wait_until
+from harness.ledger import forget_later_fields
 
 DAY = 86_400_000
 
@@ -58,3 +60,49 @@ def test_start_takes_over_from_another_group_once_it_has_stopped(rig):
         consumer.close()
     rig.load(config)
     assert ids(rig) == [3, 4]
+
+
+@pytest.fixture
+def days(rig):
+    """Record N is of October N + 4, 2024."""
+    rig.topic().produce(Record({"id": day, "amount": 1}, timestamp=DAY * (20_000 + day)) for day in range(12))
+    rig.table()
+
+
+@pytest.mark.usefixtures("days")
+@pytest.mark.parametrize("delivery", ["exactly-once", "at-least-once"])
+@pytest.mark.parametrize(
+    ("start", "end", "more"), [("2024-10-04", "2024-10-06", [0, 1]), ("2024-10-13", "2024-10-15", [9, 10])]
+)
+def test_a_finished_backfill_with_another_range_is_refused_with_the_command_that_loads_it(
+    rig, delivery, start, end, more
+):
+    rig.penstock("run", rig.config(start="2024-10-08", end="2024-10-11", delivery=delivery))
+    config = rig.config(start=start, end=end, delivery=delivery)
+
+    command = rig.penstock("run", config, code=78).stderr.split("`penstock ")[1].split("`")[0]
+    assert ids(rig) == [4, 5, 6]
+    assert rig.report(*command.split(), "--yes")["doubled"] == []
+    rig.penstock("run", config)
+    rig.penstock("run", config)
+
+    assert ids(rig) == sorted([4, 5, 6, *more])
+
+
+@pytest.mark.usefixtures("days")
+def test_a_finished_backfill_goes_on_into_a_range_that_follows_it(rig):
+    rig.penstock("run", rig.config(start="2024-10-05", end="2024-10-07"))
+    rig.penstock("run", rig.config(start="2024-10-05", end="2024-10-08"))
+    rig.penstock("run", rig.config(start="2024-10-08", end="2024-10-10"))
+    assert ids(rig) == [1, 2, 3, 4, 5]
+    assert "--to start" in rig.penstock("run", rig.config(start="2024-10-04", end="2024-10-10"), code=78).stderr
+
+
+@pytest.mark.usefixtures("days")
+def test_a_backfill_that_an_earlier_release_finished_is_refused_another_range(rig):
+    config = rig.config(start="2024-10-08", end="2024-10-11")
+    rig.penstock("run", config)
+    forget_later_fields(rig)
+    assert "--to start" in rig.penstock("run", rig.config(start="2024-10-04", end="2024-10-06"), code=78).stderr
+    rig.penstock("run", config)
+    assert ids(rig) == [4, 5, 6]

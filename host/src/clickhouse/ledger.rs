@@ -77,6 +77,20 @@ impl Ledger {
         rows.first().map(StoredRow::parse).transpose()
     }
 
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// The other pipelines that share the table and have registered. One whose row cannot be read is left out.
+    pub async fn registrations(&self) -> Result<Vec<(Self, serde_json::Value)>, Error> {
+        let is_other = format!("countSubstrings(key, '/') = 1 AND key != {}", quote_text(&self.key));
+        let registered = self.select("preflight", &is_other).await?.into_iter().filter_map(|stored| {
+            let registration = stored.parse::<PipelineRow>().ok()?.row.registration?;
+            Some((Self { key: stored.key, ..self.clone() }, registration))
+        });
+        Ok(registered.collect())
+    }
+
     /// `Ok(false)` is a lost compare-and-set. After an error, the write may or may not be applied.
     pub async fn write(&self, write: &Write, step: Step) -> Result<bool, Error> {
         let pipeline = write.pipeline.iter().map(|change| NewRow::new(self.key.clone(), change));

@@ -10,6 +10,7 @@ mod describe;
 mod error;
 mod finding;
 mod flow;
+mod history;
 mod insert;
 mod keys;
 mod ledger;

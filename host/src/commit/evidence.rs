@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::fingerprint::Probed;
 use super::ledger::PartitionId;
 
 /// The mark on the group's offsets of a pipeline that has no ledger.
@@ -20,9 +21,8 @@ pub struct LogFacts {
     pub log_start: i64,
     /// The high watermark.
     pub log_end: i64,
-    /// Where `start:` puts a partition that is new to the ledger.
-    pub first_offset: i64,
     pub committed: Option<GroupOffset>,
+    pub probed: Probed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,8 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::Fingerprint;
 use super::halt::Halt;
 use super::rejections::Tally;
+use super::start::FirstStart;
 use super::trust::Baseline;
 
 /// The newest format of rows that this release reads and writes. A row's new field needs no new format if older hosts
@@ -61,6 +63,14 @@ pub struct PipelineRow {
     pub halt: Option<Halt>,
     #[serde(default)]
     pub rejections: Tally,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_start: Option<FirstStart>,
+    /// What the pipeline loads and where to, for the preflight of others that share the ledger's table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub registration: Option<serde_json::Value>,
+    /// Other pipelines whose offsets this one may load again, each with the sum of its `next` at that time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub allowed_overlaps: BTreeMap<String, i64>,
     #[serde(flatten)]
     pub later: LaterFields,
 }
@@ -79,6 +89,15 @@ pub struct PartitionRow {
     /// That of the last record below `next`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader_epoch: Option<i32>,
+    /// Of the last record that was prepared, for a topic that has no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
+    /// The offsets from here up to `next` were loaded. Release 0.1.0 did not store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loaded_from: Option<i64>,
+    /// The start and the end of what was loaded before rewinds led elsewhere, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loaded_earlier: Vec<(i64, i64)>,
     /// Offsets below it were loaded before a rewind, so rows that carry them prove nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loaded_before: Option<i64>,

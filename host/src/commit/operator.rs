@@ -3,6 +3,7 @@
 use super::edit::Edit;
 use super::ledger::{Course, Epoch, PartitionId, PendingBlock};
 use super::rejections::Tally;
+use super::start::Position;
 
 /// What to make of a pending block that has no proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,10 +37,9 @@ impl Edit<'_> {
         self.pipeline().halt = None;
     }
 
-    /// Moves `next`. `leader_epoch` is that of the record before `to`, if known.
-    /// Returns false, and changes nothing, if a block is pending in the partition.
+    /// Moves `next`. Returns false, and changes nothing, if a block is pending in the partition.
     #[must_use]
-    pub fn rewind(&mut self, id: &PartitionId, to: i64, topic_id: &str, leader_epoch: Option<i32>) -> bool {
+    pub fn rewind(&mut self, id: &PartitionId, to: Position, topic_id: &str) -> bool {
         if self.view.row(id).is_some_and(|row| row.pending.is_some()) {
             return false;
         }
@@ -49,9 +49,7 @@ impl Edit<'_> {
         // The owner must claim again, which it cannot do without reading the new count of rewinds for its tokens.
         row.epoch = Epoch { count: row.epoch.count + 1, nonce };
         row.loaded_before = row.loaded_before.max(Some(row.next));
-        row.next = to;
-        row.topic_id = topic_id.to_owned();
-        row.leader_epoch = leader_epoch;
+        self.move_next(id, to, topic_id);
         true
     }
 }

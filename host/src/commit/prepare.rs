@@ -3,9 +3,10 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
+use super::fingerprint::NO_TOPIC_ID;
 use super::flight::{Flight, Phase};
 use super::halt::{Halt, HaltKind};
-use super::ledger::{Course, Nonce, Pending, PendingBlock, Plan, Target, Write};
+use super::ledger::{Course, Nonce, PartitionRow, Pending, PendingBlock, Plan, Target, Write};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Draft, Share, Step};
 use super::trust::Baseline;
@@ -26,17 +27,21 @@ impl Machine {
     fn share_readiness(&self, share: &Share) -> Readiness {
         let id = &share.range.partition;
         let is_reading = self.seats.get(id).is_some_and(|seat| seat.is_reading(share.reading));
-        let Some(row) = self.view.row(id).filter(|row| is_reading && row.topic_id == share.topic_id) else {
+        // While brokers are upgraded, only some give ids.
+        let is_same_topic =
+            |row: &&PartitionRow| row.topic_id == share.topic_id || (row.is_placed() && share.topic_id == NO_TOPIC_ID);
+        let Some(row) = self.view.row(id).filter(|_| is_reading).filter(is_same_topic) else {
             return Readiness::Void;
         };
-        match &row.pending {
+        let readiness = match &row.pending {
             None if row.next == share.range.start => Readiness::Ready,
             Some(pending) if pending.end == share.range.start => {
                 let settles = |flight: &Flight| flight.is_settling() && flight.block.token == pending.token;
                 if self.flights.values().any(settles) { Readiness::Ready } else { Readiness::Behind }
             }
             _ => Readiness::Void,
-        }
+        };
+        if self.is_confirmed(&share.range, row) { readiness } else { readiness.max(Readiness::Behind) }
     }
 
     /// Moves the oldest draft on, unless one is already being prepared.
@@ -114,6 +119,10 @@ impl Machine {
                     edit.pipeline().rejections = after;
                 }
                 mark_pending(&mut edit, block, draft);
+                for range in &block.ranges {
+                    let row = edit.partition(&range.partition);
+                    row.fingerprint = self.fingerprint_of(range).or(row.fingerprint);
+                }
                 Some((edit.finish(), if settles { Step::SettleAndPrepare } else { Step::Prepare }))
             }
             Err(run) => {

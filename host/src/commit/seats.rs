@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::backoff::Backoff;
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::evidence::{AT_LEAST_ONCE_MARK, LogFacts, ledger_mark};
+use super::fingerprint::{Confirmation, NO_TOPIC_ID};
 use super::halt::{Halt, HaltKind};
 use super::ledger::{Epoch, Nonce, PartitionId, PartitionRow, Range, Write};
 use super::machine::Machine;
@@ -25,6 +26,7 @@ pub(super) struct Seat {
     truncated_at: Option<i64>,
     /// Where the blocks that this reading has offered end.
     offered_to: i64,
+    pub(super) confirmation: Confirmation,
 }
 
 enum Stage {
@@ -38,6 +40,8 @@ enum Stage {
 
 enum Verdict {
     Place,
+    /// The brokers have begun to give topic ids.
+    TakeTopicId,
     Read,
     Halt(Halt),
 }
@@ -76,6 +80,7 @@ impl Machine {
                 rereads: Backoff::OUTAGE,
                 truncated_at: None,
                 offered_to: 0,
+                confirmation: Confirmation::default(),
             });
         }
     }
@@ -98,6 +103,7 @@ impl Machine {
     }
 
     pub(super) fn located(&mut self, request: u64, mut facts: BTreeMap<PartitionId, LogFacts>) {
+        self.confirmed(request, &facts);
         // One draw for all, so that the partitions are asked about together again.
         let spread = self.random.fork();
         for (id, seat) in &mut self.seats {
@@ -142,7 +148,7 @@ impl Machine {
         let (mut partitions, mut started) = (Vec::new(), Vec::new());
         for id in ids {
             let Some(row) = self.view.row(&id) else { continue };
-            let (from, leader_epoch) = (row.next, row.leader_epoch);
+            let (from, leader_epoch, fingerprint) = (row.next, row.leader_epoch, row.fingerprint);
             let stage = if row.pending.is_some() || self.flights.values().any(|flight| flight.covers(&id)) {
                 Stage::Claimed
             } else if let Some(verdict) = self.verdict(&id) {
@@ -161,6 +167,8 @@ impl Machine {
                 seat.truncated_at.take_if(|_| matches!(stage, Stage::Reading(_)));
                 seat.stage = stage;
                 seat.offered_to = from;
+                seat.confirmation = Confirmation::default();
+                seat.confirmation.probe.known = fingerprint;
             });
         }
         if !partitions.is_empty() {
@@ -169,6 +177,8 @@ impl Machine {
         if !started.is_empty() {
             self.actions.push(Action::Progress(started));
         }
+        let request = self.number();
+        self.confirm_draft(request);
     }
 
     /// Claims and placements require the pipeline's row too, so none succeeds after a pause, a rewind or a halt.
@@ -189,10 +199,10 @@ impl Machine {
                     edit.pipeline().halt = Some(halt);
                     return Some((edit.finish(), Step::Halt));
                 }
-                Some(Verdict::Place) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => {
+                Some(Verdict::Place) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => edit.place(id, facts),
+                Some(Verdict::TakeTopicId) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => {
                     let row = edit.partition(id);
-                    row.next = facts.first_offset;
-                    row.topic_id = facts.topic_id.clone();
+                    (row.topic_id, row.fingerprint) = (facts.topic_id.clone(), None);
                     edit.require_pipeline();
                 }
                 _ => {}
@@ -224,7 +234,9 @@ impl Machine {
         let seat = self.seats.get(id)?;
         let Stage::Located(facts) = &seat.stage else { return None };
         let mark = ledger_mark(&self.view.pipeline.as_ref()?.row.ledger_id);
-        Some(judge(id, self.view.row(id)?, facts, &mark, seat.truncated_at))
+        // Facts about another fingerprint than the row's are asked for again.
+        let row = self.view.row(id).filter(|row| row.fingerprint == seat.confirmation.probe.known)?;
+        Some(judge(id, row, facts, &mark, seat.truncated_at))
     }
 }
 
@@ -260,15 +272,22 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
     }
     if !row.is_placed() {
         Verdict::Place
-    } else if row.topic_id != facts.topic_id {
-        let cause = format!("the topic was re-created: its id was {} and is now {}", row.topic_id, facts.topic_id);
+    } else if row.is_of_another_topic(&facts.topic_id, &facts.probed) {
+        let cause = match row.fingerprint.filter(|_| facts.probed.differs) {
+            Some(known) => format!("the topic was re-created: offset {} is not the record that it was", known.offset),
+            None => format!("the topic was re-created: its id was {} and is now {}", row.topic_id, facts.topic_id),
+        };
         halt(HaltKind::TopicRecreated, &cause, row.next, row.next)
     } else if facts.log_start > row.next {
         halt(HaltKind::LogGap, "Kafka deleted these records before they were loaded", row.next, facts.log_start)
     } else if let Some(end) =
         [Some(facts.log_end), truncated_at].into_iter().flatten().filter(|&end| end < row.next).min()
     {
-        halt(HaltKind::LogTruncated, "these records were loaded, but Kafka's log has since lost them", end, row.next)
+        let or = if row.lacks_topic_id() { ", or the topic was re-created and is to be read from 0" } else { "" };
+        let cause = format!("these records were loaded, but Kafka's log has since lost them{or}");
+        halt(HaltKind::LogTruncated, &cause, end, row.next)
+    } else if row.lacks_topic_id() && facts.topic_id != NO_TOPIC_ID && !facts.probed.differs {
+        Verdict::TakeTopicId
     } else {
         Verdict::Read
     }

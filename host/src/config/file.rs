@@ -132,7 +132,7 @@ pub(super) struct Pipeline {
     pub delivery: Option<Delivery>,
     /// What to do when nothing shows whether a block landed. `replay` risks duplicates. Default: halt.
     pub when_unsure: Option<WhenUnsure>,
-    /// Where a partition that is new to the ledger starts: earliest (the default), latest, a time or {group: NAME}.
+    /// Where the pipeline begins at its first start: earliest (the default), latest, a time or {group: NAME}.
     pub start: Option<WordOr<StartMap>>,
     /// What to stop before: a time, or {offsets: {TOPIC/PARTITION: OFFSET}}.
     pub end: Option<WordOr<EndMap>>,

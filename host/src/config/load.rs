@@ -13,7 +13,7 @@ use super::scalars::{Login, Text};
 use super::yaml::{self, Kind, Node};
 use super::{
     BlockOptions, ClickHouse, Compression, Config, DeadLetters, End, Kafka, OAuth, Pipeline, PluginLimits,
-    PluginSource, Registry, Secret, Start, Tls, file,
+    PluginSource, Registry, Secret, Start, Tls, file, is_subscribed,
 };
 
 const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
@@ -273,11 +273,7 @@ fn contradiction(pipeline: &Pipeline) -> Option<(&'static str, String)> {
         (Start::Time(start), Some(End::Time(end))) if end <= start => Some(("end", "must be after `start`".into())),
         (_, Some(End::Offsets(offsets))) if offsets.is_empty() => Some(("end", "name at least one partition".into())),
         (_, Some(End::Offsets(offsets))) => {
-            let matches = |entry: &String, topic: &str| match entry.starts_with('^') {
-                true => regex::Regex::new(entry).is_ok_and(|pattern| pattern.is_match(topic)),
-                false => entry == topic,
-            };
-            let stray = offsets.keys().find(|id| !pipeline.topics.iter().any(|entry| matches(entry, &id.topic)))?;
+            let stray = offsets.keys().find(|id| !is_subscribed(&pipeline.topics, &id.topic))?;
             Some(("end", format!("`{}` is not among the topics: {}", stray.topic, pipeline.topics.join(", "))))
         }
         _ => None,

@@ -212,7 +212,7 @@ pub enum WireFormat {
     Arrow,
 }
 
-/// Where a partition that is new to the ledger starts.
+/// Where the partitions start that exist at a pipeline's first start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Start {
     #[default]
@@ -221,6 +221,29 @@ pub enum Start {
     /// Milliseconds since 1970.
     Time(i64),
     Group(String),
+}
+
+/// Ledgers store this text, to notice an edit.
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Earliest => f.write_str("earliest"),
+            Self::Latest => f.write_str("latest"),
+            Self::Time(time) => match jiff::Timestamp::from_millisecond(*time) {
+                Ok(time) => write!(f, "{time}"),
+                Err(_) => write!(f, "{time}"),
+            },
+            Self::Group(group) => write!(f, "group {group}"),
+        }
+    }
+}
+
+/// Whether one of these entries of `topics` names or matches the topic.
+pub fn is_subscribed<'a>(entries: impl IntoIterator<Item = &'a String>, topic: &str) -> bool {
+    entries.into_iter().any(|entry| match entry.starts_with('^') {
+        true => regex::Regex::new(entry).is_ok_and(|pattern| pattern.is_match(topic)),
+        false => entry == topic,
+    })
 }
 
 /// Exclusive.

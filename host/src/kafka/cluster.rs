@@ -15,8 +15,8 @@ use super::options::Role;
 use super::ranges::RangeReader;
 use super::subscription::Subscription;
 use crate::budget::Budget;
-use crate::commit::{GroupOffset, LogFacts, PartitionId, Range};
-use crate::config::{Kafka, Pipeline, Start};
+use crate::commit::{GroupOffset, PartitionId, Range};
+use crate::config::Kafka;
 
 const SERVE_INTERVAL: Duration = Duration::from_millis(100);
 const EARLIEST: i64 = -2;
@@ -100,17 +100,6 @@ impl Cluster {
         self.ask(Some(group.clone()), move |client| admin::group_has_members(client, &group)).await
     }
 
-    /// Leaves out partitions that do not exist, or whose leader does not answer.
-    pub async fn locate(
-        &self,
-        pipeline: &Pipeline,
-        partitions: &[PartitionId],
-    ) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
-        let (group, start) = (pipeline.group.clone(), pipeline.start.clone());
-        let partitions: BTreeSet<_> = partitions.iter().cloned().collect();
-        self.ask(Some(group.clone()), move |client| locate(client, &group, &start, partitions.clone())).await
-    }
-
     /// Reads ranges that the log has, outside any group, and cuts them as they were first cut. Each range's chunks come
     /// in order and cover it exactly. They count against the budget, but never wait for it.
     pub fn read(&self, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<RangeReader, Error> {
@@ -118,7 +107,7 @@ impl Cluster {
     }
 
     /// On a thread of its own, since tokio would wait for one of its blocking threads at exit.
-    async fn ask<T: Send + 'static>(
+    pub(super) async fn ask<T: Send + 'static>(
         &self,
         about_group: Option<String>,
         question: impl Fn(&Client) -> Result<T, Error> + Send + 'static,
@@ -248,41 +237,4 @@ fn group_offsets(
     Ok(committed
         .map(|entry| (entry.partition, GroupOffset { offset: entry.offset, metadata: entry.metadata }))
         .collect())
-}
-
-fn locate(
-    client: &Client,
-    group: &str,
-    start: &Start,
-    mut partitions: BTreeSet<PartitionId>,
-) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
-    let names: BTreeSet<_> = partitions.iter().map(|id| id.topic.clone()).collect();
-    let topics = admin::describe_topics(client, &Vec::from_iter(names))?;
-    partitions.retain(|id| topics.get(&id.topic).is_some_and(|topic| id.partition < topic.partitions));
-
-    let mut committed = group_offsets(client, group, &partitions)?;
-    let starts = offsets(client, &partitions, At::Earliest)?.found;
-    let firsts = match start {
-        Start::Earliest => starts.clone(),
-        Start::Latest => offsets(client, &partitions, At::LastStable)?.found,
-        Start::Time(time) => offsets(client, &partitions, At::Time(*time))?.found,
-        Start::Group(other) => {
-            let theirs = group_offsets(client, other, &partitions)?;
-            starts.iter().map(|(id, &start)| (id.clone(), theirs.get(id).map_or(start, |at| at.offset))).collect()
-        }
-    };
-    // Last, so that no other offset lies beyond it.
-    let ends = offsets(client, &partitions, At::HighWatermark)?.found;
-
-    let facts = partitions.into_iter().filter_map(|id| {
-        let facts = LogFacts {
-            topic_id: topics[&id.topic].id.clone(),
-            log_start: *starts.get(&id)?,
-            log_end: *ends.get(&id)?,
-            first_offset: *firsts.get(&id)?,
-            committed: committed.remove(&id),
-        };
-        Some((id, facts))
-    });
-    Ok(facts.collect())
 }

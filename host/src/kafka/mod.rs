@@ -7,6 +7,7 @@ mod cutter;
 mod error;
 mod fetcher;
 mod ffi;
+mod locate;
 mod member;
 mod oauth;
 mod options;

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::desk::Desk;
 use crate::commit::PartitionId;
-use crate::config::{parse_time, suggest};
+use crate::config::{Start, parse_time, suggest};
 use crate::kafka::{At, Topic};
-use crate::pipeline::partitions_of;
+use crate::pipeline::{partitions_of, start_offsets};
 
 /// An argument that names something that is not there. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +63,8 @@ pub enum Place {
     Latest,
     /// The offsets of the pipeline's own group.
     Group,
+    /// What the config's `start` comes to now.
+    Start,
     Offset(i64),
     Time(i64),
 }
@@ -75,6 +77,7 @@ impl FromStr for Place {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
             "group" => Ok(Self::Group),
+            "start" => Ok(Self::Start),
             _ if text.bytes().all(|byte| byte.is_ascii_digit()) => text.parse().map(Self::Offset).map_err(|_| hint()),
             _ => parse_time(text).map(Self::Time).map_err(|_| hint()),
         }
@@ -82,7 +85,7 @@ impl FromStr for Place {
 }
 
 fn hint() -> String {
-    "write earliest, latest, group, an offset, or a time with its zone, such as 2026-01-31T09:00:00Z".into()
+    "write start, earliest, latest, group, an offset, or a time with its zone, such as 2026-01-31T09:00:00Z".into()
 }
 
 impl Place {
@@ -94,6 +97,14 @@ impl Place {
             Self::Latest => At::LastStable,
             Self::Time(time) => At::Time(time),
             Self::Offset(offset) => return Ok(partitions.iter().map(|id| (id.clone(), offset)).collect()),
+            Self::Start => {
+                if let Start::Group(group) = &desk.pipeline.start
+                    && cluster.group_offsets(group, partitions).await?.is_empty()
+                {
+                    return Err(Mistake(format!("`start` names the group {group}, which has no offsets here")).into());
+                }
+                return Ok(start_offsets(&desk.services, &desk.pipeline.start, partitions).await?);
+            }
             Self::Group => {
                 let committed = cluster.group_offsets(&desk.pipeline.group, partitions).await?;
                 return Ok(committed.into_iter().map(|(id, committed)| (id, committed.offset)).collect());

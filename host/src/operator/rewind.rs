@@ -12,7 +12,9 @@ use super::choice::{Mistake, Partitions, Place};
 use super::desk::Desk;
 use super::pause::{drain, set_paused};
 use super::text::{or_dash, progress, table};
-use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Range, ledger_mark};
+use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Probe, Range, Snapshot, ledger_mark};
+use crate::kafka::Topic;
+use crate::pipeline::{end_offsets, overlaps_after};
 
 /// Long enough for the group to drop a host that was killed.
 const GROUP_PATIENCE: Duration = Duration::from_secs(50);
@@ -30,6 +32,10 @@ pub struct Plan {
     moves: Vec<Move>,
     /// What is loaded already, and will be loaded again.
     doubled: Vec<Doubled>,
+    /// What other pipelines load of the same offsets into the same tables.
+    overlaps: Vec<String>,
+    #[serde(skip)]
+    allowed_overlaps: Vec<(String, i64)>,
     applied: bool,
     paused: bool,
 }
@@ -43,6 +49,9 @@ struct Move {
     to: i64,
     #[serde(skip)]
     topic_id: String,
+    /// Nothing is read from here on.
+    #[serde(skip)]
+    end: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -78,32 +87,71 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
     let starts = Place::Earliest.offsets(desk, &partitions).await?;
     let ends = Place::Latest.offsets(desk, &partitions).await?;
     let committed = Place::Group.offsets(desk, &partitions).await?;
+    let mut nexts = if desk.has_ledger() { nexts(desk, &view, &topics, &partitions).await? } else { committed };
+    if wish.forward_only && !desk.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
+        // Where the group's offset has expired, the pipeline is back at its first start.
+        let first = desk.services.server.first_start(&desk.pipeline).await?.unwrap_or_default();
+        let firsts = partitions.iter().filter_map(|id| Some((id, first.position(id, &topics[&id.topic].id)?)));
+        firsts.for_each(|(id, first)| _ = nexts.entry(id.clone()).or_insert(first.offset));
+    }
+    let bounds = end_offsets(&desk.services, &desk.pipeline, &partitions).await?.unwrap_or_default();
     let mut moves = Vec::new();
     for (id, to) in wish.to.offsets(desk, &partitions).await? {
         let (start, end, topic_id) = (starts[&id], ends[&id], topics[&id.topic].id.clone());
         if !(start..=end).contains(&to) {
             return Err(Mistake(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
         }
-        let row = view.row(&id).filter(|row| row.topic_id == topic_id);
-        let from = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
+        let (from, end) = (nexts.get(&id).copied(), bounds.get(&id).copied());
         if !wish.forward_only || from.is_some_and(|from| from < to) {
-            moves.push(Move { id, from, to, topic_id });
+            moves.push(Move { id, from, to, topic_id, end });
         }
     }
+    let mut overlaps = Vec::new();
+    if desk.has_ledger() {
+        let moved = moves.iter().map(|step| (step.id.clone(), step.to)).collect();
+        overlaps = overlaps_after(&desk.services, &desk.pipeline, &view, &moved).await?;
+    }
+    // Only a place that the operator chose shows the wish to load what another pipeline has loaded.
+    let is_chosen = wish.to != Place::Start && !wish.forward_only;
+    let refusals = overlaps.iter().filter_map(|overlap| overlap.finding.as_ref()).filter(|found| found.refusal);
     Ok(Plan {
         pipeline: desk.pipeline.name.clone(),
         doubled: doubled(desk, &moves).await?,
         moves,
+        overlaps: refusals.map(|found| found.problem.clone()).collect(),
+        allowed_overlaps: overlaps.into_iter().filter_map(|overlap| overlap.loaded_by).filter(|_| is_chosen).collect(),
         applied: false,
         paused,
     })
 }
 
+/// Leaves out the rows that are about a topic which has been re-created since.
+async fn nexts(
+    desk: &Desk,
+    view: &Snapshot,
+    topics: &BTreeMap<String, Topic>,
+    partitions: &[PartitionId],
+) -> Result<BTreeMap<PartitionId, i64>> {
+    let rows = || partitions.iter().filter_map(|id| Some((id, view.row(id)?)));
+    let probes = rows().filter(|(_, row)| row.fingerprint.is_some());
+    let probes = probes.map(|(id, row)| (id.clone(), Probe { known: row.fingerprint, before: None })).collect();
+    let facts = desk.services.cluster.locate_and_probe(&desk.pipeline, partitions, &probes).await?;
+    let current = rows().filter(|(id, row)| {
+        let probed = facts.get(id).map(|facts| facts.probed).unwrap_or_default();
+        !row.is_of_another_topic(&topics[&id.topic].id, &probed)
+    });
+    Ok(current.map(|(id, row)| (id.clone(), row.next)).collect())
+}
+
+impl Move {
+    /// Where the offsets end that are read a second time.
+    fn again_until(&self) -> Option<i64> {
+        Some(self.from?.min(self.end.unwrap_or(i64::MAX))).filter(|&end| self.to < end)
+    }
+}
+
 fn read_again(moves: &[Move]) -> Vec<Range> {
-    let again = |step: &Move| {
-        let end = step.from.filter(|from| step.to < *from)?;
-        Some(Range { partition: step.id.clone(), start: step.to, end })
-    };
+    let again = |step: &Move| Some(Range { partition: step.id.clone(), start: step.to, end: step.again_until()? });
     moves.iter().filter_map(again).collect()
 }
 
@@ -138,6 +186,8 @@ async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Pla
     .await?;
     drain(desk).await?;
     let plan = plan(desk, wish, was_paused).await?;
+    let offsets = plan.moves.iter().map(|step| (step.id.clone(), step.to)).collect();
+    let positions = desk.services.cluster.positions(&desk.topics().await?, &offsets).await?;
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
         // Or a later replay would load them beside the records themselves.
         if let ranges @ [_, ..] = read_again(moves).as_slice() {
@@ -150,10 +200,13 @@ async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Pla
         .await?;
         desk.change(|view, edit| {
             for step in moves {
-                if !(view.is_paused() && edit.rewind(&step.id, step.to, &step.topic_id, None)) {
+                if !(view.is_paused() && edit.rewind(&step.id, positions[&step.id], &step.topic_id)) {
                     bail!("the pipeline was resumed by someone else; run the command again");
                 }
             }
+            let allowed = &mut edit.pipeline().allowed_overlaps;
+            allowed.retain(|_, _| wish.to != Place::Start);
+            allowed.extend(plan.allowed_overlaps.clone());
             Ok(())
         })
         .await?;
@@ -208,7 +261,7 @@ impl fmt::Display for Plan {
                 None => "starts there".to_owned(),
                 Some(0) => "stays".to_owned(),
                 Some(ahead @ 1..) => format!("skips {ahead} offsets"),
-                Some(back) => format!("loads {} offsets again", -back),
+                Some(_) => format!("loads {} offsets again", step.again_until().map_or(0, |end| end - step.to)),
             };
             [step.id.to_string(), or_dash(step.from), step.to.to_string(), effect]
         });
@@ -227,6 +280,7 @@ impl fmt::Display for Plan {
             writeln!(f, "\nRun a DELETE only while the pipeline is paused. It does not reach the tables of views,")?;
             writeln!(f, "and cannot tell these rows from another writer's that carry the same offsets.")?;
         }
+        self.overlaps.iter().try_for_each(|overlap| writeln!(f, "\nBeware: {overlap}."))?;
         match (self.applied, self.paused) {
             (false, _) => writeln!(f, "\nNothing was changed. Add --yes to do this."),
             (true, true) => writeln!(f, "\nThe pipeline stays paused until `penstock resume`."),

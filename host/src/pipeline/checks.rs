@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::admission::Admission;
 use super::fault::Fault;
 use super::goal::Goal;
 use super::services::Services;
@@ -12,7 +13,7 @@ use crate::commit::{
     AT_LEAST_ONCE_MARK, Edit, GroupOffset, Halt, HaltKind, PartitionId, PipelineRow, Range, Snapshot, Stamped, Step,
     ledger_mark,
 };
-use crate::config::{Delivery, Pipeline, Start, suggest};
+use crate::config::{Delivery, Pipeline, suggest};
 use crate::kafka::{Topic, check_options};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,26 +69,18 @@ async fn examine(
     findings.extend(missing_topics(services, pipeline, &topics, can_wait).await?);
     let partitions = partitions_of(&topics);
     let committed = services.cluster.group_offsets(&pipeline.group, &partitions).await?;
-    let mut has_begun = !committed.is_empty();
     if pipeline.delivery == Delivery::ExactlyOnce {
         // Read second: a host that marked the offsets had written its ledger's id before.
         let ledger = services.server.ledger(pipeline).read().await?;
-        has_begun = ledger.partitions.values().any(|stamped| stamped.row.is_placed());
         if ledger.halt().is_none() && foreign(&committed, ledger.pipeline.as_ref()).is_some() {
             findings.push(second_ledger(services, pipeline));
         }
     }
-    if let Start::Group(other) = &pipeline.start
-        && !has_begun
-        && services.cluster.group_is_active(other).await?
-    {
-        findings.push(Finding {
-            refusal: true,
-            problem: format!("`start` names the group {other}, which is active, so its offsets may still move"),
-            remedy: Some("stop that group's consumers first".into()),
-        });
+    let goal = Goal::find(services, pipeline, purpose == Purpose::CatchUp).await?;
+    if findings.iter().all(|finding| !finding.refusal) {
+        findings.extend(Admission { services, pipeline, purpose, topics, committed }.admit().await?);
     }
-    Ok(Some(Ready { version, goal: Goal::find(services, pipeline, purpose == Purpose::CatchUp).await? }))
+    Ok(Some(Ready { version, goal }))
 }
 
 pub fn partitions_of(topics: &BTreeMap<String, Topic>) -> Vec<PartitionId> {

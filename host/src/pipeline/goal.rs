@@ -21,30 +21,19 @@ impl Goal {
         if pipeline.end.is_none() && !until_caught_up {
             return Ok(None);
         }
-        let refusal = |cause: String| Fault::Refusal(Party::Kafka, cause);
         let topics = services.cluster.topics(&pipeline.topics).await?;
         let partitions = partitions_of(&topics);
         let mut bounds = Vec::new();
         if until_caught_up {
             bounds.push(services.cluster.offsets(&partitions, At::LastStable).await?);
         }
-        match &pipeline.end {
-            Some(End::Time(time)) if *time > jiff::Timestamp::now().as_millisecond() => {
-                return Err(refusal("`end` is in the future, so its offsets are not known yet".into()));
-            }
-            Some(End::Time(time)) => bounds.push(services.cluster.offsets(&partitions, At::Time(*time)).await?),
-            Some(End::Offsets(offsets)) => {
-                let names = || partitions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-                if !offsets.keys().eq(&partitions) {
-                    return Err(refusal(format!(
-                        "`end` must give an offset for exactly these partitions: {}",
-                        names()
-                    )));
-                }
-                bounds.push(offsets.clone());
-            }
-            None => {}
+        if let Some(End::Offsets(offsets)) = &pipeline.end
+            && !offsets.keys().eq(&partitions)
+        {
+            let names = partitions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            return Err(refusal(format!("`end` must give an offset for exactly these partitions: {names}")));
         }
+        bounds.extend(end_offsets(services, pipeline, &partitions).await?);
         let end_of = |id: PartitionId| Some((id.clone(), bounds.iter().map(|bound| bound[&id]).min()?));
         let ends = partitions.into_iter().filter_map(end_of).collect();
         Ok(Some(Self { ends, topic_ids: topics.into_iter().map(|(name, topic)| (name, topic.id)).collect() }))
@@ -64,4 +53,24 @@ impl Goal {
             |&(id, &end): &(&PartitionId, &i64)| courier.position(id, &self.topic_ids[&id.topic]) < Some(end);
         self.ends.iter().filter(is_short).map(|(id, _)| id.clone()).collect()
     }
+}
+
+/// `None` for a pipeline with no `end`.
+pub async fn end_offsets(
+    services: &Services,
+    pipeline: &Pipeline,
+    partitions: &[PartitionId],
+) -> Result<Option<BTreeMap<PartitionId, i64>>, Fault> {
+    Ok(match &pipeline.end {
+        Some(End::Time(time)) if *time > jiff::Timestamp::now().as_millisecond() => {
+            return Err(refusal("`end` is in the future, so its offsets are not known yet".into()));
+        }
+        Some(End::Time(time)) => Some(services.cluster.offsets(partitions, At::Time(*time)).await?),
+        Some(End::Offsets(offsets)) => Some(offsets.clone()),
+        None => None,
+    })
+}
+
+fn refusal(cause: String) -> Fault {
+    Fault::Refusal(Party::Kafka, cause)
 }

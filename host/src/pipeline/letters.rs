@@ -21,7 +21,7 @@ use super::version::Version;
 use crate::block::Recipe;
 use crate::budget::Budget;
 use crate::clickhouse::{Ledger, LetterFilter, LetterKey, REPLAY_TOPIC as TOPIC};
-use crate::commit::{LogFacts, PartitionId, Range, Reading, Sent, Share};
+use crate::commit::{LogFacts, PartitionId, Probed, Range, Reading, Sent, Share};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::{Chunk, Cutter, Record};
 
@@ -53,7 +53,13 @@ fn the_partition() -> PartitionId {
 }
 
 pub(super) fn log_facts() -> BTreeMap<PartitionId, LogFacts> {
-    let facts = LogFacts { topic_id: TOPIC.into(), log_start: 0, log_end: i64::MAX, first_offset: 0, committed: None };
+    let facts = LogFacts {
+        topic_id: TOPIC.into(),
+        log_start: 0,
+        log_end: i64::MAX,
+        committed: None,
+        probed: Probed::default(),
+    };
     BTreeMap::from([(the_partition(), facts)])
 }
 

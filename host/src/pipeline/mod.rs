@@ -1,5 +1,7 @@
 //! Drives the other rooms: records are read, transformed, gathered into blocks and delivered.
 
+mod acknowledged;
+mod admission;
 mod at_least_once;
 mod checks;
 mod delivery;
@@ -13,21 +15,26 @@ mod intake;
 mod keys;
 mod letters;
 mod notes;
+mod overlap;
 mod pace;
 mod rebuild;
 mod runner;
 mod seal;
 mod services;
+mod start;
 mod troubles;
 mod version;
 mod watch;
 
+pub use admission::overlaps_after;
 pub use checks::partitions_of;
 pub use errand::finish_pending_blocks;
+pub use goal::end_offsets;
 pub use host::{Ending, Host, RunOptions};
 pub use letters::{Replayed, replay_ledger, replay_letters};
 pub use notes::{Split, fetch_blob, fetch_json, store_json};
 pub use rebuild::rebuild;
 pub use seal::Cargo;
 pub use services::{Context, Services, off_the_workers};
+pub use start::start_offsets;
 pub use version::{Expected, Version};

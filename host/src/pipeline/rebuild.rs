@@ -16,7 +16,7 @@ use super::services::{Services, off_the_workers};
 use super::version::load_plugin;
 use crate::block::{Block, Encoder, Piece, Recipe};
 use crate::budget::Budget;
-use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, Tally};
+use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, Tally, may_be_same_topic};
 use crate::kafka::{At, Chunk};
 use crate::lookup::Pinned;
 use crate::sandbox::{Code, Interrupted, Mode, Plugin};
@@ -197,7 +197,7 @@ async fn unchanged_topics(services: &Services, topic_ids: &BTreeMap<String, Stri
     loop {
         let mut topics = services.cluster.topics(&names).await?;
         if topics.len() == names.len() || began.elapsed() > MISSING_TOPIC_PATIENCE {
-            topics.retain(|name, topic| topic_ids.get(name) == Some(&topic.id));
+            topics.retain(|name, topic| topic_ids.get(name).is_some_and(|id| may_be_same_topic(id, &topic.id)));
             return Ok(topics.into_keys().collect());
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -122,6 +122,11 @@ impl Checker {
         self.accounts.iter_mut().for_each(|account| account.may_be_lost = [true; SINKS]);
     }
 
+    /// `start` does not ask for the records below this offset.
+    pub fn skipped(&mut self, partition: usize, end: i64) {
+        self.within(partition, 0, end).for_each(|account| account.may_be_lost = [true; SINKS]);
+    }
+
     fn within(&mut self, partition: usize, start: i64, end: i64) -> impl Iterator<Item = &mut Account> {
         let is_within = move |record: &Record| record.partition == partition && (start..end).contains(&record.offset);
         self.accounts.iter_mut().filter(move |account| is_within(&account.record))
@@ -164,6 +169,7 @@ impl Checker {
 
 impl World<'_> {
     pub fn check_write(&mut self, write: &Write, step: Step) -> Result<(), Failure> {
+        self.check_first_start(write);
         for (id, change) in &write.partitions {
             let row = &change.new.row;
             if row.is_placed() && self.ledger.row(id).is_none_or(|before| !before.is_placed()) {
@@ -186,7 +192,7 @@ impl World<'_> {
     fn true_reason(&self, halt: &Halt) -> Option<&'static str> {
         let range = halt.ranges.first()?;
         let (log, row) = (&self.kafka.logs[index(&range.partition)], self.ledger.row(&range.partition)?);
-        let is_recreated = row.topic_id != self.kafka.topic_id;
+        let is_recreated = !self.is_current(log, row);
         let has_rejections = || {
             let mut records = self.checker.accounts.iter().map(|account| account.record);
             let is_named = |record: &Record, range: &Range| {

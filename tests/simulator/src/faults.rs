@@ -41,6 +41,7 @@ faults! {
     GroupReset "group's offsets reset",
     TidyRetention "retention deletes loaded records",
     Pause "operator pauses",
+    Upgrade "brokers begin to give topic ids",
     ;
     upsets:
     ServerKilled "only server killed",
@@ -74,7 +75,7 @@ impl World<'_> {
         self.after(delay, Task::Turn);
     }
 
-    fn produce(&mut self) {
+    pub fn produce(&mut self) {
         const KINDS: [Kind; 4] = [Kind::OneTable, Kind::BothTables, Kind::NoRows, Kind::Rejected];
         for _ in 0..self.random.u8(1..=3) {
             let partition = self.random.usize(..self.kafka.logs.len());
@@ -103,6 +104,8 @@ impl World<'_> {
             Fault::ReplicaKilled | Fault::Lag | Fault::CutOff | Fault::LongStop => self.scenario.replicated,
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
+            Fault::Upgrade => !self.kafka.gives_ids,
+            Fault::Recreate => self.can_tell_a_new_topic(),
             _ => true,
         };
         if applies && self.calm_since.is_none() {
@@ -139,6 +142,7 @@ impl World<'_> {
             Fault::Lag => self.clickhouse.servers[server].lag = self.a_while() * 2,
             Fault::CutOff => self.cut_off(server),
             Fault::ReplicaKilled | Fault::ServerKilled => self.kill_server(server),
+            Fault::Upgrade => self.kafka.gives_ids = true,
             Fault::Pause => self.pause(),
             Fault::Rewind => self.rewind_at_will(),
             Fault::Refuse => self.clickhouse.is_refusing = true,
@@ -218,8 +222,9 @@ impl World<'_> {
 
     fn change_log(&mut self, fault: Fault) {
         let partition = self.random.usize(..self.kafka.logs.len());
+        let log = &self.kafka.logs[partition];
+        let row = self.ledger.row(&log.id).filter(|row| self.is_current(log, row));
         let log = &mut self.kafka.logs[partition];
-        let row = self.ledger.row(&log.id).filter(|row| row.topic_id == self.kafka.topic_id);
         let loaded = row.map_or(0, |row| row.next.min(log.end_of(row.leader_epoch)));
         // Near `next` is where a block is most likely to be pending.
         let offset = (loaded + self.random.i64(-2..=3)).clamp(log.start, log.end());
@@ -243,7 +248,7 @@ impl World<'_> {
             }
             Fault::Recreate => {
                 self.checker.all_withdrawn();
-                self.kafka.recreate();
+                self.kafka.recreate(self.checker.produced());
                 self.produce();
             }
             _ => {}

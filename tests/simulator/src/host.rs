@@ -8,8 +8,8 @@ use crate::Rule;
 use crate::checker::Failure;
 use crate::clickhouse::Body;
 use crate::commit::{
-    Action, Baseline, BlockId, Draft, DraftBody, Event, Incident, LogFacts, Machine, PartitionId, Range, Reading,
-    Settings, Share, Tally, ledger_mark,
+    Action, Baseline, BlockId, Draft, DraftBody, Event, Incident, LogFacts, Machine, NO_TOPIC_ID, PartitionId, Range,
+    Reading, Settings, Share, Tally, ledger_mark,
 };
 use crate::kafka::{FIRST_TOPIC_ID, Record, index};
 use crate::world::{Job, Ms, Task, World};
@@ -67,6 +67,7 @@ pub struct Host {
     assigned: Vec<PartitionId>,
     cursors: BTreeMap<usize, Cursor>,
     baselines: [Option<(Duration, Baseline)>; Body::ALL.len()],
+    has_passed_preflight: bool,
     will_fetch: bool,
     poll_at: Ms,
 }
@@ -107,6 +108,7 @@ impl World<'_> {
             assigned: Vec::new(),
             cursors: BTreeMap::new(),
             baselines: Default::default(),
+            has_passed_preflight: !self.scenario.starts_at_latest,
             will_fetch: false,
             poll_at: self.now,
         }
@@ -185,6 +187,10 @@ impl World<'_> {
     }
 
     fn follow_group(&mut self, host: usize) {
+        if !self.hosts[host].has_passed_preflight && !self.store_first_start() {
+            return self.after(100, Task::Host(self.hosts[host].caller, Job::FollowGroup));
+        }
+        self.hosts[host].has_passed_preflight = true;
         let own: Vec<_> = self.kafka.logs.iter().filter(|log| log.owner == host).map(|log| log.id.clone()).collect();
         // The eager protocol takes all partitions away first, and the cooperative one only those that move.
         let is_eager = self.random.bool();
@@ -194,19 +200,26 @@ impl World<'_> {
         self.handle(host, Event::Assigned(own.into_iter().filter(|id| !kept.contains(id)).collect()));
     }
 
-    fn visible_topic_id(&self) -> &str {
+    pub fn visible_topic_id(&self) -> &str {
+        if !self.kafka.gives_ids {
+            return NO_TOPIC_ID;
+        }
         if self.keeps(Rule::TopicId) { &self.kafka.topic_id } else { FIRST_TOPIC_ID }
     }
 
     fn locate(&mut self, caller: Caller, request: u64, partitions: Vec<PartitionId>) {
         let (delay, succeeds) = self.inquiry(self.kafka.down_until);
+        let probes = self.hosts[caller.host].machine.probes(&partitions);
         let facts = partitions.into_iter().filter(|_| succeeds).map(|id| {
             let log = &self.kafka.logs[index(&id)];
+            let is_placed = self.ledger.row(&id).is_some_and(|row| row.is_placed());
+            let applies_start = self.scenario.starts_at_latest && !is_placed && !self.keeps(Rule::FirstStart);
+            let log_start = if applies_start { log.end() } else { log.start };
             let facts = LogFacts {
                 topic_id: self.visible_topic_id().to_owned(),
-                log_start: if self.keeps(Rule::LogStart) { log.start } else { 0 },
+                log_start: if self.keeps(Rule::LogStart) { log_start } else { 0 },
                 log_end: log.end(),
-                first_offset: log.start,
+                probed: self.probe(log, probes.get(&id).copied().unwrap_or_default()),
                 committed: log.committed.clone(),
             };
             (id, facts)

@@ -1,6 +1,6 @@
 //! One topic, and its consumer group.
 
-use crate::commit::{GroupOffset, PartitionId, Range};
+use crate::commit::{Fingerprint, GroupOffset, PartitionId, Range};
 
 /// What the plugin makes of an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +38,9 @@ pub struct Log {
 
 pub struct Kafka {
     pub topic_id: String,
+    pub gives_ids: bool,
+    /// Records with a lower number were in an earlier topic of this name.
+    pub first_number: usize,
     pub logs: Vec<Log>,
     pub down_until: u64,
 }
@@ -49,8 +52,9 @@ pub fn index(id: &PartitionId) -> usize {
 }
 
 impl Kafka {
-    pub fn new(partitions: usize) -> Self {
-        let mut kafka = Self { topic_id: FIRST_TOPIC_ID.to_owned(), logs: Vec::new(), down_until: 0 };
+    pub fn new(partitions: usize, gives_ids: bool) -> Self {
+        let mut kafka =
+            Self { topic_id: FIRST_TOPIC_ID.to_owned(), gives_ids, first_number: 0, logs: Vec::new(), down_until: 0 };
         (0..partitions).for_each(|_| kafka.add_partition());
         kafka
     }
@@ -60,7 +64,8 @@ impl Kafka {
         self.logs.push(Log { id, start: 0, committed: None, owner: 0, entries: Vec::new(), leader_epoch: 0 });
     }
 
-    pub fn recreate(&mut self) {
+    pub fn recreate(&mut self, first_number: usize) {
+        self.first_number = first_number;
         self.topic_id.push('+');
         for log in &mut self.logs {
             log.entries.clear();
@@ -98,6 +103,11 @@ impl Log {
 
     pub fn epoch_before(&self, offset: i64) -> Option<i32> {
         self.entries.get(usize::try_from(offset - 1).ok()?).map(|entry| entry.leader_epoch)
+    }
+
+    pub fn fingerprint(&self, offset: i64) -> Option<Fingerprint> {
+        let record = self.records(offset, offset + 1).next()?;
+        Some(Fingerprint { offset, digest: record.number as u64 })
     }
 
     /// Where the log stops being the one that a reader of this leader epoch saw.

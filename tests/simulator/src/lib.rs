@@ -15,6 +15,7 @@ mod operator;
 mod recovery;
 mod rules;
 mod scenario;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod world;

@@ -101,12 +101,12 @@ impl World<'_> {
     /// To `back` offsets before the last that was loaded of the log as it now is.
     fn rewind(&mut self, view: &Snapshot, id: &PartitionId, back: i64) {
         let Some(row) = view.row(id).filter(|row| row.is_placed() && row.pending.is_none()) else { return };
-        let (log, topic_id) = (&self.kafka.logs[index(id)], self.kafka.topic_id.clone());
-        let loaded = if row.topic_id == topic_id { row.next.min(log.end_of(row.leader_epoch)) } else { 0 };
+        let (log, topic_id) = (&self.kafka.logs[index(id)], self.visible_topic_id().to_owned());
+        let loaded = if self.is_current(log, row) { row.next.min(log.end_of(row.leader_epoch)) } else { 0 };
         let to = (loaded - back).max(log.start);
-        let leader_epoch = log.epoch_before(to);
+        let position = self.position(log, to);
         let rewind = |edit: &mut Edit| {
-            assert!(edit.rewind(id, to, &topic_id, leader_epoch));
+            assert!(edit.rewind(id, position, &topic_id));
             edit.pipeline().halt = None;
         };
         if self.edit(view, "rewind", rewind) {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crate::Rule;
 use crate::clickhouse::{Body, Sink, TABLES};
-use crate::commit::{BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, query_id};
+use crate::commit::{
+    BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, may_be_same_topic, query_id,
+};
 use crate::host::{Bytes, Caller};
 use crate::kafka::{Kind, Record, index};
 use crate::world::{Job, Ms, Task, World};
@@ -20,7 +22,8 @@ impl World<'_> {
         if !succeeds {
             return self.answer(caller, delay, Event::Rebuilt(block, None));
         }
-        let is_same_topic = !self.keeps(Rule::TopicId) || ids.values().all(|id| *id == self.kafka.topic_id);
+        let is_same_topic =
+            !self.keeps(Rule::TopicId) || ids.values().all(|id| may_be_same_topic(id, self.visible_topic_id()));
         let is_cut = |range: &Range| {
             let log = &self.kafka.logs[index(&range.partition)];
             range.start < log.start || range.end > log.end()

@@ -61,6 +61,12 @@ rules! {
     LeaderEpoch,
     /// A topic with another id halts.
     TopicId,
+    /// Where topics have no ids, one that has another record at a known offset halts.
+    Fingerprint,
+    /// `start` concerns only the partitions that exist at the first start, as they are then.
+    FirstStart,
+    /// A first start and a rewind learn the leader epoch of the record before `next`.
+    EpochAtStart,
 }
 
 impl Rule {

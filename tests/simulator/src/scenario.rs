@@ -14,6 +14,10 @@ pub struct Scenario {
     pub has_offset_columns: bool,
     pub has_query_log: bool,
     pub replay_when_unsure: bool,
+    /// `start: latest`, or else `earliest`.
+    pub starts_at_latest: bool,
+    /// They give no topic ids, unless they are upgraded.
+    pub has_old_brokers: bool,
     /// The faults of this run. Each run has a few kinds, so that rare meetings of them are not drowned out.
     pub faults: Vec<Fault>,
     /// How many requests in a hundred meet with trouble.
@@ -32,7 +36,14 @@ impl Scenario {
         for _ in 0..[0, 0, 1, 1, 2, 4][random.usize(..6)] {
             faults.extend([Fault::UPSETS[random.usize(..Fault::UPSETS.len())]; 2]);
         }
+        let mut kinds = Rng::with_seed(!random.get_seed());
+        // Without ids, a new topic goes unnoticed if the record that the ledger knows is gone from it.
+        let loses_records =
+            [Fault::Compaction, Fault::Retention, Fault::Truncation].iter().any(|it| faults.contains(it));
+        let has_old_brokers = kinds.u8(..4) == 0 && !loses_records;
         Self {
+            starts_at_latest: kinds.u8(..4) == 0,
+            has_old_brokers,
             hosts: random.usize(1..=3),
             partitions: random.usize(1..=3),
             replicated: random.u8(..3) == 0,

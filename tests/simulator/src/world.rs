@@ -85,7 +85,7 @@ impl<'a> World<'a> {
             random,
             now: 0,
             hosts: Vec::new(),
-            kafka: Kafka::new(scenario.partitions),
+            kafka: Kafka::new(scenario.partitions, !scenario.has_old_brokers),
             ledger: Ledger::default(),
             clickhouse: ClickHouse::new(scenario.replicated),
             checker: Checker::default(),
@@ -104,6 +104,9 @@ impl<'a> World<'a> {
         self.hosts = (0..self.scenario.hosts).map(|index| self.new_host(index)).collect();
         if self.scenario.replicated && self.scenario.faults.contains(&Fault::Lag) {
             self.clickhouse.servers[0].lag = self.a_while();
+        }
+        if self.scenario.starts_at_latest {
+            self.produce();
         }
         self.rebalance();
         self.after(0, Task::Turn);
@@ -149,7 +152,8 @@ impl<'a> World<'a> {
             && self.ledger.pipeline().is_some_and(|row| row.halt.is_none() && !row.paused)
             && self.kafka.logs.iter().all(|log| {
                 self.ledger.row(&log.id).is_some_and(|row| {
-                    let is_current = !self.keeps(Rule::TopicId) || row.topic_id == self.kafka.topic_id;
+                    let is_current =
+                        !self.keeps(Rule::TopicId) || !self.keeps(Rule::Fingerprint) || self.is_current(log, row);
                     let is_whole = !self.keeps(Rule::LeaderEpoch) || log.end_of(row.leader_epoch) >= row.next;
                     row.pending.is_none() && row.next == log.end() && is_current && is_whole
                 })
