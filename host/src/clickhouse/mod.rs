@@ -12,6 +12,7 @@ mod discover;
 mod divergence;
 mod error;
 mod finding;
+mod first_start;
 mod flow;
 mod functions;
 mod hazards;

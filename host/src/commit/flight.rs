@@ -284,7 +284,7 @@ impl Machine {
             if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
     }
 
-    pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent, after: Option<Baseline>) {
+    pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent, after: Option<Box<Baseline>>) {
         let now = self.now;
         let flight = self.flight(id);
         let Phase::Inserting { unanswered, refusal } = &mut flight.phase else {

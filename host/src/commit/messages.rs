@@ -103,7 +103,7 @@ pub enum Event {
         body: String,
         sent: Sent,
         /// A baseline from after it landed, if the order asked for one and it could be taken.
-        after: Option<Baseline>,
+        after: Option<Box<Baseline>>,
     },
     Inspected(Option<Inspection>),
     /// It has each store that was asked about.

@@ -1,8 +1,10 @@
 //! The changes that an operator makes to the ledger, while hosts may be running.
 
 use super::edit::Edit;
+use super::fingerprint::may_be_same_topic;
 use super::ledger::{Course, Epoch, PartitionId, PendingBlock};
 use super::rejections::Tally;
+use super::start::Position;
 
 /// What to make of a pending block that has no proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +50,9 @@ impl Edit<'_> {
         can_skip
     }
 
-    /// Moves `next`. `leader_epoch` is that of the record before `to`, if known.
-    /// Returns false, and changes nothing, if a block is pending in the partition.
+    /// Moves `next`. Returns false, and changes nothing, if a block is pending in the partition.
     #[must_use]
-    pub fn rewind(&mut self, id: &PartitionId, to: i64, topic_id: &str, leader_epoch: Option<i32>) -> bool {
+    pub fn rewind(&mut self, id: &PartitionId, to: Position, topic_id: &str) -> bool {
         if self.view.row(id).is_some_and(|row| row.pending.is_some()) {
             return false;
         }
@@ -63,12 +64,10 @@ impl Edit<'_> {
         row.loaded_before = row.loaded_before.max(Some(row.settled_end()));
         row.repair = None;
         // A repair must not load what a move forward skips.
-        let is_back = row.topic_id == topic_id && to <= row.next;
-        row.at_risk = row.at_risk.take().filter(|at_risk| is_back && at_risk.from < to);
+        let is_back = may_be_same_topic(&row.topic_id, topic_id) && to.offset <= row.next;
+        row.at_risk = row.at_risk.take().filter(|at_risk| is_back && at_risk.from < to.offset);
         row.at_risk.iter_mut().for_each(|at_risk| at_risk.checkpoint = None);
-        row.next = to;
-        row.topic_id = topic_id.to_owned();
-        row.leader_epoch = leader_epoch;
+        self.move_next(id, to, topic_id);
         true
     }
 }

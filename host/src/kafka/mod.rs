@@ -10,6 +10,7 @@ mod fetcher;
 mod ffi;
 mod groups;
 mod headers;
+mod locate;
 mod member;
 mod oauth;
 mod options;

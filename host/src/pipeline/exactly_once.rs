@@ -137,9 +137,10 @@ impl ExactlyOnce {
                 self.spawn(async move { Event::Located { request, facts: letters::log_facts() } });
             }
             Action::Locate { request, partitions } => {
-                let pipeline = self.pipeline.clone();
+                let (pipeline, probes) = (self.pipeline.clone(), self.machine.probes(&partitions));
                 self.spawn(async move {
-                    let facts = troubles.note(Work::Locate, services.cluster.locate(&pipeline, &partitions).await);
+                    let facts = services.cluster.locate_and_probe(&pipeline, &partitions, &probes).await;
+                    let facts = troubles.note(Work::Locate, facts);
                     Event::Located { request, facts: facts.unwrap_or_default() }
                 });
             }
@@ -397,7 +398,7 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
         context.troubles.failed(Work::Block, Fault::Outage(Party::ClickHouse, error));
     }
     let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
-        Some(body) => context.services.server.baseline(&body.table.name).await.ok(),
+        Some(body) => context.services.server.baseline(&body.table.name).await.ok().map(Box::new),
         None => None,
     };
     Event::Inserted { block: order.block, body: order.body, sent, after }

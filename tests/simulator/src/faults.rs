@@ -43,6 +43,7 @@ faults! {
     GroupReset "group's offsets reset",
     TidyRetention "retention deletes loaded records",
     Pause "operator pauses",
+    Upgrade "brokers begin to give topic ids",
     ;
     upsets:
     ServerKilled "only server killed",
@@ -78,7 +79,7 @@ impl World<'_> {
         self.after(delay.max(self.quiet_until.saturating_sub(self.now)), Task::Turn);
     }
 
-    fn produce(&mut self) {
+    pub fn produce(&mut self) {
         const KINDS: [Kind; 4] = [Kind::OneTable, Kind::BothTables, Kind::NoRows, Kind::Rejected];
         for _ in 0..self.random.u8(1..=3) {
             let partition = self.random.usize(..self.kafka.logs.len());
@@ -108,6 +109,8 @@ impl World<'_> {
             Fault::ReplicaAway | Fault::ReplicaLost => self.scenario.replicated,
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
+            Fault::Upgrade => !self.kafka.gives_ids,
+            Fault::Recreate => self.can_tell_a_new_topic(),
             _ => true,
         };
         if applies && self.calm_since.is_none() {
@@ -150,6 +153,7 @@ impl World<'_> {
             // So that offsets stop being at risk.
             Fault::LongQuiet if self.quiet_until == 0 => self.quiet_until = self.now + 150_000,
             Fault::LongQuiet => {}
+            Fault::Upgrade => self.kafka.gives_ids = true,
             Fault::Pause => self.pause(),
             Fault::Rewind => self.rewind_at_will(),
             Fault::Refuse => self.clickhouse.is_refusing = true,
@@ -230,8 +234,9 @@ impl World<'_> {
 
     fn change_log(&mut self, fault: Fault) {
         let partition = self.random.usize(..self.kafka.logs.len());
+        let log = &self.kafka.logs[partition];
+        let row = self.ledger.row(&log.id).filter(|row| self.is_current(log, row));
         let log = &mut self.kafka.logs[partition];
-        let row = self.ledger.row(&log.id).filter(|row| row.topic_id == self.kafka.topic_id);
         let loaded = row.map_or(0, |row| row.next.min(log.end_of(row.leader_epoch)));
         // Near `next` is where a block is most likely to be pending.
         let offset = (loaded + self.random.i64(-2..=3)).clamp(log.start, log.end());
@@ -255,7 +260,7 @@ impl World<'_> {
             }
             Fault::Recreate => {
                 self.checker.all_withdrawn();
-                self.kafka.recreate();
+                self.kafka.recreate(self.checker.produced());
                 self.produce();
             }
             _ => {}

@@ -234,7 +234,7 @@ impl World<'_> {
         };
         // The request for it may fail.
         let is_recounted = order.recount && sent == Sent::Landed && !self.now.is_multiple_of(4);
-        let after = is_recounted.then(|| self.baseline(Body::named(&order.body), self.now));
+        let after = is_recounted.then(|| Box::new(self.baseline(Body::named(&order.body), self.now)));
         Event::Inserted { block: order.block, body: order.body.clone(), sent, after }
     }
 }
