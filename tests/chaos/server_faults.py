@@ -45,8 +45,8 @@ class ServerFaults(abc.ABC):
     ) -> None:
         """`victims` are the tables that lose their newest parts. None means all that do not sync."""
         seconds, vanish = draw.uniform(1, _LONGEST_UNSYNCED_SECONDS), draw.random() < 0.5
-        # A merged part that all replicas lose stays in their queues for ever, and they come to differ until an operator
-        # steps in. So a whole shard's cut is that of tables with `min_rows_to_fsync_after_merge = 1`.
+        # A merged part that all replicas lose stays in their queues, where it blocks SYSTEM SYNC REPLICA.
+        # So a whole shard's cut is that of tables with `min_rows_to_fsync_after_merge = 1`.
         merged = len(servers) == 1
         for server in servers:
             server.kill()
