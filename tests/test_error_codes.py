@@ -151,13 +151,16 @@ def test_errors_of_an_outage_never_halt_and_an_unknown_one_ends_a_start(make_rig
         rig.assert_exactly_once()
 
 
-def test_a_refusal_is_not_called_an_outage(rig):
+@pytest.mark.parametrize(
+    ("delivery", "step"), [("exactly-once", "prepare"), ("exactly-once", "insert"), ("at-least-once", "insert")]
+)
+def test_a_refusal_is_not_called_an_outage(rig, delivery, step):
     rig.topic().produce_events(10)
     rig.table()
     proxy = rig.proxy()
-    proxy.refuse("prepare", 497, "Not enough privileges", times=3)
+    proxy.refuse(step, 497, "Not enough privileges", times=3)
 
-    said = rig.load(rig.config(via=proxy)).stderr
+    said = rig.load(rig.config(via=proxy, delivery=delivery)).stderr
 
     assert said.count("ClickHouse needs attention") == 1
     assert "unavailable" not in said

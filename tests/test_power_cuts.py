@@ -140,22 +140,20 @@ def test_an_ordinary_restart_halts_nothing_and_reads_nothing_again(rig, clickhou
 
 
 @pytest.mark.parametrize(
-    ("statement", "left", "is_logged"),
+    ("statement", "left"),
     [
-        ("DELETE FROM events WHERE id >= 3000", 3000, False),
-        ("ALTER TABLE events DELETE WHERE id >= 3000 SETTINGS mutations_sync = 1", 3000, False),
-        ("ALTER TABLE events DETACH PARTITION 1", 3000, False),
-        ("ALTER TABLE events DROP PARTITION 1", 3000, True),
-        ("TRUNCATE TABLE events", 0, False),
+        ("DELETE FROM events WHERE id >= 3000", 3000),
+        ("ALTER TABLE events DELETE WHERE id >= 3000 SETTINGS mutations_sync = 1", 3000),
+        ("ALTER TABLE events DETACH PARTITION 1", 3000),
+        ("ALTER TABLE events DROP PARTITION 1", 3000),
+        ("TRUNCATE TABLE events", 0),
     ],
 )
-def test_rows_that_a_person_deleted_stay_deleted(rig, clickhouse, statement, left, is_logged):
+def test_rows_that_a_person_deleted_stay_deleted(rig, clickhouse, statement, left):
     rig.table(EVENT_COLUMNS, clauses="PARTITION BY intDiv(id, 3000)")
     config = load_twice(rig, clickhouse)
     clickhouse.sql("SYSTEM START MERGES")
     rig.db.sql(statement)
-    if is_logged:
-        clickhouse.sql("SYSTEM FLUSH LOGS")
     clickhouse.kill()
     clickhouse.start()
 

@@ -99,7 +99,7 @@ def _server_uuid(data: Path) -> bytes:
     return uuid.UUID(file.read_text()).bytes
 
 
-def _start_ddl_worker(base: int, port: int) -> None:
+def _start_ddl_worker(base: int, port: int, data: Path) -> None:
     while True:
         with socket.socket() as trial:
             if trial.connect_ex((_CLIENT_HOST, port)) == 0:
@@ -115,6 +115,7 @@ def _start_ddl_worker(base: int, port: int) -> None:
     construct(worker, 1, queue, replicas, context, owners, 0, prefix, keeper, log, 0, 0)
     ctypes.CFUNCTYPE(None, ctypes.c_uint64)(base + _START_DDL_WORKER)(worker)
     _word(_word(context).value + _DDL_WORKER_IN_CONTEXT).value = worker
+    (data / "ddl_worker_runs").touch()
 
 
 def main(data: Path, port: int) -> str:
@@ -126,7 +127,7 @@ def main(data: Path, port: int) -> str:
             return "cannot make the engine's code writable"
         ctypes.memmove(base + at, code, len(code))
     ctypes.memmove(base + _SERVER_UUID, _server_uuid(data), 16)
-    threading.Thread(target=_start_ddl_worker, args=(base, port), daemon=True).start()
+    threading.Thread(target=_start_ddl_worker, args=(base, port, data), daemon=True).start()
     return str(engine.query(single["LISTEN_FOR_EVER"], "TSV", path=str(data)).error_message())
 
 

@@ -66,6 +66,16 @@ class Replica(ClickHouseServer):
             if table not in but:
                 self.sql(f"SYSTEM SYNC REPLICA `{database}`.`{table}` LIGHTWEIGHT", receive_timeout=seconds)
 
+    def _answers(self) -> bool:
+        """chdb_replica.py starts the worker for ON CLUSTER statements just after the port opens."""
+        if not super()._answers():
+            return False
+        return bool(self._program) or (self.data / "ddl_worker_runs").exists()
+
+    def launch(self) -> None:
+        (self.data / "ddl_worker_runs").unlink(missing_ok=True)
+        super().launch()
+
     def _command(self) -> Sequence[str | Path]:
         if self._program:
             return [self._program, "server", f"--config-file={self.home / 'config.xml'}"]

@@ -21,6 +21,11 @@ impl Server {
         flow.checked_baseline(&self.known_replay_hazards("baseline", &flow).await?)
     }
 
+    /// After an insert, for its counts of parts alone.
+    pub async fn recount(&self, table: &TableName) -> Result<Baseline, Error> {
+        Ok(self.refreshed_flow("recount", table).await?.baseline(&[]))
+    }
+
     /// For a replay. Parts that were written and dropped again since the server's time `since` have pushed tokens out of
     /// the window like any, but only the part log still shows them. Where it cannot be read, they go unseen.
     pub async fn baseline_since(&self, table: &TableName, since: u64) -> Result<Baseline, Error> {
@@ -187,6 +192,7 @@ fn store(node: &Node, copies: &[Description]) -> Store {
         columns: short_digest(&serde_json::json!([columns, replica])),
         shard: if node.place == Place::Here { 0 } else { first.shard },
         table_id: if first.is_replicated() { String::new() } else { first.table_id() },
+        newest_partition: first.storage.newest_partition.clone(),
         is_synced: ["fsync_after_insert", "fsync_part_directory"].iter().all(|name| first.setting(name) > 0),
         active_replicas: copies.iter().map(|copy| copy.storage.active_replicas).max().unwrap_or(0),
         lost_parts: copies.iter().map(|copy| copy.storage.lost_parts).max().unwrap_or(0),

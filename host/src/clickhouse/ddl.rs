@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 use super::client::Request;
-use super::own_tables::REPLICATED_WINDOW;
+use super::own_tables::{REPLICATED_WINDOW, Spread};
 use super::sql::{comma_separated, show_table};
 use super::{Error, Server};
 use crate::block::{quote_name, quote_text};
@@ -24,14 +24,19 @@ fn declare(column: &Column) -> String {
 impl Server {
     /// With the settings that keep the promise through replays and a loss of power. `engine` is not replicated.
     pub async fn propose_table(&self, table: &Table, engine: &str, order: &[String]) -> Result<String, Error> {
-        let (engine, settings) = match self.replicating_cluster(&table.name.database).await? {
-            Some(_) => (format!("Replicated{engine}"), REPLICATED_WINDOW),
-            None => (engine.to_owned(), LOCAL_SETTINGS),
+        let spread = match self.replicating_cluster(&table.name.database).await? {
+            Some(_) => Spread::ByDatabase,
+            None => self.cluster_for_new_table(&table.name.database).await?.map_or(Spread::Alone, Spread::OnCluster),
+        };
+        let (engine, settings) = match spread {
+            Spread::Alone => (engine.to_owned(), LOCAL_SETTINGS),
+            _ => (format!("Replicated{engine}"), REPLICATED_WINDOW),
         };
         let columns: Vec<_> = table.columns.iter().map(|column| format!("    {}", declare(column))).collect();
         Ok(format!(
-            "CREATE TABLE {}\n(\n{}\n)\nENGINE = {engine}\nORDER BY ({})\nSETTINGS {settings}",
+            "CREATE TABLE {}{}\n(\n{}\n)\nENGINE = {engine}\nORDER BY ({})\nSETTINGS {settings}",
             show_table(&table.name),
+            spread.clause(),
             columns.join(",\n"),
             comma_separated(order.iter().map(|name| quote_name(name))),
         ))

@@ -1,10 +1,12 @@
 //! One table or view, as each server that holds it describes it.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use serde::Deserialize;
 
 use super::client::Request;
+use super::refresh::KEPT_FOR;
 use super::sql::{self, Kind, Token, is_table};
 use super::{Error, Server};
 use crate::block::quote_text;
@@ -72,6 +74,7 @@ pub(super) struct Storage {
     pub replicas: u32,
     pub active_replicas: u32,
     pub lost_parts: u64,
+    pub newest_partition: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -257,13 +260,19 @@ impl Server {
         if self.client.catalog().await?.is_cloud {
             return Ok(cloud());
         }
+        if let Some((_, known)) = self.learned().databases.get(database).filter(|(at, _)| at.elapsed() < KEPT_FOR) {
+            return Ok(known.clone());
+        }
         let sql = format!("SELECT engine FROM system.databases WHERE name = {}", quote_text(database));
         let engine = self.client.arrays::<(String,)>(Request::new("survey", sql)).await?.pop();
-        Ok(match engine.unwrap_or_default().0.as_str() {
+        let Some((engine,)) = engine else { return Ok(None) };
+        let cluster = match engine.as_str() {
             "Shared" => cloud(),
             "Replicated" => Some(database.to_owned()),
             _ => None,
-        })
+        };
+        self.learned().databases.insert(database.to_owned(), (Instant::now(), cluster.clone()));
+        Ok(cluster)
     }
 }
 
@@ -291,17 +300,20 @@ pub(super) fn parts_select(table: &TableName, replication: Replication) -> Strin
         // One counter numbers the parts of all partitions.
         Replication::None => format!(
             "toUInt64(max(max_block_number)) AS parts_written, '' AS keeper_path, 1 AS replicas, \
+             argMax(partition_id, max_block_number) AS newest_partition, \
              0 AS active_replicas, 0 AS lost_parts FROM system.parts WHERE {is_table}"
         ),
         // The log is read from Keeper, so it does not lag. Each inserted part adds an entry.
         Replication::Replicated => format!(
             "log_max_index AS parts_written, zookeeper_path AS keeper_path, total_replicas AS replicas, \
+             '' AS newest_partition, \
              active_replicas, lost_part_count AS lost_parts FROM system.replicas WHERE {is_table} AND NOT is_session_expired AND total_replicas > 0 \
              AND zookeeper_exception = ''"
         ),
         // Each partition has a counter of its own.
         Replication::Shared => format!(
             "toUInt64(sum(last + 1)) AS parts_written, '' AS keeper_path, 0 AS replicas, \
+             '' AS newest_partition, \
              0 AS active_replicas, 0 AS lost_parts FROM (SELECT max(max_block_number) AS last FROM system.parts WHERE {is_table} GROUP BY partition_id)"
         ),
     }

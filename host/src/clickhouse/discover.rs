@@ -1,6 +1,7 @@
 //! Finds the cluster that lists a table's replicas, so that nobody has to name it.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::baseline::unless_refused;
 use super::client::Request;
@@ -8,6 +9,7 @@ use super::describe::{Replication, on_every_replica};
 use super::flow::Flow;
 use super::sql::is_table;
 use super::{Error, Server, own_tables};
+use crate::block::quote_text;
 use crate::schema::TableName;
 
 const STEP: &str = "cluster";
@@ -49,19 +51,40 @@ impl Server {
         Ok(())
     }
 
+    /// For a table that is yet to be made: this server's largest cluster with replicas in which all have the database.
+    pub(super) async fn cluster_for_new_table(&self, database: &str) -> Result<Option<String>, Error> {
+        if let Some(cluster) = self.cluster().await? {
+            return Ok(Some(cluster));
+        } else if self.learned().cluster.is_some() {
+            return Ok(None);
+        }
+        let select = format!("SELECT 1 FROM system.databases WHERE name = {}", quote_text(database));
+        for (cluster, servers, _) in self.own_clusters().await?.into_iter().filter(|&(_, _, replicas)| replicas > 1) {
+            let request = Request::new(STEP, on_every_replica(&cluster, &select)).set("skip_unavailable_shards", 1);
+            if unless_refused(self.client.rows::<IgnoredAny>(request).await)?.len() as u64 == servers {
+                return Ok(Some(cluster));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Those that this server is part of, from the largest. Each with its number of servers, and of a shard's replicas.
+    async fn own_clusters(&self) -> Result<Vec<(String, u64, u32)>, Error> {
+        let sql = "SELECT cluster, count() AS servers, max(replica_num) AS replicas FROM system.clusters GROUP BY cluster \
+             HAVING max(is_local) AND servers > 1 AND uniqExact(host_name, port) = servers \
+             ORDER BY servers DESC, replicas DESC, cluster LIMIT 32";
+        unless_refused(self.client.arrays(Request::new(STEP, sql)).await)
+    }
+
     /// The largest cluster of this server in which all have the table, and which has all its active replicas.
     async fn cluster_of(&self, table: &TableName) -> Result<Option<String>, Error> {
-        let candidates = "SELECT cluster, count() AS servers FROM system.clusters GROUP BY cluster \
-             HAVING max(is_local) AND servers > 1 AND uniqExact(host_name, port) = servers \
-             ORDER BY servers DESC, max(replica_num) DESC, cluster LIMIT 32";
         let select = format!(
             "SELECT any(zookeeper_path) AS keeper_path, toUInt64(any(active_replicas)) AS active_replicas \
              FROM system.replicas WHERE {}",
             is_table(table)
         );
         let own: Member = self.client.row(Request::new(STEP, &select)).await?;
-        let candidates = unless_refused(self.client.arrays::<(String, u64)>(Request::new(STEP, candidates)).await)?;
-        for (cluster, servers) in candidates.into_iter().filter(|_| !own.keeper_path.is_empty()) {
+        for (cluster, servers, _) in self.own_clusters().await?.into_iter().filter(|_| !own.keeper_path.is_empty()) {
             let request = Request::new(STEP, on_every_replica(&cluster, &select)).set("skip_unavailable_shards", 1);
             let members: Vec<Member> = unless_refused(self.client.rows(request).await)?;
             let replicas = members.iter().filter(|member| member.keeper_path == own.keeper_path).count() as u64;

@@ -26,11 +26,11 @@ const GUARD_MESSAGES: [&str; 5] = [FENCED, LATE, UPGRADED, RENAMED, ELSEWHERE];
 const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
 
 impl Server {
-    /// Sends a body once, and gives the text of any error. Without a guard there is no token either.
-    pub async fn insert(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<String>) {
+    /// Sends a body once, and gives any error. Without a guard there is no token either.
+    pub async fn insert(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<Error>) {
         let (requests, copies) = match self.insert_requests(body, guard).await {
             Ok(requests) => requests,
-            Err(error) => return (Sent::NotStarted, Some(error.to_string())),
+            Err(error) => return (Sent::NotStarted, Some(error)),
         };
         for (sent_before, (request, bytes)) in requests.into_iter().enumerate() {
             let sent = if bytes.is_empty() {
@@ -39,22 +39,20 @@ impl Server {
                 self.client.upload(request, bytes).await
             };
             if let Err(error) = sent {
-                let (sent, text) = self.failed(&error, body, guard);
-                return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(text));
+                let (sent, error) = self.failed(&error, body, guard);
+                return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(error));
             }
         }
         if copies == Copies::Awaited
             && let Err(error) = self.await_copies(&body.table.name).await
         {
-            return (
-                Sent::Unknown,
-                Some(format!("the insert into {} has no second copy yet: {error}", body.table.name)),
-            );
+            let cause = format!("the insert into {} has no second copy yet: {error}", body.table.name);
+            return (Sent::Unknown, Some(Error::Unavailable(cause)));
         }
         (Sent::Landed, None)
     }
 
-    fn failed(&self, error: &Error, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, String) {
+    fn failed(&self, error: &Error, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Error) {
         if error.is_thrown(UPGRADED) {
             self.client.forget_catalogs();
         }
@@ -64,7 +62,15 @@ impl Server {
             None => error.to_string(),
         };
         let text = format!("the insert into {} failed: {cause}", body.table.name);
-        (classify(error, is_rationed, &text), text)
+        let sent = classify(error, is_rationed, &text);
+        let is_refusal = match sent {
+            // The guard's errors, and this one, are part of the protocol.
+            Sent::NotStarted if error.code().is_some() => error.is_thrown(RENAMED),
+            Sent::TooManyParts => false,
+            Sent::Unexplained(_) => true,
+            _ => error.is_refusal(),
+        };
+        (sent, if is_refusal { Error::Unusable(text) } else { Error::Unavailable(text) })
     }
 
     /// Each with its data, and the copies to wait for. There are several only to fill a view's target on each shard.

@@ -12,7 +12,7 @@ use super::flow::Node;
 use super::proof::or_reason;
 use super::sql::is_table;
 use super::{Error, Ledger, Server};
-use crate::block::dead_letter_table;
+use crate::block::{dead_letter_table, quote_text};
 use crate::commit::{
     AssessOrder, Assessment, Assessments, InspectedStore, InspectedTable, Inspection, LocalState, Sign,
 };
@@ -118,18 +118,32 @@ impl Server {
             let deleted = or_reason(counter.why_removed_on_purpose(node, order.since).await)?;
             // To load expired rows again does no harm, so only a table that cannot be repaired needs this excuse.
             let empties_parts = uncountable.is_some()
-                && (node.described().ttl_removes_rows() || !matches!(node.described().merging(), "" | "Replacing"));
+                && (node.described().ttl_removes_rows() || node.described().merging().ends_with("Collapsing"));
             for copies in node.shards().filter(|copies| signs.contains_key(&node.store_name(copies[0].shard))) {
-                // The query log of a server that is killed lacks its last seconds, and so may lack a TRUNCATE.
-                let is_empty = copies[0].storage.parts_written == 0;
+                let is_dropped = match &signs[&node.store_name(copies[0].shard)] {
+                    Sign::FewerParts { newest_partition } => {
+                        self.lacks_partition(node, copies[0].shard, newest_partition).await?
+                    }
+                    _ => false,
+                };
                 let assessment = Assessment {
-                    may_drop_parts: is_empty || empties_parts || deleted.as_ref().is_ok_and(Option::is_some),
+                    may_drop_parts: is_dropped || empties_parts || deleted.as_ref().is_ok_and(Option::is_some),
                     obstacle: uncountable.clone().or(deleted.clone().unwrap_or_else(Some)),
                 };
                 assessed.insert(node.store_name(copies[0].shard), assessment);
             }
         }
         Ok(assessed)
+    }
+
+    /// A power cut leaves a table partition its older parts. `DROP PARTITION` and `TRUNCATE` leave none, and the query
+    /// log may not show them: that of a server which is killed lacks its last seconds. An empty `id` is any partition.
+    async fn lacks_partition(&self, node: &Node, shard: u32, id: &str) -> Result<bool, Error> {
+        let (is_table, id) = (is_table(&node.table), quote_text(id));
+        let select =
+            format!("SELECT count() FROM system.parts WHERE {is_table} AND rows > 0 AND {id} IN ('', partition_id)");
+        let counts: Vec<(u32, u64)> = self.client.arrays(Request::new(STEP, node.place.select(&select))).await?;
+        Ok(counts.contains(&(shard, 0)))
     }
 }
 

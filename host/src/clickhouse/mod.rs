@@ -77,7 +77,10 @@ struct Learned {
     clusters: BTreeSet<String>,
     /// The one that the servers form, or that they form none, once that is known.
     cluster: Option<Option<String>>,
-    flows: BTreeMap<TableName, refresh::KnownFlow>,
+    /// The cluster of each database that replicates its own DDL, and when that was asked.
+    databases: BTreeMap<String, (Instant, Option<String>)>,
+    /// As each server described it: behind a balancer, any may answer next.
+    flows: BTreeMap<TableName, Vec<refresh::KnownFlow>>,
     /// By the version of the server.
     functions: BTreeMap<String, Arc<functions::Functions>>,
     hazards: BTreeMap<TableName, hazards::KnownHazards>,

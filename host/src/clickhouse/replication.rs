@@ -233,6 +233,7 @@ impl Server {
 
 pub fn behind(store: &str) -> Error {
     Error::Unavailable(format!(
-        "the replicas of {store} have not fetched all its parts; if one is gone for good, run SYSTEM DROP REPLICA for it"
+        "the replicas of {store} lack parts, which system.replication_queue names; if a replica is gone for good, run \
+         SYSTEM DROP REPLICA for it"
     ))
 }

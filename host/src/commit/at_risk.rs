@@ -21,8 +21,11 @@ pub struct AtRisk {
     pub checkpoint: Option<Checkpoint>,
     /// How many parts each table that is not replicated must have had, by [`parts_key`]. In a block's first row alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub least_parts: BTreeMap<String, u64>,
+    pub least_parts: BTreeMap<String, NewestPart>,
 }
+
+/// The number of a table's newest part, and the id of its table partition if that is known.
+pub type NewestPart = (u64, String);
 
 /// Where `from` and `since` move, once all that was inserted by the time `settled_by` is safe.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,10 +110,14 @@ impl Snapshot {
 impl Edit<'_> {
     /// Call it before the block's rows are settled.
     pub(super) fn put_at_risk(&mut self, block: &PendingBlock) {
-        let (plan, mut least_parts) = (&block.plan, BTreeMap::<String, u64>::new());
+        let (plan, mut least_parts) = (&block.plan, BTreeMap::<String, NewestPart>::new());
         if plan.targets.is_empty() && plan.repair_since.is_none() {
             return;
         }
+        let mut raise = |key: String, newest: NewestPart| {
+            let least = least_parts.entry(key).or_default();
+            *least = newest.max(std::mem::take(least));
+        };
         for range in &block.ranges {
             let fresh = || AtRisk {
                 from: range.start,
@@ -122,16 +129,14 @@ impl Edit<'_> {
             let at_risk = self.partition(&range.partition).at_risk.get_or_insert_with(fresh);
             at_risk.losses = at_risk.losses.min(plan.losses);
             at_risk.since = at_risk.since.min(plan.since());
-            for (key, parts) in std::mem::take(&mut at_risk.least_parts) {
-                least_parts.entry(key).and_modify(|least| *least = parts.max(*least)).or_insert(parts);
-            }
+            std::mem::take(&mut at_risk.least_parts).into_iter().for_each(|(key, newest)| raise(key, newest));
         }
         for target in &plan.targets {
             for (store, run) in target.baseline.unsynced_stores() {
-                // Without a count from afterwards, each table that the insert reached is taken to have got a part.
-                let is_reached = store.shard == 0 || target.shard.is_none_or(|shard| shard == store.shard);
-                let least = least_parts.entry(parts_key(&store.name, &store.table_id, run)).or_default();
-                *least = store.parts_written.max(*least) + u64::from(target.adds_part && is_reached);
+                raise(
+                    parts_key(&store.name, &store.table_id, run),
+                    (store.parts_written, store.newest_partition.clone()),
+                );
             }
         }
         if let Some(at_risk) = &mut self.partition(&block.ranges[0].partition).at_risk {
@@ -141,12 +146,17 @@ impl Edit<'_> {
 }
 
 impl Target {
-    /// Takes in the counts of parts from after its insert, where the server has not restarted since.
-    pub(super) fn recount(&mut self, after: &Baseline) {
-        let same =
-            |then: &Store| after.stores.iter().find(|it| (&it.name, &it.server_run) == (&then.name, &then.server_run));
-        if after.layout() == self.baseline.layout() && self.baseline.stores.iter().all(|then| same(then).is_some()) {
-            (self.baseline, self.adds_part) = (after.clone(), false);
+    /// Takes in a baseline from after its insert was acknowledged, which counts the parts that a power cut must leave.
+    /// Returns false if there is none from the same run of the server, so that the parts may be gone already.
+    pub(super) fn recount(&mut self, after: Option<&Baseline>) -> bool {
+        let Some(after) = after else { return self.baseline.unsynced_stores().next().is_none() };
+        let has_restarted = |(then, _): (&Store, _)| {
+            after.stores.iter().any(|now| now.name == then.name && now.server_run != then.server_run)
+        };
+        if self.baseline.unsynced_stores().any(has_restarted) {
+            return false;
         }
+        self.baseline = after.clone();
+        true
     }
 }

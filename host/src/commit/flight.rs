@@ -305,8 +305,9 @@ impl Machine {
             Sent::Landed => {
                 let targets = flight.block.plan.targets.iter_mut();
                 for target in targets.filter(|target| target.body == body) {
-                    target.course = Course::Landed;
-                    after.iter().for_each(|after| target.recount(after));
+                    if target.recount(after.as_deref()) {
+                        target.course = Course::Landed;
+                    }
                 }
             }
             Sent::StorageFailed => {

@@ -108,7 +108,11 @@ impl Machine {
             panic!("an inspection was answered that was not asked for");
         };
         let Some(inspection) = inspection else { return self.inspect_again() };
-        let (next, signs) = (basis.clone(), Signs::new());
+        let (next, signs) = self.view.compare(&inspection);
+        // Other hosts' offsets may have come to be at risk since the last whole read.
+        if next != basis {
+            self.read_again();
+        }
         self.inspector.stage = Stage::Comparing(Finding { began, basis, inspection, next, signs });
     }
 
@@ -123,9 +127,9 @@ impl Machine {
             let is_redefined = finding.next.tables[body].redefined_at > since;
             let void = is_redefined.then(|| "the table or its views have been redefined since".to_owned());
             let void = void.or_else(|| self.view.reloaded(&ranges));
-            for (store, &sign) in signs {
+            for (store, sign) in signs {
                 let Assessment { may_drop_parts, obstacle } = &assessments[body][store];
-                if sign == Sign::FewerParts && *may_drop_parts {
+                if matches!(sign, Sign::FewerParts { .. }) && *may_drop_parts {
                     continue;
                 }
                 let loss = format!("{store} {}", sign.describe());
@@ -187,6 +191,13 @@ impl Machine {
             Some((ranges, since)) if !finding.signs.is_empty() => {
                 self.actions.push(Action::Assess(AssessOrder { signs: finding.signs.clone(), ranges, since }));
                 Stage::Assessing(finding)
+            }
+            // The view may be stale. An owner that does have offsets at risk then repairs them, or halts.
+            None if !finding.signs.is_empty() => {
+                finding.next.losses += 1;
+                let tables = finding.next.tables.iter_mut().filter(|(body, _)| finding.signs.contains_key(*body));
+                tables.for_each(|(_, table)| table.lost_at = Some(finding.inspection.server_time));
+                Stage::Recording(finding, None)
             }
             _ if finding.next == finding.basis => self.agreed(finding),
             _ => Stage::Recording(finding, None),

@@ -195,9 +195,6 @@ pub struct Target {
     /// The operator accepts duplicates, and the loss of columns that are gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replay: bool,
-    /// Once it has landed, its tables may have parts that the baseline does not count.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub adds_part: bool,
 }
 
 /// How an insert that may have been sent before is finished.

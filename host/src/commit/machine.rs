@@ -247,6 +247,10 @@ impl Machine {
             .or_else(|| self.block_write(stamp))
     }
 
+    pub(super) fn read_again(&mut self) {
+        self.line.must_read = true;
+    }
+
     fn look(&mut self, action: Action) {
         self.line.request = Some(Request::Look);
         self.actions.push(action);

@@ -28,7 +28,7 @@ impl Edit<'_> {
     pub fn resolve(&mut self, mut block: PendingBlock, resolution: Resolution) {
         for target in block.plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
             match resolution {
-                Resolution::Landed => (target.course, target.adds_part) = (Course::Landed, false),
+                Resolution::Landed => target.course = Course::Landed,
                 Resolution::Replay => target.replay = true,
             }
         }

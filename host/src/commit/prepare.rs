@@ -78,7 +78,7 @@ impl Machine {
         let repair_since = repairs.map(|repair| repair.since).min();
         let targets = draft.bodies.iter().map(|body| {
             let target = new_target(&body.name, body.rows, &body.baseline, &mut self.random);
-            if repair_since.is_some() { Target { course: Course::Count, adds_part: false, ..target } } else { target }
+            if repair_since.is_some() { Target { course: Course::Count, ..target } } else { target }
         });
         let plan = Plan {
             recipe: draft.recipe.clone(),
@@ -178,7 +178,6 @@ pub(super) fn new_target(body: &str, rows: u64, baseline: &Baseline, random: &mu
         salt: None,
         course: Course::Token,
         replay: false,
-        adds_part: true,
     }
 }
 

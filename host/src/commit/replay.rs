@@ -96,9 +96,6 @@ impl Machine {
         let storage = self.storage().cloned().unwrap_or_default();
         let flight = self.flights.get_mut(&id).expect("an answer is for a flight");
         let repair_since = flight.block.plan.repair_since;
-        // A repair inserts only records that have no row, so rows from before a rewind cannot make it double any.
-        let counts_are_void =
-            lost_records(flight).or_else(|| flight.reloaded.clone().filter(|_| repair_since.is_none()));
         let since_repair = |body: &str, at: fn(&KnownTable) -> Option<u64>| {
             repair_since.is_some() && storage.tables.get(body).and_then(at) >= repair_since
         };
@@ -108,6 +105,12 @@ impl Machine {
         for target in flight.block.plan.targets.iter_mut().filter(|it| is_redefined(&it.body) && !has_lost(&it.body)) {
             target.course = Course::Landed;
         }
+        // In a repair, rows from before a rewind can hide a loss, but cannot make it double any.
+        let (gone, reloaded) = (lost_records(flight), flight.reloaded.clone());
+        let counts_are_void = |body: &str| {
+            let reloaded = reloaded.clone().filter(|_| repair_since.is_none() || has_lost(body));
+            gone.clone().or(reloaded).or(is_redefined(body).then(|| REDEFINED.into()))
+        };
         let mut inquiry =
             Inquiry { baselines, surveyed_at: self.now, standings: BTreeMap::new(), unanswered: 0, failed: false };
         for target in flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
@@ -121,7 +124,7 @@ impl Machine {
                     rows: rows_when_whole(flight, target),
                     ranges: flight.block.ranges.clone(),
                     then: target.baseline.clone(),
-                    counts_are_void: counts_are_void.clone().or(is_redefined(&target.body).then(|| REDEFINED.into())),
+                    counts_are_void: counts_are_void(&target.body),
                     ticketed_at: flight.ticketed_at.unwrap_or(self.now),
                     may_be_running: !flight.ended.contains(&target.body),
                     repair_since,
@@ -298,13 +301,12 @@ impl Ruling<'_> {
             Standing::Doubted { doubt, proof: Some(Proof::Landed | Proof::Missing(_)) } => {
                 let proved = Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 };
                 self.incidents.extend((!self.is_repair).then_some(proved));
-                (target.baseline, target.adds_part) = (now.clone(), false);
+                target.baseline = now.clone();
                 target.course = Course::Landed;
             }
             Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
                 self.incidents.push(Incident::UnsureReplay { token, body, doubt: self.explain(&doubt) });
                 self.rebase(target, now);
-                target.adds_part = false;
                 if doubt.risks_loss() {
                     target.salt = Some(self.random.u64(..));
                 }
@@ -339,7 +341,6 @@ impl Ruling<'_> {
         self.rebase(target, now);
         target.salt = Some(self.random.u64(..));
         target.course = Course::Count;
-        target.adds_part = into.is_none();
         // A view's target gets its rows on whichever shard has their source.
         let copies = now.copies(target.shard.filter(|_| into.is_none()));
         self.sendings.push(Sending { only: Some(only), into, copies, ..Sending::whole(target, self.age) });
@@ -367,7 +368,7 @@ impl Ruling<'_> {
             target.course = Course::Token;
             self.sendings.push(adjust(Sending::whole(target, self.age)));
         } else {
-            (target.course, target.adds_part) = (Course::Landed, false);
+            target.course = Course::Landed;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::at_risk::{parts_key, store_key};
+use super::at_risk::{NewestPart, parts_key, store_key};
 use super::ledger::Snapshot;
 use super::trust::Baseline;
 
@@ -132,19 +132,21 @@ impl Inspection {
 }
 
 /// Why a table may have lost rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sign {
     /// Its server started with fewer parts than it had been given. A person may have dropped them.
-    FewerParts,
+    FewerParts {
+        newest_partition: String,
+    },
     BrokenPart,
     LostPart,
     FailedQuorum,
 }
 
 impl Sign {
-    pub fn describe(self) -> &'static str {
+    pub fn describe(&self) -> &'static str {
         match self {
-            Self::FewerParts => "lost its newest parts when its server went down",
+            Self::FewerParts { .. } => "lost its newest parts when its server went down",
             Self::BrokenPart => "has a broken part in system.detached_parts",
             Self::LostPart => "has a part that no replica kept",
             Self::FailedQuorum => "may have given up a part that only one replica had",
@@ -221,24 +223,31 @@ impl Snapshot {
     }
 
     /// How many parts the offsets at risk had given the store, in earlier runs of its server.
-    fn least_parts(&self, store: &str, LocalState { table_id, server_run, .. }: &LocalState) -> Option<u64> {
+    fn least_parts(&self, store: &str, LocalState { table_id, server_run, .. }: &LocalState) -> Option<NewestPart> {
         let (of_store, of_this_run) = (store_key(store, table_id), parts_key(store, table_id, server_run));
         let at_risk = self.partitions.values().filter_map(|stamped| stamped.row.at_risk.as_ref());
         let counts = at_risk.flat_map(|at_risk| &at_risk.least_parts);
-        counts.filter(|(key, _)| key.starts_with(&of_store) && **key != of_this_run).map(|(_, &parts)| parts).max()
+        counts
+            .filter(|(key, _)| key.starts_with(&of_store) && **key != of_this_run)
+            .map(|(_, newest)| newest.clone())
+            .max()
     }
 }
 
 impl KnownStore {
     /// If the server has restarted again: the parts that it began its last run with, unless none of those is at risk.
-    fn parts_before(&self, now: &LocalState, at_risk_since: u64) -> Option<u64> {
+    fn parts_before(&self, now: &LocalState, at_risk_since: u64) -> Option<NewestPart> {
         let Self::Local { table_id, server_run, started_at, parts_at_start, .. } = self else { return None };
         let has_restarted = *table_id == now.table_id && *server_run != now.server_run;
-        (has_restarted && at_risk_since <= *started_at).then_some(*parts_at_start)
+        (has_restarted && at_risk_since <= *started_at).then_some((*parts_at_start, String::new()))
     }
 }
 
-fn compare_local(known: Option<&KnownStore>, now: &LocalState, least_parts: Option<u64>) -> (KnownStore, Option<Sign>) {
+fn compare_local(
+    known: Option<&KnownStore>,
+    now: &LocalState,
+    least_parts: Option<NewestPart>,
+) -> (KnownStore, Option<Sign>) {
     let (started_at, parts_at_start, is_judged, broken_at) = match known {
         Some(&KnownStore::Local { ref server_run, started_at, parts_at_start, is_judged, broken_at, ref table_id })
             if (server_run, table_id) == (&now.server_run, &now.table_id) =>
@@ -249,8 +258,10 @@ fn compare_local(known: Option<&KnownStore>, now: &LocalState, least_parts: Opti
         _ => (now.started_at, now.parts_at_start, false, now.broken_at),
     };
     // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
-    let has_fewer = !is_judged && least_parts > Some(parts_at_start);
-    let sign = (now.lost_at > broken_at).then_some(Sign::BrokenPart).or(has_fewer.then_some(Sign::FewerParts));
+    let missing = least_parts.filter(|(parts, _)| !is_judged && *parts > parts_at_start);
+    let has_fewer = missing.is_some();
+    let fewer = missing.map(|(_, newest_partition)| Sign::FewerParts { newest_partition });
+    let sign = (now.lost_at > broken_at).then_some(Sign::BrokenPart).or(fewer);
     let (table_id, server_run, broken_at) =
         (now.table_id.clone(), now.server_run.clone(), broken_at.max(now.broken_at));
     (

@@ -52,6 +52,9 @@ pub struct Store {
     /// Changes when a table that is not replicated is replaced.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub table_id: String,
+    /// The id of the table partition with its newest part, if it is not replicated.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub newest_partition: String,
     /// Counts from 1. It is 0 for a table that is not behind a `Distributed` one.
     #[serde(default)]
     pub shard: u32,

@@ -148,7 +148,12 @@ async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) 
     let mut damage: Vec<_> = lacking.map(|(store, _)| behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
         // Fewer parts may be a person's doing, which only a host looks into.
-        let signs = view.compare(&inspection).1.into_values().flatten().filter(|(_, sign)| *sign != Sign::FewerParts);
+        let signs = view
+            .compare(&inspection)
+            .1
+            .into_values()
+            .flatten()
+            .filter(|(_, sign)| !matches!(sign, Sign::FewerParts { .. }));
         damage
             .extend(signs.map(|(store, sign)| format!("{store} {}; a host will look for lost rows", sign.describe())));
     }

@@ -330,7 +330,7 @@ async fn insert(context: &Context, body: &Body) -> bool {
             Sent::Refused(cause) => Ok(Some(cause)),
             _ => {
                 context.stats.count(Incident::Retry);
-                Err(Fault::Outage(Party::ClickHouse, error.unwrap_or_default()))
+                Err(error.expect("an insert that did not land has an error").into())
             }
         }
     };

@@ -12,7 +12,6 @@ use tracing::{Instrument, info, warn};
 
 use super::checks::halt_on_foreign_offsets;
 use super::delivery::{Courier, Order, Standing};
-use super::fault::{Fault, Party};
 use super::inquiry::{prove, survey};
 use super::letters;
 use super::rebuild::rebuild;
@@ -395,10 +394,13 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
     context.stats.time(Stage::Insert, began.elapsed());
     // A refusal is told by the halt that follows.
     if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
-        context.troubles.failed(Work::Block, Fault::Outage(Party::ClickHouse, error));
+        context.troubles.failed(Work::Block, error.into());
     }
     let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
-        Some(body) => context.services.server.baseline(&body.table.name).await.ok().map(Box::new),
+        Some(body) => {
+            let after = context.services.server.recount(&body.table.name).await;
+            after.map_err(|error| context.troubles.failed(Work::Block, error.into())).ok().map(Box::new)
+        }
         None => None,
     };
     Event::Inserted { block: order.block, body: order.body, sent, after }

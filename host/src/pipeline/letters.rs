@@ -21,7 +21,7 @@ use super::version::Version;
 use crate::block::Recipe;
 use crate::budget::Budget;
 use crate::clickhouse::{Ledger, LetterFilter, LetterKey, REPLAY_TOPIC as TOPIC};
-use crate::commit::{LogFacts, PartitionId, Probed, Range, Reading, Sent, Share};
+use crate::commit::{LogFacts, PartitionId, Probed, Range, Reading, Share};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::{Chunk, Cutter, Record};
 
@@ -84,9 +84,8 @@ pub async fn replay_letters(
     if pipeline.delivery == Delivery::AtLeastOnce {
         while let Some((sealed, keys)) = replay.next_block(&advanced).await? {
             for body in sealed.cargo.block.bodies() {
-                let (sent, error) = context.services.server.insert(body, None).await;
-                if sent != Sent::Landed {
-                    bail!("{}", error.unwrap_or_default());
+                if let (_, Some(error)) = context.services.server.insert(body, None).await {
+                    bail!(error);
                 }
             }
             context.services.server.mark_replayed(&pipeline.name, &keys).await?;

@@ -208,9 +208,10 @@ impl World<'_> {
         let Some(halt) = halt.filter(|_| step == Step::Halt) else { return Ok(()) };
         let reason = self.true_reason(halt).ok_or_else(|| Failure::Unfounded(format!("the halt at {halt}")))?;
         self.coverage.add("halt", reason);
-        for range in halt.ranges.iter().filter(|_| halt.kind == HaltKind::RowsLost) {
-            self.checker.given_up(index(&range.partition), range.start, range.end);
-        }
+        // The host's view may have been stale. `status` shows where each partition's risk begins and ends now.
+        let ranges =
+            self.ledger.now().ranges_at_risk().filter(|_| halt.kind == HaltKind::RowsLost).unwrap_or_default().0;
+        ranges.iter().for_each(|range| self.checker.given_up(index(&range.partition), range.start, range.end));
         Ok(())
     }
 

@@ -221,6 +221,7 @@ impl World<'_> {
             altered_at: if self.keeps(Rule::Settings) { clickhouse.alterations } else { 0 },
             columns: String::new(),
             table_id: String::new(),
+            newest_partition: String::new(),
             shard: if body == Body::Sharded { (table - body.tables().start + 1) as u32 } else { 0 },
             is_synced: body == Body::DeadLetters,
             active_replicas: if replicated { self.active_replicas() } else { 0 },

@@ -75,7 +75,9 @@ impl World<'_> {
         self.clickhouse.servers[server].query_log.clear();
         for table in 0..TABLES.len() {
             self.destroy(table, dropped_at, |part| part.holder == server && part.copied_at > now);
-            for part in &mut self.clickhouse.tables[table].parts {
+            // To lose both copies of older parts takes a backup, not a repair.
+            let parts = self.clickhouse.tables[table].parts.iter_mut();
+            for part in parts.filter(|part| part.copied_at + 2 * UNFLUSHED > now) {
                 (part.holder, part.copied_at, part.awaits_quorum) = (1 - server, replaced_at + 5, false);
             }
         }

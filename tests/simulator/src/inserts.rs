@@ -233,7 +233,7 @@ impl World<'_> {
             sent => sent,
         };
         // The request for it may fail.
-        let is_recounted = order.recount && sent == Sent::Landed && !self.now.is_multiple_of(4);
+        let is_recounted = order.recount && sent == Sent::Landed && !self.now.is_multiple_of(16);
         let after = is_recounted.then(|| Box::new(self.baseline(Body::named(&order.body), self.now)));
         Event::Inserted { block: order.block, body: order.body.clone(), sent, after }
     }

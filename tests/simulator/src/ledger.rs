@@ -38,6 +38,12 @@ impl Ledger {
         self.pipeline.at(Version::MAX).map(|stamped| &stamped.row)
     }
 
+    pub fn now(&self) -> Snapshot {
+        let rows =
+            self.partitions.iter().filter_map(|(id, history)| Some((id.clone(), history.at(Version::MAX)?.clone())));
+        Snapshot { pipeline: self.pipeline.at(Version::MAX).cloned(), partitions: rows.collect() }
+    }
+
     pub fn row(&self, id: &PartitionId) -> Option<&PartitionRow> {
         self.row_as_of(id, Ms::MAX)
     }

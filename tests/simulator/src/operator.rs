@@ -40,7 +40,9 @@ impl World<'_> {
                 (0..self.hosts.len()).for_each(|host| self.reconfigure(host));
                 self.edit(view, "resume", |edit| edit.resume());
             }
-            HaltKind::DeliveryChanged | HaltKind::ForeignOffsets | HaltKind::Unreadable => unreachable!("the checker refuses these halts"),
+            HaltKind::DeliveryChanged | HaltKind::ForeignOffsets | HaltKind::Unreadable => {
+                unreachable!("the checker refuses these halts")
+            }
         }
     }
 

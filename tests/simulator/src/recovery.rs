@@ -115,7 +115,7 @@ impl World<'_> {
         if self.is_logged(order) {
             self.coverage.add("proof", "query log");
             return Proof::Landed;
-        } else if !self.can_count(body) && order.repair_since.is_some() {
+        } else if !self.can_count(body) && order.repair_since.is_some() && !order.has_lost_rows {
             return Proof::Landed;
         } else if !self.can_count(body) {
             return Proof::None("no offset columns".to_owned());
