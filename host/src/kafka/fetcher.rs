@@ -49,7 +49,7 @@ struct Cursor {
     leader_epoch: i32,
     state: State,
     trouble: Option<Error>,
-    /// A truncation was reported, and is being checked again.
+    /// A truncation or an offset out of range was reported, and is being checked again.
     doubted: bool,
     /// A position, and since when it has stayed though the log has more.
     stuck: (i64, Instant),
@@ -324,7 +324,7 @@ impl Cursor {
                 return None;
             }
         }
-        (self.trouble, self.doubted) = (None, false);
+        (self.trouble, self.doubted, self.failing) = (None, false, None);
         end.filter(|&end| end > self.cutter.position())
     }
 
@@ -355,7 +355,7 @@ impl Cursor {
 
     fn gives_up(&mut self, patience: Option<Duration>) -> bool {
         let position = self.cutter.position();
-        self.failing.take_if(|(failed_at, _)| *failed_at != position || patience.is_none());
+        self.failing.take_if(|(failed_at, _)| *failed_at != position);
         patience.is_some_and(|patience| self.failing.get_or_insert((position, Instant::now())).1.elapsed() >= patience)
     }
 
@@ -371,11 +371,16 @@ impl Cursor {
             return feed.push(Feed::Unreadable(Unreadable { reading: self.reading, range, cause }));
         }
         if code != Code::AutoOffsetReset {
+            self.doubted &= self.failing.is_none();
             let doing = format!("read {partition} from offset {}", self.cutter.position());
             return self.retry(Error::answer(&doing, code, &text));
         }
         self.state = State::Finished;
         match divergence(&text) {
+            // After a bad checksum, librdkafka fetches from an offset that it takes from the damaged bytes.
+            None if self.failing.is_some() && !self.doubted => {
+                (self.doubted, self.state) = (true, State::Waiting(Instant::now()));
+            }
             None => feed.push(Feed::OutOfRange(partition, self.reading)),
             // Such a report outlives a restart of the partition, so it may concern an earlier reading.
             Some(_) if self.leader_epoch >= 0 && !self.doubted => {

@@ -13,6 +13,7 @@ use crate::commit::{PartitionId, Range, Reading};
 /// Bytes may have been damaged on their way, or only on a replica that is about to be replaced.
 const DAMAGE_PATIENCE: Duration = Duration::from_secs(60);
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
+const PROBE_TRIES: usize = 4;
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
@@ -74,12 +75,19 @@ fn end_of(first: i64, mut is_inside: impl FnMut(i64) -> bool) -> i64 {
 
 /// The first offset of the batch that a fetch from here fails with.
 fn failed_batch(stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<i64> {
+    // An offset out of range may be one that librdkafka took from the damaged bytes of an earlier fetch.
+    let mut tries = (0..PROBE_TRIES).map(|_| first_error(stream, partition, offset));
+    let (code, batch) = tries.find(|error| !matches!(error, Some((Code::AutoOffsetReset, _))))??;
+    patience(code).map(|_| batch)
+}
+
+fn first_error(stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<(Code, i64)> {
     stream.start(partition, offset).ok()?;
     let began = Instant::now();
-    let failed = loop {
+    let error = loop {
         stream.client().serve();
         if let Some((_, [message, ..])) = stream.batch().runs().next() {
-            break message.error().and_then(patience).map(|_| message.offset());
+            break message.error().map(|code| (code, message.offset()));
         }
         if began.elapsed() > PROBE_LIMIT {
             break None;
@@ -87,7 +95,7 @@ fn failed_batch(stream: &mut Stream, partition: &PartitionId, offset: i64) -> Op
         thread::park_timeout(IDLE_WAIT);
     };
     stream.stop(partition);
-    failed
+    error
 }
 
 #[cfg(test)]
