@@ -38,7 +38,7 @@ pub enum Command {
     Rewind {
         #[command(flatten)]
         target: Target,
-        /// An offset, a time, earliest, latest, or group for the group's own offsets
+        /// An offset, a time, earliest, latest, start for the config's `start`, or group for the group's own offsets
         #[arg(long, value_name = "PLACE")]
         to: Place,
         #[command(flatten)]

@@ -24,6 +24,9 @@ pub(super) struct KnownFlow {
     described_at: Instant,
 }
 
+/// A store's parts, replicas, active replicas and lost parts, and its newest partition.
+type Counts = (u64, u32, u32, u64, String);
+
 /// What one server says of one table.
 #[derive(Deserialize)]
 struct Glance {
@@ -36,9 +39,8 @@ struct Glance {
     create_table_query: String,
     altered_at: u64,
     dependents: Vec<(String, String)>,
-    /// For each of the flow's stores there: its counts of parts, replicas, active replicas and lost parts, and its
-    /// newest partition. Nothing if it cannot say.
-    written: Vec<Vec<(u64, u32, u32, u64, String)>>,
+    /// For each of the flow's stores there: one, or none if it cannot say.
+    written: Vec<Vec<Counts>>,
 }
 
 impl Glance {

@@ -214,6 +214,7 @@ impl Machine {
     fn release(&mut self, id: BlockId, settled: bool) {
         let flight = self.flights.remove(&id).expect("only a flight is released");
         if settled {
+            self.inspect_after(&flight.block.plan);
             let mut progress = Vec::new();
             for range in flight.block.ranges {
                 if let Some(seat) = self.seats.get_mut(&range.partition) {

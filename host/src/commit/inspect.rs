@@ -9,7 +9,7 @@ use super::at_risk::Checkpoint;
 use super::backoff::Backoff;
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::halt::{Halt, HaltKind};
-use super::ledger::{Nonce, PartitionId, PartitionRow, Write};
+use super::ledger::{Nonce, PartitionId, PartitionRow, Plan, Write};
 use super::machine::Machine;
 use super::messages::{Action, AssessOrder, Draft, Incident, Step};
 use super::storage::{Inspection, Sign, Signs, Storage};
@@ -39,6 +39,8 @@ pub(super) struct Inspector {
     recorded: Option<(Duration, Inspection)>,
     /// Whether it may still move checkpoints.
     is_unused: bool,
+    /// What an inspection showed that found fewer parts.
+    suspected: Option<(Storage, Signs)>,
     failures: Backoff,
 }
 
@@ -67,6 +69,7 @@ impl Inspector {
             is_wanted: true,
             recorded: None,
             is_unused: false,
+            suspected: None,
             failures: Backoff::OUTAGE,
         }
     }
@@ -101,6 +104,12 @@ impl Machine {
         let awaits = self.inspects() && !is_newer && !self.storage().is_some_and(is_known);
         self.inspector.is_wanted |= awaits && matches!(self.inspector.stage, Stage::Idle);
         awaits
+    }
+
+    /// A block that is settled after a restart may show that parts are missing.
+    pub(super) fn inspect_after(&mut self, plan: &Plan) {
+        let is_known = |storage: &Storage| plan.targets.iter().all(|it| storage.has_runs_of(&it.body, &it.baseline));
+        self.inspector.is_wanted |= !self.storage().is_some_and(is_known);
     }
 
     pub(super) fn inspected(&mut self, inspection: Option<Inspection>) {
@@ -187,6 +196,14 @@ impl Machine {
 
     fn compare(&mut self, mut finding: Finding) -> Stage {
         (finding.next, finding.signs) = self.view.compare(&finding.inspection);
+        // The server may have restarted again since it answered, and been given more parts. So it is asked once more.
+        let has_fewer =
+            finding.signs.values().flat_map(BTreeMap::values).any(|it| matches!(it, Sign::FewerParts { .. }));
+        let suspected = has_fewer.then(|| (finding.next.clone(), finding.signs.clone()));
+        if std::mem::replace(&mut self.inspector.suspected, suspected.clone()) != suspected && has_fewer {
+            self.inspector.want();
+            return Stage::Idle;
+        }
         match self.view.ranges_at_risk() {
             Some((ranges, since)) if !finding.signs.is_empty() => {
                 self.actions.push(Action::Assess(AssessOrder { signs: finding.signs.clone(), ranges, since }));

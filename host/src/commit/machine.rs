@@ -163,14 +163,14 @@ impl Machine {
                 let snapshot = snapshot.filter(|read| !self.line.recent.are_missing_from(read, now));
                 self.looked(snapshot.is_some());
                 if let Some(snapshot) = snapshot {
-                    self.view = snapshot;
+                    self.view = *snapshot;
                     self.line.must_read = false;
                     self.line.read_at = now;
                 }
             }
             Event::Peeked(row) => {
                 self.looked(row.is_some());
-                self.line.must_read |= row.is_some_and(|row| row != self.view.pipeline);
+                self.line.must_read |= row.is_some_and(|row| *row != self.view.pipeline);
             }
             Event::Written { applied } => self.written(applied),
             Event::Located { request, facts } => self.located(request, facts),

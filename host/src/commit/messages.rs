@@ -80,8 +80,8 @@ pub enum Event {
     Unreadable(Reading, Halt),
     /// Asks for a fresh read of the whole ledger.
     Refresh,
-    Read(Option<Snapshot>),
-    Peeked(Option<Option<Stamped<PipelineRow>>>),
+    Read(Option<Box<Snapshot>>),
+    Peeked(Option<Box<Option<Stamped<PipelineRow>>>>),
     /// A write that is not known to be applied may have been, or may still be.
     Written {
         applied: bool,

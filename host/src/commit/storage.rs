@@ -174,6 +174,14 @@ impl Storage {
         })
     }
 
+    /// Whether the baseline is from the runs of the servers that were last seen.
+    pub(super) fn has_runs_of(&self, body: &str, baseline: &Baseline) -> bool {
+        let known = |name: &str| self.tables.get(body)?.stores.get(name);
+        baseline.unsynced_stores().all(|(store, run)| {
+            matches!(known(&store.name), Some(KnownStore::Local { server_run, .. }) if server_run == run)
+        })
+    }
+
     /// Whether the baseline shows a shard down to one replica, which the ledger takes to have more.
     pub(super) fn lacks_lone_replica(&self, body: &str, baseline: &Baseline) -> bool {
         let known = |name: &str| self.tables.get(body)?.stores.get(name);

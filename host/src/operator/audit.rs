@@ -15,7 +15,7 @@ use super::choice::{Mistake, Partitions, Place};
 use super::desk::Desk;
 use super::text::progress;
 use crate::clickhouse::Offsets;
-use crate::commit::{PartitionId, Range};
+use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
 use crate::pipeline::{Expected, Version};
 
@@ -125,7 +125,7 @@ async fn ranges(
     };
     let mut ranges = Vec::new();
     for id in partitions {
-        let row = view.row(&id).filter(|row| row.topic_id == topics[&id.topic].id);
+        let row = view.row(&id).filter(|row| may_be_same_topic(&row.topic_id, &topics[&id.topic].id));
         let next = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
         let (Some(next), Some(&start), Some(&end)) = (next, starts.get(&id), ends.get(&id)) else {
             not_judged.insert(format!("{id}: nothing of it is loaded"));

@@ -21,7 +21,7 @@ use super::troubles::Work;
 use crate::clickhouse::{Ledger, behind};
 use crate::commit::{
     Action, BlockId, Built, Draft, Event, Incident, InsertOrder, Inspection, Machine, PartitionId, Sent, Settings,
-    Step, Write, ledger_mark,
+    Step, Write, ledger_mark, may_be_same_topic,
 };
 use crate::config::{Pipeline, WhenUnsure};
 use crate::telemetry::{self, Stage};
@@ -118,8 +118,12 @@ impl ExactlyOnce {
         let (context, ledger) = (self.context.clone(), self.ledger.clone());
         let Context { services, troubles, .. } = self.context.clone();
         match action {
-            Action::Read => self.spawn(async move { Event::Read(troubles.note(Work::Ledger, ledger.read().await)) }),
-            Action::Peek => self.spawn(async move { Event::Peeked(troubles.note(Work::Ledger, ledger.peek().await)) }),
+            Action::Read => {
+                self.spawn(async move { Event::Read(troubles.note(Work::Ledger, ledger.read().await.map(Box::new))) })
+            }
+            Action::Peek => {
+                self.spawn(async move { Event::Peeked(troubles.note(Work::Ledger, ledger.peek().await.map(Box::new))) })
+            }
             Action::Write { write, step } => {
                 self.wrote_at = self.born.elapsed();
                 let (notes, pipeline) = (self.letters_settled_by(step), self.pipeline.clone());
@@ -305,7 +309,7 @@ impl Courier for ExactlyOnce {
         self.machine
             .view()
             .row(partition)
-            .filter(|row| row.topic_id == topic_id && self.machine.is_intact(partition))
+            .filter(|row| may_be_same_topic(&row.topic_id, topic_id) && self.machine.is_intact(partition))
             .map(|row| row.next)
     }
 

@@ -112,7 +112,7 @@ impl World<'_> {
     pub fn read(&mut self, caller: Caller) {
         let server = self.balance();
         let (delay, succeeds) = self.inquiry(self.ledger_down_until(server));
-        let snapshot = succeeds.then(|| self.snapshot(server));
+        let snapshot = succeeds.then(|| Box::new(self.snapshot(server)));
         self.answer(caller, delay, Event::Read(snapshot));
     }
 
@@ -120,7 +120,7 @@ impl World<'_> {
         let server = self.balance();
         let (delay, succeeds) = self.inquiry(self.ledger_down_until(server));
         let version = self.visible_version(server);
-        self.answer(caller, delay, Event::Peeked(succeeds.then(|| self.pipeline_at(version))));
+        self.answer(caller, delay, Event::Peeked(succeeds.then(|| Box::new(self.pipeline_at(version)))));
     }
 
     pub fn send_write(&mut self, caller: Caller, write: Write, step: Step) {

@@ -1,0 +1,98 @@
+"""A table forgets a pending block's token, and no count of its parts shows it."""
+
+import concurrent.futures
+
+import pytest
+
+from harness import EVENT_COLUMNS, WINDOW, wait_until
+
+
+@pytest.fixture
+def rig(make_rig, clickhouse):
+    return make_rig(clickhouse=clickhouse)
+
+
+def land_a_block_and_die(rig):
+    """Its insert is not in the query log, so only a count can prove it."""
+    rig.topic().produce_events(100)
+    rig.table(EVENT_COLUMNS)
+    rig.crash_at("insert", "reply", clickhouse={"settings": {"log_queries": 0}}).discard()
+    assert rig.count() == 100
+
+
+def assert_it_is_proved_and_not_sent_again(rig, doubt):
+    proxy = rig.proxy()
+    said = rig.load(rig.config(via=proxy)).stderr
+    assert "found proof" in said
+    assert doubt in said
+    assert proxy.requests("insert") == []
+    assert rig.db.sql("SELECT count(), uniqExact(_offset) FROM events WHERE _topic != ''") == [(100, 100)]
+
+
+def test_other_writers_asynchronous_inserts_count_against_the_window(rig):
+    land_a_block_and_die(rig)
+    settings = {"async_insert": 1, "async_insert_use_adaptive_busy_timeout": 0, "async_insert_busy_timeout_ms": 200}
+
+    def insert(number):
+        rig.db.raw(f"INSERT INTO events (id, _offset) VALUES ({number}, 1000000)", **settings)
+
+    with concurrent.futures.ThreadPoolExecutor(60) as pool:
+        list(pool.map(insert, range(1100)))
+    assert rig.db.value(f"SELECT max(max_block_number) FROM system.parts WHERE database = '{rig.name}'") < 400
+
+    assert_it_is_proved_and_not_sent_again(rig, "window")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["DETACH PARTITION tuple()", "ATTACH PARTITION tuple()"],
+        [
+            "MODIFY SETTING non_replicated_deduplication_window = 0",
+            "MODIFY SETTING non_replicated_deduplication_window = 1000",
+            "ADD COLUMN later String",
+        ],
+    ],
+    ids=["detach and attach", "window to 0 and back, and a new column"],
+)
+def test_statements_that_make_a_table_forget(rig, statements):
+    land_a_block_and_die(rig)
+    for statement in statements:
+        rig.db.sql(f"ALTER TABLE events {statement}")
+
+    assert_it_is_proved_and_not_sent_again(rig, "was altered")
+
+
+def test_rows_of_a_pending_block_that_a_person_dropped_are_not_loaded_again_unasked(rig):
+    land_a_block_and_die(rig)
+    rig.db.sql("TRUNCATE TABLE events")
+    rig.db.sql("ALTER TABLE events MODIFY SETTING non_replicated_deduplication_window = 2000")
+
+    assert "someone has dropped parts" in rig.load(code=1).stderr
+    assert rig.count() == 0
+
+
+def test_a_url_that_comes_to_lead_to_another_server_doubles_nothing(stack, make_rig):
+    """Both servers have the same ledger, and each has a table of its own."""
+    keeper = stack.add_zookeeper()
+    first, second = stack.add_clickhouse(keeper), stack.add_clickhouse(keeper)
+    stack.start()
+    rig = make_rig(clickhouse=first)
+    rig.topic().produce_events(100)
+    rig.table(EVENT_COLUMNS)
+    rig.penstock("check", rig.config())
+    second.sql(f"CREATE DATABASE {rig.name}")
+    second.sql(f"CREATE TABLE {rig.name}.events ({EVENT_COLUMNS}) ENGINE = MergeTree ORDER BY tuple() {WINDOW}")
+    second.sql(rig.db.value("SHOW CREATE TABLE penstock_ledger"))
+    proxy = rig.proxy()
+    held = proxy.hold("insert")
+    rig.host(rig.config(via=proxy))
+    insert = held.wait()
+
+    proxy.upstream = second.url
+    held.release()
+    proxy.hold("*", times=None)
+    wait_until(lambda: insert.status, "the other server's answer")
+
+    assert b"does not share the table" in insert.reply
+    assert second.sql(f"SELECT count() FROM {rig.name}.events") == [[0]]
