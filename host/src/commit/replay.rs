@@ -90,7 +90,7 @@ impl Machine {
     /// `baselines` has every body that is planned or built.
     pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
         let Some(baselines) = baselines else { return self.retry(id) };
-        if self.must_wait_for_replicas(id, &baselines) {
+        if self.must_wait_for_tables(id, &baselines) {
             return self.retry(id);
         }
         let storage = self.storage().cloned().unwrap_or_default();
@@ -137,17 +137,23 @@ impl Machine {
     }
 
     /// A token outlives the only copy of its part, so a replay without a quorum can succeed and insert nothing.
-    /// And its part can still be given up if an earlier quorum fails, which inspections must know to look for.
-    fn must_wait_for_replicas(&mut self, id: BlockId, baselines: &BTreeMap<String, Baseline>) -> bool {
+    ///
+    /// And an inspection must have recorded a restart before new parts hide what it took, and a lone replica before
+    /// it acknowledges a part whose first quorum can still fail.
+    fn must_wait_for_tables(&mut self, id: BlockId, baselines: &BTreeMap<String, Baseline>) -> bool {
         let flight = &self.flights[&id];
-        let is_open = |target: &&Target| target.course != Course::Landed && !flight.unsent.contains(&target.body);
-        let mut open = flight.block.plan.targets.iter().filter(is_open).map(|it| (&it.body, &baselines[&it.body]));
-        let is_unknown = |(body, now): (&String, _)| self.storage().is_some_and(|it| it.lacks_lone_replica(body, now));
-        if self.inspects() && open.clone().any(is_unknown) {
+        let open = flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+        let mut open = open.map(|target| (&target.body, &baselines[&target.body]));
+        let is_unrecorded = |(body, now): (&String, _)| {
+            self.storage().is_some_and(|known| known.lacks_lone_replica(body, now) || !known.has_runs_of(body, now))
+        };
+        if self.inspects() && open.clone().any(is_unrecorded) {
             self.inspector.want();
             return true;
         }
-        open.any(|(_, now)| now.stores.iter().any(|store| store.history.lacks_parts))
+        open.any(|(body, now)| {
+            !flight.unsent.contains(body) && now.stores.iter().any(|store| store.history.lacks_parts)
+        })
     }
 
     pub(super) fn proved(&mut self, id: BlockId, body: String, found: Option<Proof>) {

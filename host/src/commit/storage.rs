@@ -178,7 +178,7 @@ impl Storage {
     pub(super) fn has_runs_of(&self, body: &str, baseline: &Baseline) -> bool {
         let known = |name: &str| self.tables.get(body)?.stores.get(name);
         baseline.unsynced_stores().all(|(store, run)| {
-            matches!(known(&store.name), Some(KnownStore::Local { server_run, .. }) if server_run == run)
+            !matches!(known(&store.name), Some(KnownStore::Local { server_run, .. }) if server_run != run)
         })
     }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use crate::clickhouse::{Body, Sink};
 use crate::commit::{Course, Halt, HaltKind, Incident, PendingBlock, Range, Resolution, Step, Write};
 use crate::faults::Fault;
-use crate::kafka::{Kind, Log, Record, index};
+use crate::kafka::{Kind, Log, Record, index, last_epoch};
 use crate::world::World;
 
 const SINKS: usize = 4;
@@ -231,10 +231,9 @@ impl World<'_> {
             HaltKind::Refused => (self.checker.faults.contains(&Fault::Refuse), "refused"),
             HaltKind::TooManyRejections => (self.max_rejected_share != 0.5 && has_rejections(), "rejections"),
             HaltKind::LogGap => (is_recreated || (range.start == row.next && row.next < log.start), "log gap"),
-            HaltKind::LogTruncated => (
-                is_recreated || log.end_of(row.leader_epoch) < row.next || log.end() < row.settled_end(),
-                "log truncated",
-            ),
+            HaltKind::LogTruncated => {
+                (is_recreated || log.end_of(last_epoch(row)) < row.settled_end(), "log truncated")
+            }
             HaltKind::TopicRecreated => (is_recreated, "topic re-created"),
             HaltKind::RowsLost => {
                 let voids = [Fault::Redefine, Fault::Rewind, Fault::Truncation, Fault::Recreate];

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::Rule;
 use crate::clickhouse::{Body, Part, Sink, TABLES};
 use crate::commit::{
-    AssessOrder, Assessment, Event, InspectedStore, InspectedTable, Inspection, LocalState, ReplicatedState,
+    AssessOrder, Assessment, Event, InspectedStore, InspectedTable, Inspection, KnownStore, LocalState, ReplicatedState,
 };
 use crate::host::Caller;
 use crate::world::{Ms, World};
@@ -169,6 +169,20 @@ impl World<'_> {
         });
         let assessments = assessments.collect();
         self.answer(caller, delay, Event::Assessed(succeeds.then_some(assessments)));
+    }
+
+    /// The protocol assumes that parts which vanished are not replaced with other writers' and the server restarted again,
+    /// all before any host has looked.
+    pub fn could_hide_a_power_cut(&self) -> bool {
+        let run = self.clickhouse.servers[0].starts.to_string();
+        let mut stores = self
+            .ledger
+            .pipeline()
+            .into_iter()
+            .flat_map(|row| row.storage.tables.values())
+            .flat_map(|it| it.stores.values());
+        self.checker.may_lose_parts
+            && stores.any(|it| matches!(it, KnownStore::Local { server_run, .. } if *server_run != run))
     }
 
     /// Whether hosts have yet to learn of some loss, or to repair it.

@@ -107,6 +107,7 @@ impl World<'_> {
         let applies = match fault {
             Fault::ReplicaKilled | Fault::Lag | Fault::CutOff | Fault::LongStop => self.scenario.replicated,
             Fault::ReplicaAway | Fault::ReplicaLost => self.scenario.replicated,
+            Fault::OtherWriters => !self.could_hide_a_power_cut(),
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
             Fault::Upgrade => !self.kafka.gives_ids,

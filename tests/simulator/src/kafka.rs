@@ -1,6 +1,6 @@
 //! One topic, and its consumer group.
 
-use crate::commit::{Fingerprint, GroupOffset, PartitionId, Range};
+use crate::commit::{Fingerprint, GroupOffset, PartitionId, PartitionRow, Range};
 
 /// What the plugin makes of an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +49,11 @@ pub const FIRST_TOPIC_ID: &str = "id";
 
 pub fn index(id: &PartitionId) -> usize {
     id.partition as usize
+}
+
+/// The leader epoch of the last record that was ever settled.
+pub fn last_epoch(row: &PartitionRow) -> Option<i32> {
+    row.repair.and_then(|repair| repair.leader_epoch).or(row.leader_epoch)
 }
 
 impl Kafka {

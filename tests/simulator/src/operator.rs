@@ -2,7 +2,7 @@
 
 use crate::clickhouse::Body;
 use crate::commit::{Course, Edit, Halt, HaltKind, PartitionId, PendingBlock, Resolution, Snapshot};
-use crate::kafka::{Record, index};
+use crate::kafka::{Record, index, last_epoch};
 use crate::world::{Task, World};
 
 impl World<'_> {
@@ -119,8 +119,7 @@ impl World<'_> {
     fn rewind(&mut self, view: &Snapshot, id: &PartitionId, back: i64) {
         let Some(row) = view.row(id).filter(|row| row.is_placed() && row.pending.is_none()) else { return };
         let (log, topic_id) = (&self.kafka.logs[index(id)], self.visible_topic_id().to_owned());
-        let leader_epoch = row.repair.and_then(|repair| repair.leader_epoch).or(row.leader_epoch);
-        let loaded = if self.is_current(log, row) { row.next.min(log.end_of(leader_epoch)) } else { 0 };
+        let loaded = if self.is_current(log, row) { row.next.min(log.end_of(last_epoch(row))) } else { 0 };
         let to = (loaded - back).max(log.start);
         let position = self.position(log, to);
         let rewind = |edit: &mut Edit| {
