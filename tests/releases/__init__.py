@@ -1,6 +1,6 @@
 """What each release stored: a folder with its config, a plugin, and Penstock's own tables with a block pending.
 
-`state.json` is written once, by `./dev pytest tests/test_releases.py --record VERSION`, and never changed after.
+`state.json` is written once, by `./dev pytest tests/releases --record VERSION`, and never changed after.
 """
 
 import base64

@@ -1,4 +1,4 @@
-//! What a config means. `tests/test_config.py` has the bad ones, each with its message.
+//! What a config means. `tests/runtime/test_config.py` has the bad ones, each with its message.
 
 use std::fs;
 use std::time::Duration;

@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import re
 import threading
 import time
 import urllib.parse
@@ -14,7 +13,8 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import admin
 
-from harness import REPOSITORY, Kafka, wait_until
+from harness import Kafka, wait_until
+from harness.grants import manuals_grants
 from harness.tls import Authority, TlsProxy
 from plugins import hostile, install
 from services import Stack, User, free_port
@@ -25,7 +25,6 @@ PASSWORD = f"{MARK}-p&ss:w0rd"
 WRONG = f"{MARK}-wrong"
 TOKEN_SECONDS = 6
 LOOKUP = "lookup registry:schemas/ids/7"
-MANUAL = REPOSITORY / "docs/security.md"
 
 
 @pytest.fixture(scope="module")
@@ -317,11 +316,6 @@ def test_a_registry_that_refuses_is_named_and_no_record_is_blamed(rig, pki, regi
         assert "schema registry" in host.wait_for(cause)
     assert (rig.count(), rig.dead_letters()) == (0, [])
     assert MARK not in host.log()
-
-
-def manuals_grants(database):
-    block = re.search(r"```sql\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
-    return [grant.replace("analytics", database) for grant in re.findall(r"^(GRANT .*) TO penstock;", block, re.M)]
 
 
 def test_all_secured_at_once_with_the_least_grants_and_no_secret_is_written(

@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
+from columns.random_types import ODD_NAMES, Type, Types, quote
 from harness import Record
 from plugins import hostile, install
-from random_types import ODD_NAMES, Type, Types, quote
 
 # So that the server takes every type, keeps text as text, and writes JSON that loses nothing.
 EXACT = {

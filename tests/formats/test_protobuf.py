@@ -12,9 +12,9 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_tools import protoc
 
+from formats.schema_formats import SERIALIZER_OPTIONS, assert_reasons, framing, init_and_load, load
 from harness import wait_until
 from harness.registry import Registry
-from schema_formats import SERIALIZER_OPTIONS, assert_reasons, framing, init_and_load, load
 
 PROTO3 = 'syntax = "proto3";\n'
 # Imported and not served: the plugin has these built in.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from change_capture import SETTINGS, Orders, assert_clickhouse_follows, captured
+from formats.change_capture import SETTINGS, Orders, assert_clickhouse_follows, captured
 from harness import wait_until
 from harness.registry import Registry
 from services.postgres import PostgresServer

@@ -2,11 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
-BUNDLED = Path(__file__).parents[1] / "host/src/clickhouse/deterministic_functions.txt"
+from harness import REPOSITORY
+
+BUNDLED = REPOSITORY / "host/src/clickhouse/deterministic_functions.txt"
 CANONICAL = "if(alias_to = '', name, alias_to)"
 REPEATABLE = (
     f"(ifNull(deterministic, 0) AND name != 'tid') OR {CANONICAL} IN ('arrayJoin', 'timezone', 'serverTimezone')"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from change_capture import Orders, assert_clickhouse_follows
+from formats.change_capture import Orders, assert_clickhouse_follows
 from services.mysql import MysqlServer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]

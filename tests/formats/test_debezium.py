@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import pytest
 
+from formats.schema_formats import assert_reasons, avro_record, avro_writer, init_and_load, load
 from harness import WINDOW, Record
 from harness.registry import Registry
-from schema_formats import assert_reasons, avro_record, avro_writer, init_and_load, load
 
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
 AVRO_TYPES = {"int16": "int", "int32": "int", "int64": "long"}

@@ -11,9 +11,9 @@ import fastavro
 import pytest
 from confluent_kafka.schema_registry import SchemaReference, header_schema_id_serializer
 
+from formats.schema_formats import assert_reasons, avro_record, avro_writer, init_and_load, load
 from harness import Record
 from harness.registry import Registry
-from schema_formats import assert_reasons, avro_record, avro_writer, init_and_load, load
 
 UUID = "123e4567-e89b-42d3-a456-426614174000"
 

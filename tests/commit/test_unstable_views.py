@@ -5,8 +5,8 @@ import json
 import pytest
 
 from harness import EVENT_COLUMNS, UNLOGGED, WINDOW
+from harness.grants import manuals_grants
 from services.clickhouse import User
-from test_connections import manuals_grants
 
 RECORDS = 10
 NEVER_REPLAYED = "not replayed"

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from harness import EVENT_COLUMNS, UNLOGGED, WINDOW, wait_until
+from harness.grants import manuals_grants
 from services.clickhouse import User
-from test_connections import manuals_grants
 
 RECORDS = 30
 DAY = 86_400

@@ -1,10 +1,10 @@
 """The sandbox holds for languages that bring a runtime of their own."""
 
 import json
-from pathlib import Path
 
 import pytest
 
+from harness import REPOSITORY
 from sdk.projects import Project
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ REJECTIONS = {
 def project(request, tmp_path_factory):
     language = request.param
     return Project.built(
-        tmp_path_factory.mktemp(language) / "plugin", language, Path(__file__).parent / "sdk/hostile" / language
+        tmp_path_factory.mktemp(language) / "plugin", language, REPOSITORY / "tests/sdk/hostile" / language
     )
 
 

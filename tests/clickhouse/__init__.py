@@ -1,0 +1,1 @@
+"""Tables, replicas, shards, and what the server answers."""

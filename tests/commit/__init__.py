@@ -1,0 +1,1 @@
+"""The commit protocol on real servers. `simulator` tries it on modelled ones."""

@@ -1,0 +1,1 @@
+"""Records in: topics, groups, batches and brokers."""

@@ -1,0 +1,1 @@
+"""One pipeline, from its start to its end."""

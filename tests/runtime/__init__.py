@@ -1,0 +1,1 @@
+"""The process: its config, connections, memory, reloads and routes."""
