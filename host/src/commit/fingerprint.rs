@@ -71,18 +71,19 @@ impl PartitionRow {
 impl Machine {
     /// What to read for an [`Action::Locate`] that has just been given out.
     pub fn probes(&self, partitions: &[PartitionId]) -> BTreeMap<PartitionId, Probe> {
-        let probes = partitions.iter().filter_map(|id| Some((id.clone(), self.seats.get(id)?.confirmation.probe)));
+        let probes =
+            partitions.iter().filter_map(|id| Some((id.clone(), self.assignments.get(id)?.confirmation.probe)));
         probes.filter(|(_, probe)| *probe != Probe::default()).collect()
     }
 
     pub(super) fn is_confirmed(&self, range: &Range, row: &PartitionRow) -> bool {
-        let seat = self.seats.get(&range.partition);
-        !row.lacks_topic_id() || seat.is_some_and(|seat| range.end <= seat.confirmation.confirmed_to)
+        let assignment = self.assignments.get(&range.partition);
+        !row.lacks_topic_id() || assignment.is_some_and(|assignment| range.end <= assignment.confirmation.confirmed_to)
     }
 
     /// The fingerprint that a row gets with this range.
     pub(super) fn fingerprint_of(&self, range: &Range) -> Option<Fingerprint> {
-        self.seats.get(&range.partition)?.confirmation.last.filter(|last| last.offset < range.end)
+        self.assignments.get(&range.partition)?.confirmation.last.filter(|last| last.offset < range.end)
     }
 
     /// Asks about the oldest draft, once the one before it has left its fingerprints in the ledger.
@@ -91,11 +92,15 @@ impl Machine {
         for share in self.drafts.front().iter().flat_map(|(_, draft)| &draft.shares) {
             let Range { partition: id, start, end } = &share.range;
             let Some(row) = self.view.row(id).filter(|row| !self.is_confirmed(&share.range, row)) else { continue };
-            let Some(seat) = self.seats.get_mut(id).filter(|seat| seat.is_reading(share.reading)) else { continue };
+            let Some(assignment) =
+                self.assignments.get_mut(id).filter(|assignment| assignment.is_reading(share.reading))
+            else {
+                continue;
+            };
             let is_next = row.pending.as_ref().map_or(row.next, |pending| pending.end) == *start;
-            if is_next && seat.confirmation.request.is_none() {
-                seat.confirmation.request = Some(request);
-                seat.confirmation.probe = Probe { known: row.fingerprint, before: Some(*end) };
+            if is_next && assignment.confirmation.request.is_none() {
+                assignment.confirmation.request = Some(request);
+                assignment.confirmation.probe = Probe { known: row.fingerprint, before: Some(*end) };
                 partitions.push(id.clone());
             }
         }
@@ -107,8 +112,10 @@ impl Machine {
     /// A partition that is not confirmed is read again, which checks its log first.
     pub(super) fn confirmed(&mut self, request: u64, facts: &BTreeMap<PartitionId, LogFacts>) {
         let mut doubted = Vec::new();
-        for (id, seat) in self.seats.iter_mut().filter(|(_, seat)| seat.confirmation.request == Some(request)) {
-            let confirmation = &mut seat.confirmation;
+        for (id, assignment) in
+            self.assignments.iter_mut().filter(|(_, assignment)| assignment.confirmation.request == Some(request))
+        {
+            let confirmation = &mut assignment.confirmation;
             confirmation.request = None;
             match facts.get(id).zip(confirmation.probe.before) {
                 Some((facts, end)) if !facts.probed.differs && end <= facts.log_end => {

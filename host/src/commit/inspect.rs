@@ -31,7 +31,7 @@ pub struct Assessment {
 pub type Assessments = BTreeMap<String, BTreeMap<String, Assessment>>;
 
 pub(super) struct Inspector {
-    stage: Stage,
+    state: InspectorState,
     not_before: Duration,
     /// Something has happened that may have changed the tables.
     is_wanted: bool,
@@ -45,15 +45,15 @@ pub(super) struct Inspector {
 }
 
 /// An inspection counts only if the ledger has not changed since before it began: `basis` is what it held.
-enum Stage {
+enum InspectorState {
     Idle,
     Inspecting { began: Duration, basis: Storage },
-    Comparing(Finding),
-    Assessing(Finding),
-    Recording(Finding, Option<Halt>),
+    Comparing(Comparison),
+    Assessing(Comparison),
+    Recording(Comparison, Option<Halt>),
 }
 
-struct Finding {
+struct Comparison {
     began: Duration,
     basis: Storage,
     inspection: Inspection,
@@ -64,7 +64,7 @@ struct Finding {
 impl Inspector {
     pub fn new() -> Self {
         Self {
-            stage: Stage::Idle,
+            state: InspectorState::Idle,
             not_before: Duration::ZERO,
             is_wanted: true,
             recorded: None,
@@ -83,14 +83,15 @@ impl Machine {
     /// Whether all below the partition's `next` is, for all that this host could find out, still in ClickHouse.
     pub fn is_intact(&self, id: &PartitionId) -> bool {
         let Some(row) = self.view.row(id) else { return true };
-        let Inspector { stage, is_wanted, recorded, .. } = &self.inspector;
+        let Inspector { state, is_wanted, recorded, .. } = &self.inspector;
         let is_whole = |(_, seen): &(_, Inspection)| seen.replicated().all(|(_, state)| !state.lacks_parts());
-        let is_inspected = matches!(stage, Stage::Idle) && !is_wanted && recorded.as_ref().is_some_and(is_whole);
+        let is_inspected =
+            matches!(state, InspectorState::Idle) && !is_wanted && recorded.as_ref().is_some_and(is_whole);
         !self.view.needs_repair(row) && (is_inspected || row.at_risk.is_none() || !self.inspects())
     }
 
     pub(super) fn inspects(&self) -> bool {
-        self.settings.repairs_losses && !self.seats.is_empty() && !self.is_stopped()
+        self.settings.repairs_losses && !self.assignments.is_empty() && !self.is_stopped()
     }
 
     pub(super) fn storage(&self) -> Option<&Storage> {
@@ -102,7 +103,7 @@ impl Machine {
         let is_known = |storage: &Storage| draft.bodies.iter().all(|it| storage.accounts_for(&it.name, &it.baseline));
         let is_newer = self.inspector.recorded.as_ref().is_some_and(|(began, _)| *began >= draft.surveyed_at);
         let awaits = self.inspects() && !is_newer && !self.storage().is_some_and(is_known);
-        self.inspector.is_wanted |= awaits && matches!(self.inspector.stage, Stage::Idle);
+        self.inspector.is_wanted |= awaits && matches!(self.inspector.state, InspectorState::Idle);
         awaits
     }
 
@@ -113,7 +114,9 @@ impl Machine {
     }
 
     pub(super) fn inspected(&mut self, inspection: Option<Inspection>) {
-        let Stage::Inspecting { began, basis } = std::mem::replace(&mut self.inspector.stage, Stage::Idle) else {
+        let InspectorState::Inspecting { began, basis } =
+            std::mem::replace(&mut self.inspector.state, InspectorState::Idle)
+        else {
             panic!("an inspection was answered that was not asked for");
         };
         let Some(inspection) = inspection else { return self.inspect_again() };
@@ -122,18 +125,20 @@ impl Machine {
         if next != basis {
             self.read_again();
         }
-        self.inspector.stage = Stage::Comparing(Finding { began, basis, inspection, next, signs });
+        self.inspector.state = InspectorState::Comparing(Comparison { began, basis, inspection, next, signs });
     }
 
     pub(super) fn assessed(&mut self, assessments: Option<Assessments>) {
-        let Stage::Assessing(mut finding) = std::mem::replace(&mut self.inspector.stage, Stage::Idle) else {
+        let InspectorState::Assessing(mut comparison) =
+            std::mem::replace(&mut self.inspector.state, InspectorState::Idle)
+        else {
             panic!("an assessment was answered that was not asked for");
         };
         let Some(assessments) = assessments else { return self.inspect_again() };
         let (ranges, since) = self.view.ranges_at_risk().unwrap_or_default();
         let (mut losses, mut obstacles) = (Vec::new(), Vec::new());
-        for (body, signs) in &finding.signs {
-            let is_redefined = finding.next.tables[body].redefined_at > since;
+        for (body, signs) in &comparison.signs {
+            let is_redefined = comparison.next.tables[body].redefined_at > since;
             let void = is_redefined.then(|| "the table or its views have been redefined since".to_owned());
             let void = void.or_else(|| self.view.reloaded(&ranges));
             for (store, sign) in signs {
@@ -146,17 +151,17 @@ impl Machine {
                 obstacles
                     .extend(obstacle.map(|why| format!("{loss}, and Penstock cannot load them again because {why}")));
                 losses.push(loss);
-                let table = finding.next.tables.get_mut(body).filter(|_| obstacle.is_none());
-                table.into_iter().for_each(|table| table.lost_at = Some(finding.inspection.server_time));
+                let table = comparison.next.tables.get_mut(body).filter(|_| obstacle.is_none());
+                table.into_iter().for_each(|table| table.lost_at = Some(comparison.inspection.server_time));
             }
         }
         if !losses.is_empty() {
-            finding.next.losses += 1;
+            comparison.next.losses += 1;
             self.actions.push(Action::Report(Incident::PartsLost { signs: losses.join("; ") }));
         }
         let cause = format!("ClickHouse may have lost rows of these records: {}", obstacles.join("; "));
         let halt = (!obstacles.is_empty()).then(|| Halt::new(HaltKind::RowsLost, cause, &ranges));
-        self.inspector.stage = Stage::Recording(finding, halt);
+        self.inspector.state = InspectorState::Recording(comparison, halt);
     }
 
     fn inspect_again(&mut self) {
@@ -166,21 +171,21 @@ impl Machine {
 
     pub(super) fn follow_inspection(&mut self) {
         let Some(storage) = self.storage().cloned() else { return };
-        self.inspector.stage = match std::mem::replace(&mut self.inspector.stage, Stage::Idle) {
-            Stage::Comparing(finding) if finding.basis == storage => self.compare(finding),
-            Stage::Recording(finding, _) if finding.next == storage => self.agreed(finding),
-            Stage::Recording(finding, halt) if finding.basis == storage && self.inspects() => {
-                Stage::Recording(finding, halt)
+        self.inspector.state = match std::mem::replace(&mut self.inspector.state, InspectorState::Idle) {
+            InspectorState::Comparing(comparison) if comparison.basis == storage => self.compare(comparison),
+            InspectorState::Recording(comparison, _) if comparison.next == storage => self.agreed(comparison),
+            InspectorState::Recording(comparison, halt) if comparison.basis == storage && self.inspects() => {
+                InspectorState::Recording(comparison, halt)
             }
-            Stage::Comparing(_) | Stage::Recording(..) => {
+            InspectorState::Comparing(_) | InspectorState::Recording(..) => {
                 self.inspect_again();
-                Stage::Idle
+                InspectorState::Idle
             }
-            stage => stage,
+            state => state,
         };
-        if matches!(self.inspector.stage, Stage::Idle) && self.inspects() && self.inspection_is_due(&storage) {
+        if matches!(self.inspector.state, InspectorState::Idle) && self.inspects() && self.inspection_is_due(&storage) {
             self.inspector.is_wanted = false;
-            self.inspector.stage = Stage::Inspecting { began: self.now, basis: storage };
+            self.inspector.state = InspectorState::Inspecting { began: self.now, basis: storage };
             self.actions.push(Action::Inspect);
         }
     }
@@ -194,44 +199,46 @@ impl Machine {
         self.own_rows().any(|(_, row)| row.at_risk.is_some()) && self.is_due(due_at)
     }
 
-    fn compare(&mut self, mut finding: Finding) -> Stage {
-        (finding.next, finding.signs) = self.view.compare(&finding.inspection);
+    fn compare(&mut self, mut comparison: Comparison) -> InspectorState {
+        (comparison.next, comparison.signs) = self.view.compare(&comparison.inspection);
         // The server may have restarted again since it answered, and been given more parts. So it is asked once more.
         let has_fewer =
-            finding.signs.values().flat_map(BTreeMap::values).any(|it| matches!(it, Sign::FewerParts { .. }));
-        let suspected = has_fewer.then(|| (finding.next.clone(), finding.signs.clone()));
+            comparison.signs.values().flat_map(BTreeMap::values).any(|it| matches!(it, Sign::FewerParts { .. }));
+        let suspected = has_fewer.then(|| (comparison.next.clone(), comparison.signs.clone()));
         if std::mem::replace(&mut self.inspector.suspected, suspected.clone()) != suspected && has_fewer {
             self.inspector.want();
-            return Stage::Idle;
+            return InspectorState::Idle;
         }
         match self.view.ranges_at_risk() {
-            Some((ranges, since)) if !finding.signs.is_empty() => {
-                self.actions.push(Action::Assess(AssessOrder { signs: finding.signs.clone(), ranges, since }));
-                Stage::Assessing(finding)
+            Some((ranges, since)) if !comparison.signs.is_empty() => {
+                self.actions.push(Action::Assess(AssessOrder { signs: comparison.signs.clone(), ranges, since }));
+                InspectorState::Assessing(comparison)
             }
             // The view may be stale. An owner that does have offsets at risk then repairs them, or halts.
-            None if !finding.signs.is_empty() => {
-                finding.next.losses += 1;
-                let tables = finding.next.tables.iter_mut().filter(|(body, _)| finding.signs.contains_key(*body));
-                tables.for_each(|(_, table)| table.lost_at = Some(finding.inspection.server_time));
-                Stage::Recording(finding, None)
+            None if !comparison.signs.is_empty() => {
+                comparison.next.losses += 1;
+                let tables = comparison.next.tables.iter_mut().filter(|(body, _)| comparison.signs.contains_key(*body));
+                tables.for_each(|(_, table)| table.lost_at = Some(comparison.inspection.server_time));
+                InspectorState::Recording(comparison, None)
             }
-            _ if finding.next == finding.basis => self.agreed(finding),
-            _ => Stage::Recording(finding, None),
+            _ if comparison.next == comparison.basis => self.agreed(comparison),
+            _ => InspectorState::Recording(comparison, None),
         }
     }
 
-    fn agreed(&mut self, Finding { began, inspection, .. }: Finding) -> Stage {
+    fn agreed(&mut self, Comparison { began, inspection, .. }: Comparison) -> InspectorState {
         self.inspector.recorded = Some((began, inspection));
         self.inspector.is_unused = true;
         self.inspector.failures.reset();
-        Stage::Idle
+        InspectorState::Idle
     }
 
     pub(super) fn inspection_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
-        let Stage::Recording(finding, halt) = &self.inspector.stage else { return self.checkpoint_write(stamp) };
+        let InspectorState::Recording(comparison, halt) = &self.inspector.state else {
+            return self.checkpoint_write(stamp);
+        };
         let mut edit = Edit::new(&self.view, stamp);
-        edit.pipeline().storage = finding.next.clone();
+        edit.pipeline().storage = comparison.next.clone();
         edit.pipeline().halt = halt.clone();
         Some((edit.finish(), if halt.is_some() { Step::Halt } else { Step::Inspect }))
     }
@@ -269,6 +276,9 @@ impl Machine {
     }
 
     pub(super) fn own_rows(&self) -> impl Iterator<Item = (&PartitionId, &PartitionRow)> {
-        self.seats.iter().filter(|(_, seat)| seat.is_claimed()).filter_map(|(id, _)| Some((id, self.view.row(id)?)))
+        self.assignments
+            .iter()
+            .filter(|(_, assignment)| assignment.is_claimed())
+            .filter_map(|(id, _)| Some((id, self.view.row(id)?)))
     }
 }

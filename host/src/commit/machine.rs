@@ -1,4 +1,4 @@
-//! The machine's state, and its one line to the ledger.
+//! The machine's state, and its requests to the ledger.
 //!
 //! Nothing here depends on a read being fresh or whole. The machine compares what it wants with its view of the
 //! ledger, and writes only by compare-and-set; after any doubt it reads again.
@@ -6,20 +6,20 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use super::assignment::Assignment;
 use super::backoff::Backoff;
 use super::edit::Edit;
-use super::flight::Flight;
 use super::halt::Halt;
+use super::in_flight::InFlightBlock;
 use super::inspect::Inspector;
 use super::ledger::{PartitionId, Snapshot, Write};
 use super::messages::{Action, BlockId, Draft, Event, Reading, Step};
 use super::recent::RecentWrites;
-use super::seats::Seat;
-use super::takeover::Watch;
+use super::takeover::Takeover;
 
 /// How often the ledger is looked at for a halt or a pause, and while waiting on another host's block.
 const PEEK_INTERVAL: Duration = Duration::from_secs(1);
-const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+const TAKEOVER_INTERVAL: Duration = Duration::from_millis(250);
 /// A write that was given up on may apply later, and on a quiet partition only a whole read shows that.
 const READ_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -42,20 +42,20 @@ pub struct Machine {
     pub(super) view: Snapshot,
     /// The highest count seen, since a stale read may show an older one.
     pub(super) rewinds: u32,
-    pub(super) seats: BTreeMap<PartitionId, Seat>,
+    pub(super) assignments: BTreeMap<PartitionId, Assignment>,
     pub(super) unreadable: Vec<(Reading, Halt)>,
     pub(super) drafts: VecDeque<(BlockId, Draft)>,
-    pub(super) flights: BTreeMap<BlockId, Flight>,
-    pub(super) watches: BTreeMap<String, Watch>,
+    pub(super) in_flight: BTreeMap<BlockId, InFlightBlock>,
+    pub(super) takeovers: BTreeMap<String, Takeover>,
     pub(super) inspector: Inspector,
     pub(super) actions: Vec<Action>,
-    line: Line,
+    ledger: LedgerAccess,
     last_number: u64,
     wake_at: Duration,
 }
 
 /// The ledger gets one request at a time.
-struct Line {
+struct LedgerAccess {
     request: Option<Request>,
     must_read: bool,
     not_before: Duration,
@@ -80,14 +80,14 @@ impl Machine {
             now: Duration::ZERO,
             view: Snapshot::default(),
             rewinds: 0,
-            seats: BTreeMap::new(),
+            assignments: BTreeMap::new(),
             unreadable: Vec::new(),
             drafts: VecDeque::new(),
-            flights: BTreeMap::new(),
-            watches: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            takeovers: BTreeMap::new(),
             inspector: Inspector::new(),
             actions: Vec::new(),
-            line: Line {
+            ledger: LedgerAccess {
                 request: None,
                 must_read: true,
                 not_before: Duration::ZERO,
@@ -119,7 +119,7 @@ impl Machine {
 
     /// No block is offered, being finished, or waited for.
     pub fn is_idle(&self) -> bool {
-        self.drafts.is_empty() && self.flights.is_empty() && self.watches.is_empty()
+        self.drafts.is_empty() && self.in_flight.is_empty() && self.takeovers.is_empty()
     }
 
     /// Whether an offered block is still waiting for its turn.
@@ -137,8 +137,8 @@ impl Machine {
         assert!(!draft.shares.is_empty(), "a block has a partition");
         assert!(draft.shares.is_sorted_by(|a, b| a.range.partition < b.range.partition), "a block is in order");
         for share in &draft.shares {
-            if let Some(seat) = self.seats.get_mut(&share.range.partition) {
-                seat.offered(share.reading, share.range.end);
+            if let Some(assignment) = self.assignments.get_mut(&share.range.partition) {
+                assignment.offered(share.reading, share.range.end);
             }
         }
         let id = BlockId(self.number());
@@ -150,7 +150,7 @@ impl Machine {
         self.now = now;
         match event {
             Event::Assigned(partitions) => {
-                self.line.must_read |= !partitions.is_empty();
+                self.ledger.must_read |= !partitions.is_empty();
                 self.inspector.want();
                 self.assign(partitions);
             }
@@ -158,19 +158,19 @@ impl Machine {
             Event::Reread(partition) => self.reread(&partition, None),
             Event::Truncated(partition, offset) => self.reread(&partition, Some(offset)),
             Event::Unreadable(reading, halt) => self.note_unreadable(reading, halt),
-            Event::Refresh => self.line.must_read = true,
+            Event::Refresh => self.ledger.must_read = true,
             Event::Read(snapshot) => {
-                let snapshot = snapshot.filter(|read| !self.line.recent.are_missing_from(read, now));
+                let snapshot = snapshot.filter(|read| !self.ledger.recent.are_missing_from(read, now));
                 self.looked(snapshot.is_some());
                 if let Some(snapshot) = snapshot {
                     self.view = *snapshot;
-                    self.line.must_read = false;
-                    self.line.read_at = now;
+                    self.ledger.must_read = false;
+                    self.ledger.read_at = now;
                 }
             }
             Event::Peeked(row) => {
                 self.looked(row.is_some());
-                self.line.must_read |= row.is_some_and(|row| *row != self.view.pipeline);
+                self.ledger.must_read |= row.is_some_and(|row| *row != self.view.pipeline);
             }
             Event::Written { applied } => self.written(applied),
             Event::Located { request, facts } => self.located(request, facts),
@@ -187,12 +187,12 @@ impl Machine {
     pub fn poll(&mut self, now: Duration) -> Vec<Action> {
         self.now = now;
         self.wake_at = now + PEEK_INTERVAL;
-        if self.line.request.is_none() {
-            if !self.line.must_read {
+        if self.ledger.request.is_none() {
+            if !self.ledger.must_read {
                 self.follow_view();
             }
-            if self.is_due(self.line.not_before) {
-                self.use_line();
+            if self.is_due(self.ledger.not_before) {
+                self.ask_ledger();
             }
         }
         std::mem::take(&mut self.actions)
@@ -201,33 +201,34 @@ impl Machine {
     fn follow_view(&mut self) {
         self.rewinds = self.rewinds.max(self.view.pipeline.as_ref().map_or(0, |pipeline| pipeline.row.rewinds));
         self.follow_claims();
-        if !self.follow_flights() {
-            self.line.must_read = true;
-            self.line.not_before = self.now + self.line.writes.fail(&mut self.random);
+        if !self.follow_in_flight() {
+            self.ledger.must_read = true;
+            self.ledger.not_before = self.now + self.ledger.writes.fail(&mut self.random);
             return;
         }
         self.follow_inspection();
         self.follow_drafts();
         self.follow_pending_blocks();
-        self.follow_seats();
+        self.follow_assignments();
     }
 
-    fn use_line(&mut self) {
-        if self.line.must_read {
+    fn ask_ledger(&mut self) {
+        if self.ledger.must_read {
             return self.look(Action::Read);
         }
         // A halt or a pause is noticed under load too, so a look that is due goes before the next write.
-        let whole = !self.watches.is_empty() || self.view.is_paused() || self.line.read_at + READ_INTERVAL <= self.now;
-        let interval = if self.watches.is_empty() { PEEK_INTERVAL } else { WATCH_INTERVAL };
-        if self.is_due(self.line.looked_at + interval) {
+        let whole =
+            !self.takeovers.is_empty() || self.view.is_paused() || self.ledger.read_at + READ_INTERVAL <= self.now;
+        let interval = if self.takeovers.is_empty() { PEEK_INTERVAL } else { TAKEOVER_INTERVAL };
+        if self.is_due(self.ledger.looked_at + interval) {
             return self.look(if whole { Action::Read } else { Action::Peek });
         }
         match self.next_write() {
             Some((write, step)) => {
-                self.line.request = Some(Request::Write(Box::new(write.clone())));
+                self.ledger.request = Some(Request::Write(Box::new(write.clone())));
                 self.actions.push(Action::Write { write, step });
             }
-            None => self.line.writes.reset(),
+            None => self.ledger.writes.reset(),
         }
     }
 
@@ -241,44 +242,44 @@ impl Machine {
         }
         self.unreadable_write(stamp)
             .or_else(|| self.rewrite_write(stamp))
-            .or_else(|| self.seat_write(stamp))
+            .or_else(|| self.assignment_write(stamp))
             .or_else(|| self.inspection_write(stamp))
             .or_else(|| self.repair_write(stamp))
             .or_else(|| self.block_write(stamp))
     }
 
     pub(super) fn read_again(&mut self) {
-        self.line.must_read = true;
+        self.ledger.must_read = true;
     }
 
     fn look(&mut self, action: Action) {
-        self.line.request = Some(Request::Look);
+        self.ledger.request = Some(Request::Look);
         self.actions.push(action);
     }
 
     fn looked(&mut self, answered: bool) {
-        self.line.request = None;
-        self.line.looked_at = self.now;
+        self.ledger.request = None;
+        self.ledger.looked_at = self.now;
         if answered {
-            self.line.reads.reset();
+            self.ledger.reads.reset();
         } else {
             // The server may be restarting.
             self.inspector.want();
-            self.line.not_before = self.now + self.line.reads.fail(&mut self.random);
+            self.ledger.not_before = self.now + self.ledger.reads.fail(&mut self.random);
         }
     }
 
     fn written(&mut self, applied: bool) {
-        let Some(Request::Write(write)) = self.line.request.take() else {
+        let Some(Request::Write(write)) = self.ledger.request.take() else {
             panic!("a write was answered that was not asked for");
         };
         if applied {
             self.view.apply(&write);
-            self.line.recent.add(*write, self.now);
-            self.line.writes.reset();
+            self.ledger.recent.add(*write, self.now);
+            self.ledger.writes.reset();
         } else {
-            self.line.must_read = true;
-            self.line.not_before = self.now + self.line.writes.fail(&mut self.random);
+            self.ledger.must_read = true;
+            self.ledger.not_before = self.now + self.ledger.writes.fail(&mut self.random);
         }
     }
 

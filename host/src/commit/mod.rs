@@ -1,13 +1,14 @@
 //! The commit protocol, as a state machine with no I/O and no clock. `docs/guarantees.md` explains it.
 
+mod assignment;
 mod at_risk;
 mod backoff;
 mod copies;
 mod edit;
 mod evidence;
 mod fingerprint;
-mod flight;
 mod halt;
+mod in_flight;
 mod inspect;
 mod ledger;
 mod machine;
@@ -18,7 +19,6 @@ mod recent;
 mod rejections;
 mod repair;
 mod replay;
-mod seats;
 mod start;
 mod storage;
 mod takeover;

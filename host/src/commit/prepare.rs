@@ -4,8 +4,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::fingerprint::NO_TOPIC_ID;
-use super::flight::{Flight, Phase};
 use super::halt::{Halt, HaltKind};
+use super::in_flight::{InFlightBlock, Phase};
 use super::ledger::{Course, Nonce, PartitionRow, Pending, PendingBlock, Plan, Target, Write};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Draft, Share, Step};
@@ -26,7 +26,7 @@ impl Machine {
 
     fn share_readiness(&self, share: &Share) -> Readiness {
         let id = &share.range.partition;
-        let is_reading = self.seats.get(id).is_some_and(|seat| seat.is_reading(share.reading));
+        let is_reading = self.assignments.get(id).is_some_and(|assignment| assignment.is_reading(share.reading));
         // While brokers are upgraded, only some give ids.
         let is_same_topic =
             |row: &&PartitionRow| row.topic_id == share.topic_id || (row.is_placed() && share.topic_id == NO_TOPIC_ID);
@@ -36,8 +36,9 @@ impl Machine {
         let readiness = match &row.pending {
             None if row.next == share.range.start => Readiness::Ready,
             Some(pending) if pending.end == share.range.start => {
-                let settles = |flight: &Flight| flight.is_settling() && flight.block.token == pending.token;
-                if self.flights.values().any(settles) { Readiness::Ready } else { Readiness::Behind }
+                let settles =
+                    |in_flight: &InFlightBlock| in_flight.is_settling() && in_flight.block.token == pending.token;
+                if self.in_flight.values().any(settles) { Readiness::Ready } else { Readiness::Behind }
             }
             _ => Readiness::Void,
         };
@@ -46,7 +47,7 @@ impl Machine {
 
     /// Moves the oldest draft on, unless one is already being prepared.
     pub(super) fn follow_drafts(&mut self) {
-        while !self.flights.values().any(|flight| matches!(flight.phase, Phase::Preparing(_))) {
+        while !self.in_flight.values().any(|in_flight| matches!(in_flight.phase, Phase::Preparing(_))) {
             let Some((id, draft)) = self.drafts.pop_front() else { return };
             match self.readiness(&draft) {
                 Readiness::Behind => return self.drafts.push_front((id, draft)),
@@ -57,7 +58,7 @@ impl Machine {
                 }
                 Readiness::Ready => {
                     let block = self.pending_block_of(&draft);
-                    self.flights.insert(id, Flight::prepared_here(block, draft, self.now));
+                    self.in_flight.insert(id, InFlightBlock::prepared_here(block, draft, self.now));
                 }
             }
         }
@@ -66,7 +67,11 @@ impl Machine {
     /// What was read after a discarded draft does not follow on from `next` either.
     pub(super) fn discard(&mut self, id: BlockId, draft: &Draft) {
         for share in &draft.shares {
-            if self.seats.get(&share.range.partition).is_some_and(|seat| seat.is_reading(share.reading)) {
+            if self
+                .assignments
+                .get(&share.range.partition)
+                .is_some_and(|assignment| assignment.is_reading(share.reading))
+            {
                 self.reread(&share.range.partition, None);
             }
         }
@@ -104,16 +109,16 @@ impl Machine {
     pub(super) fn block_write(&self, stamp: Nonce) -> Option<(Write, Step)> {
         let mut edit = Edit::new(&self.view, stamp);
         let mut settles_all = true;
-        for flight in self.flights.values().filter(|flight| flight.is_settling()) {
-            if edit.rows() + flight.block.ranges.len() > MAX_ROWS_PER_WRITE {
+        for in_flight in self.in_flight.values().filter(|in_flight| in_flight.is_settling()) {
+            if edit.rows() + in_flight.block.ranges.len() > MAX_ROWS_PER_WRITE {
                 settles_all = false;
             } else {
-                edit.settle(&flight.block);
+                edit.settle(&in_flight.block);
             }
         }
         let settles = edit.rows() > 0;
-        let preparing = self.flights.values().find_map(|flight| match &flight.phase {
-            Phase::Preparing(draft) if self.readiness(draft) == Readiness::Ready => Some((&flight.block, draft)),
+        let preparing = self.in_flight.values().find_map(|in_flight| match &in_flight.phase {
+            Phase::Preparing(draft) if self.readiness(draft) == Readiness::Ready => Some((&in_flight.block, draft)),
             _ => None,
         });
         let fits = |(block, _): &(&PendingBlock, &Draft)| {

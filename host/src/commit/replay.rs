@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::copies::Copies;
 use super::evidence::{Proof, Records};
-use super::flight::{Flight, Phase};
 use super::halt::HaltKind;
+use super::in_flight::{InFlightBlock, Phase};
 use super::ledger::{Course, PendingBlock, Target};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE};
@@ -50,15 +50,15 @@ impl Sending {
     }
 }
 
-pub(super) struct Inquiry {
+pub(super) struct ReplayEvidence {
     baselines: BTreeMap<String, Baseline>,
     surveyed_at: Duration,
-    standings: BTreeMap<String, Standing>,
+    trusts: BTreeMap<String, TokenTrust>,
     unanswered: usize,
     failed: bool,
 }
 
-enum Standing {
+enum TokenTrust {
     Unsent,
     Trusted { room: u64 },
     Doubted { doubt: Doubt, proof: Option<Proof> },
@@ -66,16 +66,16 @@ enum Standing {
 
 impl Machine {
     pub(super) fn begin_replay(&mut self, id: BlockId) {
-        let flight = self.flights.get_mut(&id).expect("only a flight is replayed");
-        if flight.has_landed() {
-            flight.phase = Phase::Settling;
-        } else if flight.built.is_some() {
-            flight.phase = Phase::Surveying;
-            self.actions.push(Action::Survey { block: id, token: flight.block.token.clone() });
+        let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight is replayed");
+        if in_flight.has_landed() {
+            in_flight.phase = Phase::Settling;
+        } else if in_flight.built.is_some() {
+            in_flight.phase = Phase::Surveying;
+            self.actions.push(Action::Survey { block: id, token: in_flight.block.token.clone() });
         } else {
-            flight.phase = Phase::Rebuilding;
-            let topic_ids = self.view.topic_ids(&flight.block.ranges);
-            self.actions.push(Action::Rebuild { block: id, pending: flight.block.clone(), topic_ids });
+            in_flight.phase = Phase::Rebuilding;
+            let topic_ids = self.view.topic_ids(&in_flight.block.ranges);
+            self.actions.push(Action::Rebuild { block: id, pending: in_flight.block.clone(), topic_ids });
         }
     }
 
@@ -83,7 +83,7 @@ impl Machine {
         if built.is_none() {
             return self.retry(id);
         }
-        self.flight(id).built = built;
+        self.in_flight_block(id).built = built;
         self.begin_replay(id);
     }
 
@@ -94,46 +94,47 @@ impl Machine {
             return self.retry(id);
         }
         let storage = self.storage().cloned().unwrap_or_default();
-        let flight = self.flights.get_mut(&id).expect("an answer is for a flight");
-        let repair_since = flight.block.plan.repair_since;
+        let in_flight = self.in_flight.get_mut(&id).expect("an answer is for a block in flight");
+        let repair_since = in_flight.block.plan.repair_since;
         let since_repair = |body: &str, at: fn(&KnownTable) -> Option<u64>| {
             repair_since.is_some() && storage.tables.get(body).and_then(at) >= repair_since
         };
         let has_lost = |body: &str| since_repair(body, |table| table.lost_at);
         // Its rows may be in tables that are gone, or in none, as a new view is not fed the past.
         let is_redefined = |body: &str| since_repair(body, |table| table.redefined_at.checked_sub(1));
-        for target in flight.block.plan.targets.iter_mut().filter(|it| is_redefined(&it.body) && !has_lost(&it.body)) {
+        for target in in_flight.block.plan.targets.iter_mut().filter(|it| is_redefined(&it.body) && !has_lost(&it.body))
+        {
             target.course = Course::Landed;
         }
         // In a repair, rows from before a rewind can hide a loss, but cannot make it double any.
-        let (gone, reloaded) = (lost_records(flight), flight.reloaded.clone());
+        let (gone, reloaded) = (lost_records(in_flight), in_flight.reloaded.clone());
         let counts_are_void = |body: &str| {
             let reloaded = reloaded.clone().filter(|_| repair_since.is_none() || has_lost(body));
             gone.clone().or(reloaded).or(is_redefined(body).then(|| REDEFINED.into()))
         };
-        let mut inquiry =
-            Inquiry { baselines, surveyed_at: self.now, standings: BTreeMap::new(), unanswered: 0, failed: false };
-        for target in flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
-            let standing = standing(flight, target, &inquiry.baselines[&target.body]);
-            if let Standing::Doubted { .. } = standing {
-                inquiry.unanswered += 1;
+        let mut evidence =
+            ReplayEvidence { baselines, surveyed_at: self.now, trusts: BTreeMap::new(), unanswered: 0, failed: false };
+        for target in in_flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
+            let trust = token_trust(in_flight, target, &evidence.baselines[&target.body]);
+            if let TokenTrust::Doubted { .. } = trust {
+                evidence.unanswered += 1;
                 self.actions.push(Action::Prove(ProofOrder {
                     block: id,
-                    token: flight.block.token.clone(),
+                    token: in_flight.block.token.clone(),
                     body: target.body.clone(),
-                    rows: rows_when_whole(flight, target),
-                    ranges: flight.block.ranges.clone(),
+                    rows: rows_when_whole(in_flight, target),
+                    ranges: in_flight.block.ranges.clone(),
                     then: target.baseline.clone(),
                     counts_are_void: counts_are_void(&target.body),
-                    ticketed_at: flight.ticketed_at.unwrap_or(self.now),
-                    may_be_running: !flight.ended.contains(&target.body),
+                    ticketed_at: in_flight.ticketed_at.unwrap_or(self.now),
+                    may_be_running: !in_flight.ended.contains(&target.body),
                     repair_since,
                     has_lost_rows: has_lost(&target.body),
                 }));
             }
-            inquiry.standings.insert(target.body.clone(), standing);
+            evidence.trusts.insert(target.body.clone(), trust);
         }
-        self.inquire(id, inquiry);
+        self.await_proofs(id, evidence);
     }
 
     /// A token outlives the only copy of its part, so a replay without a quorum can succeed and insert nothing.
@@ -141,8 +142,8 @@ impl Machine {
     /// And an inspection must have recorded a restart before new parts hide what it took, and a lone replica before
     /// it acknowledges a part whose first quorum can still fail.
     fn must_wait_for_tables(&mut self, id: BlockId, baselines: &BTreeMap<String, Baseline>) -> bool {
-        let flight = &self.flights[&id];
-        let open = flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+        let in_flight = &self.in_flight[&id];
+        let open = in_flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed);
         let mut open = open.map(|target| (&target.body, &baselines[&target.body]));
         let is_unrecorded = |(body, now): (&String, _)| {
             self.storage().is_some_and(|known| known.lacks_lone_replica(body, now) || !known.has_runs_of(body, now))
@@ -152,64 +153,65 @@ impl Machine {
             return true;
         }
         open.any(|(body, now)| {
-            !flight.unsent.contains(body) && now.stores.iter().any(|store| store.history.lacks_parts)
+            !in_flight.unsent.contains(body) && now.stores.iter().any(|store| store.history.lacks_parts)
         })
     }
 
     pub(super) fn proved(&mut self, id: BlockId, body: String, found: Option<Proof>) {
-        let Phase::Proving(mut inquiry) = std::mem::replace(&mut self.flight(id).phase, Phase::Surveying) else {
+        let Phase::Proving(mut evidence) = std::mem::replace(&mut self.in_flight_block(id).phase, Phase::Surveying)
+        else {
             panic!("a proof was answered that was not asked for");
         };
-        inquiry.unanswered -= 1;
-        inquiry.failed |= found.is_none();
-        if let Some(Standing::Doubted { proof, .. }) = inquiry.standings.get_mut(&body) {
+        evidence.unanswered -= 1;
+        evidence.failed |= found.is_none();
+        if let Some(TokenTrust::Doubted { proof, .. }) = evidence.trusts.get_mut(&body) {
             *proof = found;
         }
-        self.inquire(id, inquiry);
+        self.await_proofs(id, evidence);
     }
 
-    fn inquire(&mut self, id: BlockId, inquiry: Inquiry) {
-        if inquiry.unanswered > 0 {
-            self.flight(id).phase = Phase::Proving(inquiry);
-        } else if inquiry.failed {
+    fn await_proofs(&mut self, id: BlockId, evidence: ReplayEvidence) {
+        if evidence.unanswered > 0 {
+            self.in_flight_block(id).phase = Phase::Proving(evidence);
+        } else if evidence.failed {
             self.retry(id);
         } else {
-            self.conclude(id, inquiry);
+            self.conclude(id, evidence);
         }
     }
 
-    fn conclude(&mut self, id: BlockId, mut inquiry: Inquiry) {
-        let (ticket, age) = (self.nonce(), self.now.saturating_sub(inquiry.surveyed_at));
-        let flight = self.flights.get_mut(&id).expect("only a flight concludes");
-        let built = flight.built.clone().expect("a block is built before it is surveyed");
-        let mut ruling = Ruling {
-            token: flight.block.token.clone(),
+    fn conclude(&mut self, id: BlockId, mut evidence: ReplayEvidence) {
+        let (ticket, age) = (self.nonce(), self.now.saturating_sub(evidence.surveyed_at));
+        let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight concludes");
+        let built = in_flight.built.clone().expect("a block is built before it is surveyed");
+        let mut decision = ReplayDecision {
+            token: in_flight.block.token.clone(),
             built: &built,
-            is_repair: flight.block.plan.repair_since.is_some(),
-            tables_filled: &flight.tables_filled,
+            is_repair: in_flight.block.plan.repair_since.is_some(),
+            tables_filled: &in_flight.tables_filled,
             age,
             // `when_unsure: replay` accepts duplicates. It does not accept the loss of what Kafka no longer has.
             replay_when_unsure: self.settings.replay_when_unsure
-                && (built.digest == flight.block.plan.digest || built.gone.is_none()),
+                && (built.digest == in_flight.block.plan.digest || built.gone.is_none()),
             random: &mut self.random,
             sendings: Vec::new(),
             incidents: Vec::new(),
             unsure: Vec::new(),
         };
-        let mut plan = flight.block.plan.clone();
+        let mut plan = in_flight.block.plan.clone();
         for target in &mut plan.targets {
-            if let Some(standing) = inquiry.standings.remove(&target.body) {
-                ruling.rule(target, standing, &inquiry.baselines[&target.body]);
+            if let Some(trust) = evidence.trusts.remove(&target.body) {
+                decision.decide(target, trust, &evidence.baselines[&target.body]);
             }
         }
-        let Ruling { mut sendings, incidents, unsure, .. } = ruling;
+        let ReplayDecision { mut sendings, incidents, unsure, .. } = decision;
         if !unsure.is_empty() {
-            for (known, ruled) in flight.block.plan.targets.iter_mut().zip(plan.targets) {
-                if ruled.course == Course::Landed {
-                    *known = ruled;
+            for (known, decided) in in_flight.block.plan.targets.iter_mut().zip(plan.targets) {
+                if decided.course == Course::Landed {
+                    *known = decided;
                 }
             }
-            return flight.halt(HaltKind::Unsure, unsure.join("; "));
+            return in_flight.halt(HaltKind::Unsure, unsure.join("; "));
         }
         // A split adds a body. So may a rebuild that differs, which counts unless the original landed whole.
         let is_replayed = incidents.iter().any(|incident| matches!(incident, Incident::UnsureReplay { .. }));
@@ -217,7 +219,7 @@ impl Machine {
         if plan.split.is_some() || (adds_bodies && plan.repair_since.is_none()) {
             for (body, &rows) in &built.rows {
                 if plan.targets.iter().all(|target| target.body != *body) {
-                    let target = new_target(body, rows, &inquiry.baselines[body], &mut self.random);
+                    let target = new_target(body, rows, &evidence.baselines[body], &mut self.random);
                     sendings.push(Sending::whole(&target, age));
                     plan.targets.push(target);
                 }
@@ -226,48 +228,49 @@ impl Machine {
         }
         self.actions.extend(incidents.into_iter().map(Action::Report));
         if sendings.is_empty() {
-            flight.block.plan = plan;
+            in_flight.block.plan = plan;
             self.send(id, sendings);
         } else {
-            flight.phase = Phase::Recording { block: PendingBlock { ticket, plan, ..flight.block.clone() }, sendings };
+            in_flight.phase =
+                Phase::Recording { block: PendingBlock { ticket, plan, ..in_flight.block.clone() }, sendings };
         }
     }
 }
 
-fn standing(flight: &Flight, target: &Target, now: &Baseline) -> Standing {
-    let trust = if flight.unsent.contains(&target.body) {
-        return Standing::Unsent;
-    } else if flight.built.as_ref().is_none_or(|built| built.digest != flight.block.plan.digest) {
+fn token_trust(in_flight: &InFlightBlock, target: &Target, now: &Baseline) -> TokenTrust {
+    let trust = if in_flight.unsent.contains(&target.body) {
+        return TokenTrust::Unsent;
+    } else if in_flight.built.as_ref().is_none_or(|built| built.digest != in_flight.block.plan.digest) {
         Err(Doubt::BytesDiffer)
-    } else if flight.block.plan.repair_since.is_some() && target.course == Course::Count {
+    } else if in_flight.block.plan.repair_since.is_some() && target.course == Course::Count {
         Err(Doubt::PartsLost)
     } else if target.course == Course::Count {
         Err(Doubt::PartlySent)
     } else {
         let room = target.baseline.room_for_replay(now);
         room.and_then(
-            |room| if flight.too_many_parts.contains(&target.body) { Err(Doubt::TooManyParts) } else { Ok(room) },
+            |room| if in_flight.too_many_parts.contains(&target.body) { Err(Doubt::TooManyParts) } else { Ok(room) },
         )
     };
-    trust.map_or_else(|doubt| Standing::Doubted { doubt, proof: None }, |room| Standing::Trusted { room })
+    trust.map_or_else(|doubt| TokenTrust::Doubted { doubt, proof: None }, |room| TokenTrust::Trusted { room })
 }
 
 /// A split adds dead letters, so an insert that finished before it proves nothing.
-fn rows_when_whole(flight: &Flight, target: &Target) -> u64 {
-    let built = flight.built.as_ref().filter(|built| built.digest == flight.block.plan.digest);
+fn rows_when_whole(in_flight: &InFlightBlock, target: &Target) -> u64 {
+    let built = in_flight.built.as_ref().filter(|built| built.digest == in_flight.block.plan.digest);
     built.and_then(|built| built.rows.get(&target.body)).map_or(target.rows, |&rows| rows.max(target.rows))
 }
 
 /// Why the rebuilt block may lack records that still have to land. Compaction takes none such away.
-fn lost_records(flight: &Flight) -> Option<String> {
-    let plan = &flight.block.plan;
-    let built = flight.built.as_ref().filter(|built| built.digest != plan.digest)?;
+fn lost_records(in_flight: &InFlightBlock) -> Option<String> {
+    let plan = &in_flight.block.plan;
+    let built = in_flight.built.as_ref().filter(|built| built.digest != plan.digest)?;
     let is_new = |body: &String| plan.targets.iter().all(|target| target.body != *body);
     let moved = built.rows.keys().any(is_new).then(|| "the plugin now sends rows elsewhere".to_owned());
     built.gone.clone().or(moved)
 }
 
-struct Ruling<'a> {
+struct ReplayDecision<'a> {
     token: String,
     built: &'a Built,
     is_repair: bool,
@@ -280,37 +283,37 @@ struct Ruling<'a> {
     unsure: Vec<String>,
 }
 
-impl Ruling<'_> {
-    fn rule(&mut self, target: &mut Target, standing: Standing, now: &Baseline) {
+impl ReplayDecision<'_> {
+    fn decide(&mut self, target: &mut Target, trust: TokenTrust, now: &Baseline) {
         let (token, body) = (self.token.clone(), target.body.clone());
-        match standing {
-            Standing::Unsent => {
+        match trust {
+            TokenTrust::Unsent => {
                 self.rebase(target, now);
                 self.send_whole(target, |sending| sending);
             }
             // The deadline runs from the survey, which is what the trust rests on.
-            Standing::Trusted { room } => {
+            TokenTrust::Trusted { room } => {
                 let deadline = now.server_time + SEND_DEADLINE.as_secs();
                 let (copies, home) = (now.copies(target.shard), now.home.clone());
                 self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), copies, home, ..sending });
             }
-            Standing::Doubted { doubt, proof: Some(Proof::Missing(records)) }
+            TokenTrust::Doubted { doubt, proof: Some(Proof::Missing(records)) }
                 if records.values().any(|r| !r.is_empty()) =>
             {
                 self.send_missing(target, now, &doubt, records, None);
             }
-            Standing::Doubted { doubt, proof: Some(Proof::MissingFrom(table, records)) }
+            TokenTrust::Doubted { doubt, proof: Some(Proof::MissingFrom(table, records)) }
                 if self.tables_filled.get(&body).is_none_or(|&done| done < FILLS_PER_STORE * now.stores.len()) =>
             {
                 self.send_missing(target, now, &doubt, records, Some(table));
             }
-            Standing::Doubted { doubt, proof: Some(Proof::Landed | Proof::Missing(_)) } => {
+            TokenTrust::Doubted { doubt, proof: Some(Proof::Landed | Proof::Missing(_)) } => {
                 let proved = Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 };
                 self.incidents.extend((!self.is_repair).then_some(proved));
                 target.baseline = now.clone();
                 target.course = Course::Landed;
             }
-            Standing::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
+            TokenTrust::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
                 self.incidents.push(Incident::UnsureReplay { token, body, doubt: self.explain(&doubt) });
                 self.rebase(target, now);
                 if doubt.risks_loss() {
@@ -318,7 +321,7 @@ impl Ruling<'_> {
                 }
                 self.send_whole(target, |sending| sending);
             }
-            Standing::Doubted { doubt, proof } => {
+            TokenTrust::Doubted { doubt, proof } => {
                 let why = match proof {
                     Some(Proof::None(why)) => why,
                     Some(Proof::MissingFrom(table, _)) => format!("{table} does not keep the rows that it is given"),

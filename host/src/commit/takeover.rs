@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::flight::Flight;
+use super::in_flight::InFlightBlock;
 use super::ledger::Nonce;
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Incident};
 
-const FIRST_PATIENCE: Duration = Duration::from_millis(500);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(600);
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
-pub(super) struct Watch {
+pub(super) struct Takeover {
     ticket: Option<Nonce>,
     since: Duration,
     /// How long a ticket may stand before it is taken. Each ticket lost raises it, so that of two owners
     /// one soon leaves the other time enough to finish.
-    patience: Duration,
+    takeover_delay: Duration,
 }
 
 impl Machine {
@@ -26,37 +26,37 @@ impl Machine {
         let mut tickets = BTreeMap::new();
         for (id, stamped) in &self.view.partitions {
             let Some(share) = &stamped.row.pending else { continue };
-            let is_held = self.flights.values().any(|flight| flight.block.token == share.token);
-            if !is_held && !halted && (paused || self.seats.contains_key(id)) {
+            let is_held = self.in_flight.values().any(|in_flight| in_flight.block.token == share.token);
+            if !is_held && !halted && (paused || self.assignments.contains_key(id)) {
                 tickets.entry(share.token.clone()).or_insert(share.ticket);
             }
         }
-        self.watches.retain(|token, _| tickets.contains_key(token));
+        self.takeovers.retain(|token, _| tickets.contains_key(token));
         for (token, ticket) in tickets {
-            let fresh = Watch { ticket: None, since: self.now, patience: FIRST_PATIENCE };
-            let watch = self.watches.entry(token.clone()).or_insert(fresh);
-            if watch.ticket.replace(ticket) != Some(ticket) {
-                watch.since = self.now;
+            let fresh = Takeover { ticket: None, since: self.now, takeover_delay: FIRST_DELAY };
+            let takeover = self.takeovers.entry(token.clone()).or_insert(fresh);
+            if takeover.ticket.replace(ticket) != Some(ticket) {
+                takeover.since = self.now;
             }
-            let (patience, due_at) = (watch.patience, watch.since + watch.patience);
+            let (takeover_delay, due_at) = (takeover.takeover_delay, takeover.since + takeover.takeover_delay);
             if self.is_due(due_at) {
-                self.take_over(token, patience);
+                self.take_over(token, takeover_delay);
             }
         }
     }
 
-    fn take_over(&mut self, token: String, patience: Duration) {
+    fn take_over(&mut self, token: String, takeover_delay: Duration) {
         let Some(block) = self.view.pending_block(&token) else { return };
-        self.watches.remove(&token);
+        self.takeovers.remove(&token);
         self.actions.push(Action::Report(Incident::TookOver { token, ranges: block.ranges.clone() }));
         let (id, ticket) = (BlockId(self.number()), self.nonce());
-        self.flights.insert(id, Flight::taken_over(block, ticket, patience));
+        self.in_flight.insert(id, InFlightBlock::taken_over(block, ticket, takeover_delay));
     }
 
-    pub(super) fn lost_ticket(&mut self, flight: &Flight) {
-        let token = flight.block.token.clone();
-        let patience = (flight.patience.max(FIRST_PATIENCE) * 4).min(LONGEST_PATIENCE);
-        self.watches.insert(token.clone(), Watch { ticket: None, since: self.now, patience });
+    pub(super) fn lost_ticket(&mut self, in_flight: &InFlightBlock) {
+        let token = in_flight.block.token.clone();
+        let takeover_delay = (in_flight.takeover_delay.max(FIRST_DELAY) * 4).min(LONGEST_DELAY);
+        self.takeovers.insert(token.clone(), Takeover { ticket: None, since: self.now, takeover_delay });
         self.actions.push(Action::Report(Incident::LostTicket { token }));
     }
 }

@@ -8,11 +8,11 @@ use super::messages::{Reading, Step};
 
 impl Machine {
     pub(super) fn note_unreadable(&mut self, reading: Reading, halt: Halt) {
-        let seats = &self.seats;
+        let assignments = &self.assignments;
         self.unreadable.push((reading, halt));
         self.unreadable.retain(|(reading, halt)| {
-            let seat = halt.ranges.first().and_then(|range| seats.get(&range.partition));
-            seat.is_some_and(|seat| seat.is_reading(*reading))
+            let assignment = halt.ranges.first().and_then(|range| assignments.get(&range.partition));
+            assignment.is_some_and(|assignment| assignment.is_reading(*reading))
         });
     }
 
@@ -20,8 +20,8 @@ impl Machine {
     pub(super) fn unreadable_write(&self, stamp: Nonce) -> Option<(Write, Step)> {
         let (id, halt) = self.unreadable.iter().filter(|_| !self.is_stopped()).find_map(|(reading, halt)| {
             let range = halt.ranges.first()?;
-            let (seat, row) = (self.seats.get(&range.partition)?, self.view.row(&range.partition)?);
-            let is_due = seat.is_reading(*reading) && row.next == range.start && row.pending.is_none();
+            let (assignment, row) = (self.assignments.get(&range.partition)?, self.view.row(&range.partition)?);
+            let is_due = assignment.is_reading(*reading) && row.next == range.start && row.pending.is_none();
             is_due.then_some((&range.partition, halt))
         })?;
         let mut edit = Edit::new(&self.view, stamp);

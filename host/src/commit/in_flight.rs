@@ -11,11 +11,11 @@ use super::ledger::{Course, Nonce, PartitionId, PendingBlock, Target, Write};
 use super::machine::Machine;
 use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
 use super::prepare::Readiness;
-use super::replay::{Inquiry, Sending};
+use super::replay::{ReplayEvidence, Sending};
 use super::trust::Baseline;
 use super::unexplained::Unexplained;
 
-pub(super) struct Flight {
+pub(super) struct InFlightBlock {
     /// Its ticket is the last that the ledger was seen to hold. Its plan may know of more that has landed.
     pub block: PendingBlock,
     pub phase: Phase,
@@ -36,7 +36,7 @@ pub(super) struct Flight {
     /// The age of the draft's baselines before its first write to the ledger.
     baseline_age: Duration,
     /// How long this host waited before it took the block over.
-    pub patience: Duration,
+    pub takeover_delay: Duration,
     retries: Backoff,
     unexplained: Unexplained,
 }
@@ -50,7 +50,7 @@ pub(super) enum Phase {
     },
     Rebuilding,
     Surveying,
-    Proving(Inquiry),
+    Proving(ReplayEvidence),
     /// A new token or baseline is in the ledger before anything is sent under it. The write also shows that the ticket
     /// was still held when the deadlines were fixed, so none of them outlasts a takeover by more than `SEND_DEADLINE`.
     Recording {
@@ -72,7 +72,7 @@ enum Shown {
     Other,
 }
 
-impl Flight {
+impl InFlightBlock {
     pub fn prepared_here(block: PendingBlock, draft: Draft, now: Duration) -> Self {
         let rows: BTreeMap<_, _> = draft.bodies.iter().map(|body| (body.name.clone(), body.rows)).collect();
         Self {
@@ -84,8 +84,8 @@ impl Flight {
         }
     }
 
-    pub fn taken_over(block: PendingBlock, ticket: Nonce, patience: Duration) -> Self {
-        Self { patience, ..Self::new(block, Phase::Ticketing { ticket, not_before: Duration::ZERO }) }
+    pub fn taken_over(block: PendingBlock, ticket: Nonce, takeover_delay: Duration) -> Self {
+        Self { takeover_delay, ..Self::new(block, Phase::Ticketing { ticket, not_before: Duration::ZERO }) }
     }
 
     fn new(block: PendingBlock, phase: Phase) -> Self {
@@ -101,7 +101,7 @@ impl Flight {
             reloaded: None,
             ticketed_at: None,
             baseline_age: Duration::ZERO,
-            patience: Duration::ZERO,
+            takeover_delay: Duration::ZERO,
             retries: Backoff::OUTAGE,
             unexplained: Unexplained::default(),
         }
@@ -131,20 +131,20 @@ impl Flight {
 }
 
 impl Machine {
-    /// Moves on each flight that waits for the ledger. Returns false if the view is torn.
-    pub(super) fn follow_flights(&mut self) -> bool {
+    /// Moves on each block in flight that waits for the ledger. Returns false if the view is torn.
+    pub(super) fn follow_in_flight(&mut self) -> bool {
         let mut is_whole = true;
-        for id in self.flights.keys().copied().collect::<Vec<_>>() {
-            let flight = &self.flights[&id];
-            let held = flight.block.ticket;
-            let wanted = match &flight.phase {
+        for id in self.in_flight.keys().copied().collect::<Vec<_>>() {
+            let in_flight = &self.in_flight[&id];
+            let held = in_flight.block.ticket;
+            let wanted = match &in_flight.phase {
                 Phase::Ticketing { ticket, .. } => *ticket,
                 Phase::Recording { block, .. } => block.ticket,
                 Phase::Preparing(_) | Phase::Settling | Phase::Halting(_) => held,
                 Phase::Rebuilding | Phase::Surveying | Phase::Proving(_) | Phase::Inserting { .. } => continue,
             };
             let is_halted = self.view.halt().is_some();
-            match (self.shown(&flight.block.token, [held, wanted]), &flight.phase) {
+            match (self.shown(&in_flight.block.token, [held, wanted]), &in_flight.phase) {
                 (Shown::Torn, _) => is_whole = false,
                 (_, Phase::Ticketing { .. } | Phase::Halting(_)) if is_halted => self.release(id, false),
                 (Shown::Ticket(ticket), _) if ticket == wanted => self.recorded(id),
@@ -162,63 +162,63 @@ impl Machine {
         self.view.pending_block(token).map_or(Shown::Torn, |block| Shown::Ticket(block.ticket))
     }
 
-    /// The ledger has the ticket that the flight wanted.
+    /// The ledger has the ticket that the block in flight wanted.
     fn recorded(&mut self, id: BlockId) {
         let now = self.now;
-        let reloaded = self.view.reloaded(&self.flights[&id].block.ranges);
-        let flight = self.flight(id);
-        flight.reloaded = reloaded;
-        match std::mem::replace(&mut flight.phase, Phase::Settling) {
-            Phase::Preparing(_) if flight.block.plan.repair_since.is_some() => self.begin_replay(id),
+        let reloaded = self.view.reloaded(&self.in_flight[&id].block.ranges);
+        let in_flight = self.in_flight_block(id);
+        in_flight.reloaded = reloaded;
+        match std::mem::replace(&mut in_flight.phase, Phase::Settling) {
+            Phase::Preparing(_) if in_flight.block.plan.repair_since.is_some() => self.begin_replay(id),
             Phase::Preparing(_) => {
-                let age = flight.baseline_age;
+                let age = in_flight.baseline_age;
                 let first = |target| Sending { is_first: true, ..Sending::whole(target, age) };
-                let sendings = flight.block.plan.targets.iter().map(first).collect();
+                let sendings = in_flight.block.plan.targets.iter().map(first).collect();
                 self.send(id, sendings);
             }
             Phase::Ticketing { ticket, .. } => {
-                flight.block.ticket = ticket;
-                flight.ticketed_at.get_or_insert(now);
+                in_flight.block.ticket = ticket;
+                in_flight.ticketed_at.get_or_insert(now);
                 self.begin_replay(id);
             }
             Phase::Recording { block, sendings } => {
-                flight.block = block;
+                in_flight.block = block;
                 self.send(id, sendings);
             }
-            waiting => flight.phase = waiting,
+            waiting => in_flight.phase = waiting,
         }
     }
 
-    /// The ledger shows no ticket of the flight: it is not prepared yet, or it is settled, or another host has it.
+    /// The ledger shows no ticket of the block: it is not prepared yet, or it is settled, or another host has it.
     fn not_shown(&mut self, id: BlockId) {
-        let flight = &self.flights[&id];
+        let in_flight = &self.in_flight[&id];
         let is_past = |range: &super::Range| self.view.row(&range.partition).is_some_and(|row| row.next >= range.end);
-        let is_settled = flight.block.ranges.iter().all(is_past);
-        match &flight.phase {
-            Phase::Preparing(_) if is_settled && flight.block.plan.targets.is_empty() => self.release(id, true),
+        let is_settled = in_flight.block.ranges.iter().all(is_past);
+        match &in_flight.phase {
+            Phase::Preparing(_) if is_settled && in_flight.block.plan.targets.is_empty() => self.release(id, true),
             Phase::Preparing(draft) if self.readiness(draft) != Readiness::Void => {}
             Phase::Preparing(_) => {
-                if let Some(Flight { phase: Phase::Preparing(draft), .. }) = self.flights.remove(&id) {
+                if let Some(InFlightBlock { phase: Phase::Preparing(draft), .. }) = self.in_flight.remove(&id) {
                     self.discard(id, &draft);
                 }
             }
             Phase::Settling if is_settled => self.release(id, true),
             _ => {
-                let flight = self.flights.remove(&id).expect("the flight was just looked at");
-                self.lost_ticket(&flight);
+                let in_flight = self.in_flight.remove(&id).expect("the block in flight was just looked at");
+                self.lost_ticket(&in_flight);
                 self.actions.push(Action::Release { block: id, settled: false });
             }
         }
     }
 
     fn release(&mut self, id: BlockId, settled: bool) {
-        let flight = self.flights.remove(&id).expect("only a flight is released");
+        let in_flight = self.in_flight.remove(&id).expect("only a block in flight is released");
         if settled {
-            self.inspect_after(&flight.block.plan);
+            self.inspect_after(&in_flight.block.plan);
             let mut progress = Vec::new();
-            for range in flight.block.ranges {
-                if let Some(seat) = self.seats.get_mut(&range.partition) {
-                    seat.made_progress();
+            for range in in_flight.block.ranges {
+                if let Some(assignment) = self.assignments.get_mut(&range.partition) {
+                    assignment.made_progress();
                     progress.push((range.partition, range.end));
                 }
             }
@@ -227,18 +227,18 @@ impl Machine {
         self.actions.push(Action::Release { block: id, settled });
     }
 
-    /// The write that a flight needs off the steady round, if any.
+    /// The write that a block in flight needs off the steady round, if any.
     pub(super) fn rewrite_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
-        for id in self.flights.keys().copied().collect::<Vec<_>>() {
-            if let Phase::Ticketing { not_before, .. } = self.flights[&id].phase
+        for id in self.in_flight.keys().copied().collect::<Vec<_>>() {
+            if let Phase::Ticketing { not_before, .. } = self.in_flight[&id].phase
                 && !self.is_due(not_before)
             {
                 continue;
             }
-            let flight = &self.flights[&id];
+            let in_flight = &self.in_flight[&id];
             let mut edit = Edit::new(&self.view, stamp);
-            let with_ticket = |ticket| PendingBlock { ticket, ..flight.block.clone() };
-            let (block, step) = match &flight.phase {
+            let with_ticket = |ticket| PendingBlock { ticket, ..in_flight.block.clone() };
+            let (block, step) = match &in_flight.phase {
                 Phase::Ticketing { ticket, .. } => (with_ticket(*ticket), Step::Ticket),
                 Phase::Recording { block, .. } => (block.clone(), Step::Record),
                 Phase::Halting(halt) => {
@@ -254,11 +254,12 @@ impl Machine {
     }
 
     pub(super) fn send(&mut self, id: BlockId, sendings: Vec<Sending>) {
-        let flight = self.flights.get_mut(&id).expect("only a flight sends");
-        flight.ticketed_at = None;
-        let PendingBlock { token, ticket, ranges, plan } = &flight.block;
+        let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight sends");
+        in_flight.ticketed_at = None;
+        let PendingBlock { token, ticket, ranges, plan } = &in_flight.block;
         let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
-        flight.filling_one_table = sendings.iter().filter(|it| it.into.is_some()).map(|it| it.body.clone()).collect();
+        in_flight.filling_one_table =
+            sendings.iter().filter(|it| it.into.is_some()).map(|it| it.body.clone()).collect();
         for Sending { body, deadline, max_parts, only, into, copies, home, omit_gone_columns, is_first } in sendings {
             let target = plan.targets.iter().find(|target| target.body == body).expect("a sending has a target");
             let salt = target.salt.map(|salt| format!("-{salt:016x}")).unwrap_or_default();
@@ -281,30 +282,30 @@ impl Machine {
                 is_first,
             }));
         }
-        flight.phase =
+        in_flight.phase =
             if unanswered.is_empty() { Phase::Settling } else { Phase::Inserting { unanswered, refusal: None } };
     }
 
     pub(super) fn inserted(&mut self, id: BlockId, body: &str, sent: Sent, after: Option<Box<Baseline>>) {
         let now = self.now;
-        let flight = self.flight(id);
-        let Phase::Inserting { unanswered, refusal } = &mut flight.phase else {
+        let in_flight = self.in_flight_block(id);
+        let Phase::Inserting { unanswered, refusal } = &mut in_flight.phase else {
             panic!("an insert was answered that was not asked for");
         };
         unanswered.remove(body);
-        flight.unexplained.note(&sent);
+        in_flight.unexplained.note(&sent);
         if sent != Sent::NotStarted {
-            flight.unsent.remove(body);
+            in_flight.unsent.remove(body);
         }
         if !matches!(sent, Sent::NotStarted | Sent::Landed) {
-            flight.ended.remove(body);
+            in_flight.ended.remove(body);
         }
         match sent {
-            Sent::Landed if flight.filling_one_table.contains(body) => {
-                *flight.tables_filled.entry(body.to_owned()).or_default() += 1;
+            Sent::Landed if in_flight.filling_one_table.contains(body) => {
+                *in_flight.tables_filled.entry(body.to_owned()).or_default() += 1;
             }
             Sent::Landed => {
-                let targets = flight.block.plan.targets.iter_mut();
+                let targets = in_flight.block.plan.targets.iter_mut();
                 for target in targets.filter(|target| target.body == body) {
                     if target.recount(after.as_deref()) {
                         target.course = Course::Landed;
@@ -313,11 +314,11 @@ impl Machine {
             }
             Sent::StorageFailed => {
                 let is_local = |target: &Target| target.baseline.stores.iter().any(|store| store.server_run.is_some());
-                let targets = flight.block.plan.targets.iter_mut().filter(|target| target.body == body);
+                let targets = in_flight.block.plan.targets.iter_mut().filter(|target| target.body == body);
                 targets.filter(|target| is_local(target)).for_each(|target| target.course = Course::Count);
             }
             Sent::TooManyParts => {
-                flight.too_many_parts.insert(body.to_owned());
+                in_flight.too_many_parts.insert(body.to_owned());
             }
             Sent::Refused(message) => *refusal = Some(message),
             Sent::NotStarted | Sent::Unknown | Sent::Unexplained(_) => {}
@@ -325,10 +326,10 @@ impl Machine {
         if !unanswered.is_empty() {
             return;
         }
-        if let Some(message) = refusal.take().or(flight.unexplained.tried(now)) {
-            flight.halt(HaltKind::Refused, message);
-        } else if flight.has_landed() {
-            flight.phase = Phase::Settling;
+        if let Some(message) = refusal.take().or(in_flight.unexplained.tried(now)) {
+            in_flight.halt(HaltKind::Refused, message);
+        } else if in_flight.has_landed() {
+            in_flight.phase = Phase::Settling;
         } else {
             self.retry(id);
         }
@@ -336,13 +337,13 @@ impl Machine {
 
     pub(super) fn retry(&mut self, id: BlockId) {
         let ticket = self.nonce();
-        let flight = self.flights.get_mut(&id).expect("only a flight is retried");
-        flight.phase = Phase::Ticketing { ticket, not_before: self.now + flight.retries.fail(&mut self.random) };
-        self.actions.push(Action::Report(Incident::Retry { token: flight.block.token.clone() }));
+        let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight is retried");
+        in_flight.phase = Phase::Ticketing { ticket, not_before: self.now + in_flight.retries.fail(&mut self.random) };
+        self.actions.push(Action::Report(Incident::Retry { token: in_flight.block.token.clone() }));
     }
 
-    /// A flight is never released while it waits for an answer.
-    pub(super) fn flight(&mut self, id: BlockId) -> &mut Flight {
-        self.flights.get_mut(&id).expect("an answer is for a flight")
+    /// A block in flight is never released while it waits for an answer.
+    pub(super) fn in_flight_block(&mut self, id: BlockId) -> &mut InFlightBlock {
+        self.in_flight.get_mut(&id).expect("an answer is for a block in flight")
     }
 }

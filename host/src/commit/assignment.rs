@@ -11,14 +11,14 @@ use super::halt::{Halt, HaltKind};
 use super::ledger::{Epoch, Nonce, PartitionId, PartitionRow, Range, Write};
 use super::machine::Machine;
 use super::messages::{Action, Incident, Reading, Step};
-use super::repair::Reach;
+use super::repair::ReadLimit;
 
 /// Two hosts that both believe a partition is theirs take ever longer turns, until a block fits in one.
 const FENCED: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(600));
 
 /// A partition that the group assigns to this host.
-pub(super) struct Seat {
-    stage: Stage,
+pub(super) struct Assignment {
+    state: ClaimState,
     /// The nonce of this host's last claim.
     claim: Option<Nonce>,
     not_before: Duration,
@@ -28,11 +28,11 @@ pub(super) struct Seat {
     /// Where the blocks that this reading has offered end.
     offered_to: i64,
     /// That of this reading.
-    reach: Reach,
+    read_limit: ReadLimit,
     pub(super) confirmation: Confirmation,
 }
 
-enum Stage {
+enum ClaimState {
     Unclaimed,
     /// Waits until no block is pending, so that `next` stands still while the log is checked.
     Claimed,
@@ -41,7 +41,7 @@ enum Stage {
     Reading(Reading),
 }
 
-enum Verdict {
+enum LogVerdict {
     Place,
     /// The brokers have begun to give topic ids.
     TakeTopicId,
@@ -49,13 +49,13 @@ enum Verdict {
     Halt(Halt),
 }
 
-impl Seat {
+impl Assignment {
     pub(super) fn is_reading(&self, reading: Reading) -> bool {
-        matches!(self.stage, Stage::Reading(current) if current == reading)
+        matches!(self.state, ClaimState::Reading(current) if current == reading)
     }
 
     pub(super) fn is_claimed(&self) -> bool {
-        !matches!(self.stage, Stage::Unclaimed)
+        !matches!(self.state, ClaimState::Unclaimed)
     }
 
     pub(super) fn offered(&mut self, reading: Reading, end: i64) {
@@ -69,8 +69,8 @@ impl Seat {
         self.rereads.reset();
     }
 
-    fn enter(&mut self, stage: Stage, id: &PartitionId, actions: &mut Vec<Action>) {
-        if let Stage::Reading(_) = std::mem::replace(&mut self.stage, stage) {
+    fn enter(&mut self, state: ClaimState, id: &PartitionId, actions: &mut Vec<Action>) {
+        if let ClaimState::Reading(_) = std::mem::replace(&mut self.state, state) {
             actions.push(Action::Stop(id.clone()));
         }
     }
@@ -79,15 +79,15 @@ impl Seat {
 impl Machine {
     pub(super) fn assign(&mut self, partitions: Vec<PartitionId>) {
         for id in partitions {
-            self.seats.entry(id).or_insert(Seat {
-                stage: Stage::Unclaimed,
+            self.assignments.entry(id).or_insert(Assignment {
+                state: ClaimState::Unclaimed,
                 claim: None,
                 not_before: Duration::ZERO,
                 fencings: FENCED,
                 rereads: Backoff::OUTAGE,
                 truncated_at: None,
                 offered_to: 0,
-                reach: Reach::Unbounded,
+                read_limit: ReadLimit::Unbounded,
                 confirmation: Confirmation::default(),
             });
         }
@@ -95,18 +95,18 @@ impl Machine {
 
     pub(super) fn revoke(&mut self, partitions: &[PartitionId]) {
         for id in partitions {
-            if let Some(mut seat) = self.seats.remove(id) {
-                seat.enter(Stage::Unclaimed, id, &mut self.actions);
+            if let Some(mut assignment) = self.assignments.remove(id) {
+                assignment.enter(ClaimState::Unclaimed, id, &mut self.actions);
             }
         }
     }
 
     pub(super) fn reread(&mut self, id: &PartitionId, truncated_at: Option<i64>) {
-        let Some(seat) = self.seats.get_mut(id) else { return };
-        if let Stage::Reading(_) = seat.stage {
-            seat.enter(Stage::Claimed, id, &mut self.actions);
-            seat.truncated_at = truncated_at;
-            seat.not_before = self.now + seat.rereads.fail(&mut self.random);
+        let Some(assignment) = self.assignments.get_mut(id) else { return };
+        if let ClaimState::Reading(_) = assignment.state {
+            assignment.enter(ClaimState::Claimed, id, &mut self.actions);
+            assignment.truncated_at = truncated_at;
+            assignment.not_before = self.now + assignment.rereads.fail(&mut self.random);
         }
     }
 
@@ -114,11 +114,11 @@ impl Machine {
         self.confirmed(request, &facts);
         // One draw for all, so that the partitions are asked about together again.
         let spread = self.random.fork();
-        for (id, seat) in &mut self.seats {
-            if matches!(seat.stage, Stage::Locating(asked) if asked == request) {
-                seat.stage = facts.remove(id).map(Stage::Located).unwrap_or_else(|| {
-                    seat.not_before = self.now + seat.rereads.fail(&mut spread.clone());
-                    Stage::Claimed
+        for (id, assignment) in &mut self.assignments {
+            if matches!(assignment.state, ClaimState::Locating(asked) if asked == request) {
+                assignment.state = facts.remove(id).map(ClaimState::Located).unwrap_or_else(|| {
+                    assignment.not_before = self.now + assignment.rereads.fail(&mut spread.clone());
+                    ClaimState::Claimed
                 });
             }
         }
@@ -128,65 +128,69 @@ impl Machine {
     pub(super) fn follow_claims(&mut self) {
         let stopped = self.is_stopped();
         let spread = self.random.fork();
-        for (id, seat) in &mut self.seats {
-            let holds = !stopped && self.view.row(id).is_some_and(|row| Some(row.epoch.nonce) == seat.claim);
-            match (&seat.stage, holds) {
-                (Stage::Unclaimed, true) => seat.stage = Stage::Claimed,
+        for (id, assignment) in &mut self.assignments {
+            let holds = !stopped && self.view.row(id).is_some_and(|row| Some(row.epoch.nonce) == assignment.claim);
+            match (&assignment.state, holds) {
+                (ClaimState::Unclaimed, true) => assignment.state = ClaimState::Claimed,
                 // A write that was given up on has moved `next` after all, so the log must be checked again.
-                (Stage::Reading(_), true) if self.view.row(id).is_some_and(|row| row.next > seat.offered_to) => {
-                    seat.enter(Stage::Claimed, id, &mut self.actions);
+                (ClaimState::Reading(_), true)
+                    if self.view.row(id).is_some_and(|row| row.next > assignment.offered_to) =>
+                {
+                    assignment.enter(ClaimState::Claimed, id, &mut self.actions);
                 }
-                (Stage::Unclaimed, false) | (_, true) => {}
+                (ClaimState::Unclaimed, false) | (_, true) => {}
                 (_, false) => {
-                    seat.enter(Stage::Unclaimed, id, &mut self.actions);
-                    seat.truncated_at = None;
+                    assignment.enter(ClaimState::Unclaimed, id, &mut self.actions);
+                    assignment.truncated_at = None;
                     if !stopped {
-                        seat.not_before = self.now + seat.fencings.fail(&mut spread.clone());
+                        assignment.not_before = self.now + assignment.fencings.fail(&mut spread.clone());
                         self.actions.push(Action::Report(Incident::Fenced(id.clone())));
                     }
                 }
             }
         }
-        let reach = self.reaches();
-        for (id, seat) in &mut self.seats {
-            if matches!(seat.stage, Stage::Reading(_)) && seat.reach != reach(id) {
-                seat.enter(Stage::Claimed, id, &mut self.actions);
+        let read_limit = self.read_limits();
+        for (id, assignment) in &mut self.assignments {
+            if matches!(assignment.state, ClaimState::Reading(_)) && assignment.read_limit != read_limit(id) {
+                assignment.enter(ClaimState::Claimed, id, &mut self.actions);
             }
         }
     }
 
-    pub(super) fn follow_seats(&mut self) {
-        let reaches = self.reaches();
-        let waiting = |seat: &Seat| matches!(seat.stage, Stage::Claimed | Stage::Located(_));
-        let ids: Vec<_> = self.seats.iter().filter(|(_, seat)| waiting(seat)).map(|(id, _)| id.clone()).collect();
+    pub(super) fn follow_assignments(&mut self) {
+        let read_limits = self.read_limits();
+        let waiting =
+            |assignment: &Assignment| matches!(assignment.state, ClaimState::Claimed | ClaimState::Located(_));
+        let ids: Vec<_> =
+            self.assignments.iter().filter(|(_, assignment)| waiting(assignment)).map(|(id, _)| id.clone()).collect();
         let request = self.number();
         let (mut partitions, mut started) = (Vec::new(), Vec::new());
         for id in ids {
             let Some(row) = self.view.row(&id) else { continue };
             let (from, leader_epoch, fingerprint) = (row.next, row.leader_epoch, row.fingerprint);
-            let (reach, until) = (reaches(&id), row.repair.map(|repair| repair.end));
-            let is_busy = row.pending.is_some() || self.flights.values().any(|flight| flight.covers(&id));
-            let stage = if is_busy || reach == Reach::Nowhere {
-                Stage::Claimed
+            let (read_limit, until) = (read_limits(&id), row.repair.map(|repair| repair.end));
+            let is_busy = row.pending.is_some() || self.in_flight.values().any(|in_flight| in_flight.covers(&id));
+            let state = if is_busy || read_limit == ReadLimit::Nowhere {
+                ClaimState::Claimed
             } else if let Some(verdict) = self.verdict(&id) {
-                let Verdict::Read = verdict else { continue };
+                let LogVerdict::Read = verdict else { continue };
                 let reading = self.number();
                 self.actions.push(Action::Start { partition: id.clone(), reading, from, leader_epoch, until });
                 started.push((id.clone(), from));
-                Stage::Reading(reading)
-            } else if self.is_due(self.seats[&id].not_before) {
+                ClaimState::Reading(reading)
+            } else if self.is_due(self.assignments[&id].not_before) {
                 partitions.push(id.clone());
-                Stage::Locating(request)
+                ClaimState::Locating(request)
             } else {
                 continue;
             };
-            self.seats.entry(id).and_modify(|seat| {
-                seat.truncated_at.take_if(|_| matches!(stage, Stage::Reading(_)));
-                seat.stage = stage;
-                seat.offered_to = from;
-                seat.reach = reach;
-                seat.confirmation = Confirmation::default();
-                seat.confirmation.probe.known = fingerprint;
+            self.assignments.entry(id).and_modify(|assignment| {
+                assignment.truncated_at.take_if(|_| matches!(state, ClaimState::Reading(_)));
+                assignment.state = state;
+                assignment.offered_to = from;
+                assignment.read_limit = read_limit;
+                assignment.confirmation = Confirmation::default();
+                assignment.confirmation.probe.known = fingerprint;
             });
         }
         if !partitions.is_empty() {
@@ -200,7 +204,7 @@ impl Machine {
     }
 
     /// Claims and placements require the pipeline's row too, so none succeeds after a pause, a rewind or a halt.
-    pub(super) fn seat_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
+    pub(super) fn assignment_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
         if self.is_stopped() {
             return None;
         }
@@ -209,16 +213,16 @@ impl Machine {
 
     fn placement_write(&self, stamp: Nonce) -> Option<(Write, Step)> {
         let mut edit = Edit::new(&self.view, stamp);
-        for (id, seat) in &self.seats {
-            let Stage::Located(facts) = &seat.stage else { continue };
+        for (id, assignment) in &self.assignments {
+            let ClaimState::Located(facts) = &assignment.state else { continue };
             match self.verdict(id) {
-                Some(Verdict::Halt(halt)) => {
+                Some(LogVerdict::Halt(halt)) => {
                     edit.require_partition(id);
                     edit.pipeline().halt = Some(halt);
                     return Some((edit.finish(), Step::Halt));
                 }
-                Some(Verdict::Place) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => edit.place(id, facts),
-                Some(Verdict::TakeTopicId) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => {
+                Some(LogVerdict::Place) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => edit.place(id, facts),
+                Some(LogVerdict::TakeTopicId) if edit.rows() < MAX_ROWS_PER_WRITE - 1 => {
                     let row = edit.partition(id);
                     (row.topic_id, row.fingerprint) = (facts.topic_id.clone(), None);
                     edit.require_pipeline();
@@ -230,8 +234,9 @@ impl Machine {
     }
 
     fn claim_write(&mut self, stamp: Nonce) -> Option<(Write, Step)> {
-        let unclaimed = self.seats.iter().filter(|(_, seat)| matches!(seat.stage, Stage::Unclaimed));
-        let mut due: Vec<_> = unclaimed.map(|(id, seat)| (id.clone(), seat.not_before)).collect();
+        let unclaimed =
+            self.assignments.iter().filter(|(_, assignment)| matches!(assignment.state, ClaimState::Unclaimed));
+        let mut due: Vec<_> = unclaimed.map(|(id, assignment)| (id.clone(), assignment.not_before)).collect();
         due.retain(|&(_, not_before)| self.is_due(not_before));
         let exists = self.view.partitions.contains_key(&due.first()?.0);
         due.retain(|(id, _)| self.view.partitions.contains_key(id) == exists);
@@ -240,7 +245,7 @@ impl Machine {
             let row = edit.partition(&id);
             row.epoch = Epoch { count: row.epoch.count + 1, nonce: stamp };
             row.owner = self.settings.owner.clone();
-            self.seats.entry(id).and_modify(|seat| seat.claim = Some(stamp));
+            self.assignments.entry(id).and_modify(|assignment| assignment.claim = Some(stamp));
         }
         if exists {
             edit.require_pipeline();
@@ -248,19 +253,19 @@ impl Machine {
         Some((edit.finish(), Step::Claim))
     }
 
-    fn verdict(&self, id: &PartitionId) -> Option<Verdict> {
-        let seat = self.seats.get(id)?;
-        let Stage::Located(facts) = &seat.stage else { return None };
+    fn verdict(&self, id: &PartitionId) -> Option<LogVerdict> {
+        let assignment = self.assignments.get(id)?;
+        let ClaimState::Located(facts) = &assignment.state else { return None };
         let mark = ledger_mark(&self.view.pipeline.as_ref()?.row.ledger_id);
         // Facts about another fingerprint than the row's are asked for again.
-        let row = self.view.row(id).filter(|row| row.fingerprint == seat.confirmation.probe.known)?;
-        Some(judge(id, row, facts, &mark, seat.truncated_at))
+        let row = self.view.row(id).filter(|row| row.fingerprint == assignment.confirmation.probe.known)?;
+        Some(judge(id, row, facts, &mark, assignment.truncated_at))
     }
 }
 
-fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, truncated_at: Option<i64>) -> Verdict {
+fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, truncated_at: Option<i64>) -> LogVerdict {
     let halt = |kind, cause: &str, start, end| {
-        Verdict::Halt(Halt::new(kind, cause, &[Range { partition: id.clone(), start, end }]))
+        LogVerdict::Halt(Halt::new(kind, cause, &[Range { partition: id.clone(), start, end }]))
     };
     if let Some(committed) = &facts.committed {
         let at = committed.offset;
@@ -289,7 +294,7 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
         }
     }
     if !row.is_placed() {
-        Verdict::Place
+        LogVerdict::Place
     } else if row.is_of_another_topic(&facts.topic_id, &facts.probed) {
         let cause = match row.fingerprint.filter(|_| facts.probed.differs) {
             Some(known) => format!("the topic was re-created: offset {} is not the record that it was", known.offset),
@@ -308,8 +313,8 @@ fn judge(id: &PartitionId, row: &PartitionRow, facts: &LogFacts, mark: &str, tru
         let cause = format!("these records were loaded, but Kafka's log has since lost them{or}");
         halt(HaltKind::LogTruncated, &cause, end, row.settled_end())
     } else if row.lacks_topic_id() && facts.topic_id != NO_TOPIC_ID && !facts.probed.differs {
-        Verdict::TakeTopicId
+        LogVerdict::TakeTopicId
     } else {
-        Verdict::Read
+        LogVerdict::Read
     }
 }
