@@ -21,7 +21,7 @@ const SHORT_INTERVAL: Duration = Duration::from_secs(2);
 /// What ClickHouse says of a table that shows a sign of loss.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assessment {
-    /// Whether a person, a TTL or its engine may have removed whole parts.
+    /// Whether a person, a TTL or its engine is seen to have removed the parts.
     pub may_drop_parts: bool,
     /// Why a count cannot show which records it lacks, or why they must not be loaded again.
     pub obstacle: Option<String>,
@@ -91,7 +91,14 @@ impl Machine {
     }
 
     pub(super) fn inspects(&self) -> bool {
-        self.settings.repairs_losses && !self.assignments.is_empty() && !self.is_stopped()
+        // A pause lets pending blocks finish.
+        let has_work = if self.view.is_paused() { !self.in_flight.is_empty() } else { !self.assignments.is_empty() };
+        self.settings.repairs_losses && has_work && self.view.halt().is_none()
+    }
+
+    /// False for a table that has left the config, though a pending block may still fill it.
+    pub(super) fn inspects_table(&self, body: &str) -> bool {
+        self.inspector.recorded.as_ref().is_none_or(|(_, inspection)| inspection.tables.contains_key(body))
     }
 
     pub(super) fn storage(&self) -> Option<&Storage> {
@@ -196,7 +203,7 @@ impl Machine {
         };
         let is_short = storage.has_lone_replica() || last.replicated().any(|(_, state)| state.lacks_parts());
         let due_at = *began + if is_short { SHORT_INTERVAL } else { INTERVAL };
-        self.own_rows().any(|(_, row)| row.at_risk.is_some()) && self.is_due(due_at)
+        (!self.in_flight.is_empty() || self.own_rows().any(|(_, row)| row.at_risk.is_some())) && self.is_due(due_at)
     }
 
     fn compare(&mut self, mut comparison: Comparison) -> InspectorState {

@@ -82,7 +82,8 @@ impl Machine {
         let repairs = draft.shares.iter().filter_map(|share| self.view.row(&share.range.partition)?.repair);
         let repair_since = repairs.map(|repair| repair.since).min();
         let targets = draft.bodies.iter().map(|body| {
-            let target = new_target(&body.name, body.rows, &body.baseline, &mut self.random);
+            let mut target = new_target(&body.name, body.rows, &body.baseline, &mut self.random);
+            self.view.pipeline.iter().for_each(|it| it.row.storage.mark_lagging(&body.name, &mut target.baseline));
             if repair_since.is_some() { Target { course: Course::Count, ..target } } else { target }
         });
         let plan = Plan {

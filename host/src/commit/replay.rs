@@ -89,13 +89,22 @@ impl Machine {
 
     /// `baselines` has every body that is planned or built.
     pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
-        let Some(baselines) = baselines else { return self.retry(id) };
+        let Some(mut baselines) = baselines else { return self.retry(id) };
         if self.must_wait_for_tables(id, &baselines) {
             return self.retry(id);
         }
         let storage = self.storage().cloned().unwrap_or_default();
+        baselines.iter_mut().for_each(|(body, baseline)| storage.mark_lagging(body, baseline));
         let in_flight = self.in_flight.get_mut(&id).expect("an answer is for a block in flight");
         let repair_since = in_flight.block.plan.repair_since;
+        // What a split takes out of a repair may be a dead letter already.
+        let plan = &mut in_flight.block.plan;
+        for (body, &rows) in in_flight.built.iter().flat_map(|built| &built.rows) {
+            if repair_since.is_some() && plan.split.is_some() && plan.targets.iter().all(|it| it.body != *body) {
+                let target = new_target(body, rows, &baselines[body], &mut self.random);
+                plan.targets.push(Target { course: Course::Count, ..target });
+            }
+        }
         let since_repair = |body: &str, at: fn(&KnownTable) -> Option<u64>| {
             repair_since.is_some() && storage.tables.get(body).and_then(at) >= repair_since
         };
@@ -148,7 +157,7 @@ impl Machine {
         let is_unrecorded = |(body, now): (&String, _)| {
             self.storage().is_some_and(|known| known.lacks_lone_replica(body, now) || !known.has_runs_of(body, now))
         };
-        if self.inspects() && open.clone().any(is_unrecorded) {
+        if self.inspects() && open.clone().filter(|(body, _)| self.inspects_table(body)).any(is_unrecorded) {
             self.inspector.want();
             return true;
         }

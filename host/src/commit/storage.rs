@@ -21,7 +21,7 @@ pub struct Storage {
 pub struct KnownTable {
     /// See [`Baseline::layout`].
     pub layout: String,
-    /// When that was first seen, by the server's clock. It is 0 for the first that a table had.
+    /// When that was first seen, by the server's clock. It is 0 for what the pipeline began with.
     pub redefined_at: u64,
     /// When it was last found to have lost rows that a repair can load again.
     pub lost_at: Option<u64>,
@@ -45,8 +45,11 @@ pub enum KnownStore {
         lost_parts: u64,
         active_replicas: u32,
         failed_quorums: BTreeMap<String, u64>,
-        /// Replicas that were the only active one, and that no other has caught up with since.
+        /// Replicas that were the only one in sync, and that no other has caught up with since.
         were_alone: BTreeSet<String>,
+        /// See [`ReplicatedState::is_lagging`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_lagging: bool,
     },
 }
 
@@ -96,23 +99,33 @@ pub struct ReplicatedState {
     /// For each replica that answered, how many parts it gave up because their quorum failed.
     pub failed_quorums: BTreeMap<String, u64>,
     /// For each replica that answered, how many seconds it is behind. `None` if no active replica offers what it lacks.
-    pub delays: Vec<Option<u64>>,
+    pub delays: BTreeMap<String, Option<u64>>,
 }
 
 /// A part that is this old has left the page cache: Linux writes one out within about 35 s.
 const FLUSH_SECONDS: u64 = 60;
-/// A replica that is further behind holds no second copy of what is at risk.
+/// A replica that is further behind holds no second copy of what is at risk, and inserts do not wait for it.
 const MAX_DELAY_SECONDS: u64 = 60;
 const CAUGHT_UP_SECONDS: u64 = 2;
 
 impl ReplicatedState {
     /// Whether every replica that answers waits for a part that no active one can give it.
     pub fn lacks_parts(&self) -> bool {
-        self.delays.iter().all(Option::is_none)
+        self.delays.values().all(Option::is_none)
+    }
+
+    /// The active replicas that are not known to be far behind, like Kafka's in-sync replicas.
+    pub fn in_sync(&self) -> impl Iterator<Item = &String> {
+        self.active.iter().filter(|name| self.delays.get(*name).copied().flatten() <= Some(MAX_DELAY_SECONDS))
+    }
+
+    /// Whether a second replica is active, but would hold a quorum up until it has fetched its backlog.
+    pub fn is_lagging(&self) -> bool {
+        self.active.len() > 1 && self.in_sync().count() < 2
     }
 
     fn is_copied_within(&self, seconds: u64) -> bool {
-        self.delays.iter().flatten().filter(|&&delay| delay <= seconds).count() >= self.replicas.len().min(2)
+        self.delays.values().flatten().filter(|&&delay| delay <= seconds).count() >= self.replicas.len().min(2)
     }
 }
 
@@ -137,6 +150,7 @@ pub enum Sign {
     /// Its server started with fewer parts than it had been given. A person may have dropped them.
     FewerParts {
         newest_partition: String,
+        parts_at_start: u64,
     },
     BrokenPart,
     LostPart,
@@ -191,6 +205,13 @@ impl Storage {
             .any(|it| matches!(it, KnownStore::Replicated { active_replicas: 2.., .. }))
     }
 
+    pub(super) fn mark_lagging(&self, body: &str, baseline: &mut Baseline) {
+        for store in &mut baseline.stores {
+            let known = self.tables.get(body).and_then(|table| table.stores.get(&store.name));
+            store.is_lagging = matches!(known, Some(KnownStore::Replicated { is_lagging: true, .. }));
+        }
+    }
+
     pub(super) fn has_lone_replica(&self) -> bool {
         let mut stores = self.tables.values().flat_map(|table| table.stores.values());
         stores.any(|store| matches!(store, KnownStore::Replicated { were_alone, .. } if !were_alone.is_empty()))
@@ -204,8 +225,10 @@ impl Snapshot {
     pub fn compare(&self, inspection: &Inspection) -> (Storage, Signs) {
         let mut storage = self.pipeline.as_ref().map(|pipeline| pipeline.row.storage.clone()).unwrap_or_default();
         let (mut signs, since) = (Signs::new(), self.ranges_at_risk().map(|(_, since)| since));
+        // A table that joins the pipeline must not be given records that went to the others.
+        let redefined_at = if storage.tables.is_empty() { 0 } else { inspection.server_time };
         for (body, InspectedTable { layout, stores }) in &inspection.tables {
-            let fresh = || KnownTable { layout: layout.clone(), ..KnownTable::default() };
+            let fresh = || KnownTable { layout: layout.clone(), redefined_at, ..KnownTable::default() };
             let table = storage.tables.entry(body.clone()).or_insert_with(fresh);
             let known = std::mem::take(&mut table.stores);
             if table.layout != *layout {
@@ -268,7 +291,7 @@ fn compare_local(
     // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
     let missing = least_parts.filter(|(parts, _)| !is_judged && *parts > parts_at_start);
     let has_fewer = missing.is_some();
-    let fewer = missing.map(|(_, newest_partition)| Sign::FewerParts { newest_partition });
+    let fewer = missing.map(|(_, newest_partition)| Sign::FewerParts { newest_partition, parts_at_start });
     let sign = (now.lost_at > broken_at).then_some(Sign::BrokenPart).or(fewer);
     let (table_id, server_run, broken_at) =
         (now.table_id.clone(), now.server_run.clone(), broken_at.max(now.broken_at));
@@ -303,7 +326,10 @@ fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (Kno
         were_alone.clear();
     } else if now.replicas.len() > 1 && now.active.len() == 1 {
         were_alone.extend(now.active.clone());
+    } else if now.is_lagging() {
+        let ahead: BTreeSet<_> = now.in_sync().cloned().collect();
+        were_alone.extend(if ahead.is_empty() { now.active.clone() } else { ahead });
     }
-    let active_replicas = now.active.len() as u32;
-    (KnownStore::Replicated { lost_parts: now.lost_parts, active_replicas, failed_quorums, were_alone }, sign)
+    let (lost_parts, active_replicas, is_lagging) = (now.lost_parts, now.active.len() as u32, now.is_lagging());
+    (KnownStore::Replicated { lost_parts, active_replicas, failed_quorums, were_alone, is_lagging }, sign)
 }

@@ -66,6 +66,9 @@ pub struct Store {
     pub active_replicas: u32,
     #[serde(skip)]
     pub lost_parts: u64,
+    /// The machine sets it from the ledger, so no insert goes without a quorum before the ledger says why.
+    #[serde(skip)]
+    pub is_lagging: bool,
     /// Only a replay looks for these.
     #[serde(skip)]
     pub history: History,

@@ -160,6 +160,8 @@ pub struct ClickHouse {
     /// The plain table's view throws on some rows.
     pub is_refusing: bool,
     pub surveyed_at: Option<Ms>,
+    /// The replica that fetches nothing.
+    pub stalled: Option<usize>,
 }
 
 impl ClickHouse {
@@ -224,6 +226,7 @@ impl World<'_> {
             newest_partition: String::new(),
             shard: if body == Body::Sharded { (table - body.tables().start + 1) as u32 } else { 0 },
             is_synced: body == Body::DeadLetters,
+            is_lagging: false,
             active_replicas: if replicated { self.active_replicas() } else { 0 },
             lost_parts: if self.keeps(Rule::LostParts) { self.lost_parts(table) } else { 0 },
             history: History {

@@ -12,6 +12,7 @@ use crate::world::{Ms, World};
 
 /// How long a part may stay in the page cache.
 const UNFLUSHED: Ms = 30_000;
+const NEVER: Ms = Ms::MAX / 2;
 
 /// What the replicas of a table lack, until they give it up.
 pub struct Orphan {
@@ -33,7 +34,16 @@ impl World<'_> {
     /// When the other replica will have a part that this one writes now.
     pub fn copied_at(&self, holder: usize) -> Ms {
         let other = self.clickhouse.servers.get(1 - holder);
-        other.map_or(0, |other| self.now.max(other.inactive_until) + other.lag.min(3000) + 5)
+        let at = other.map_or(0, |other| self.now.max(other.inactive_until) + other.lag.min(3000) + 5);
+        if self.clickhouse.stalled == Some(1 - holder) { NEVER } else { at }
+    }
+
+    /// It stays active, as one with a full disk or a long backlog does.
+    pub fn replica_stalls(&mut self, server: usize) {
+        if self.active_replicas() == 2 {
+            self.clickhouse.stalled.get_or_insert(server);
+            self.checker.had_one_copy = true;
+        }
     }
 
     pub fn lacks_parts(&self, table: usize) -> bool {
@@ -52,6 +62,7 @@ impl World<'_> {
         }
         self.end_inserts(server, true);
         self.clickhouse.servers[server].inactive_until = until;
+        self.clickhouse.stalled = None;
         self.checker.had_one_copy = true;
         let now = self.now;
         for part in self.clickhouse.tables.iter_mut().flat_map(|table| &mut table.parts) {
@@ -71,6 +82,7 @@ impl World<'_> {
         self.checker.may_lose_parts |= std::mem::replace(&mut self.checker.had_one_copy, true);
         self.end_inserts(server, true);
         self.clickhouse.servers[1 - server].inactive_until = 0;
+        self.clickhouse.stalled = None;
         self.clickhouse.servers[server].inactive_until = replaced_at;
         self.clickhouse.servers[server].query_log.clear();
         for table in 0..TABLES.len() {
@@ -147,15 +159,22 @@ impl World<'_> {
                 lost_at: broken_at,
             });
         }
-        let uncopied = table.parts.iter().filter(|part| part.copied_at > self.now).map(|part| part.at).min();
-        let delay = (!self.lacks_parts(index)).then(|| uncopied.map_or(0, |at| (self.now - at) / 1000));
-        let active: BTreeSet<_> = (0..2).filter(|&server| self.is_active(server)).map(|it| it.to_string()).collect();
-        let is_safe_early = !self.keeps(Rule::AtRiskUntilCopied);
+        let delay = |server: usize| {
+            let unfetched = table.parts.iter().filter(|part| part.copied_at > self.now && part.holder != server);
+            let seconds = unfetched.map(|part| (self.now - part.at) / 1000).max().unwrap_or(0);
+            (!self.lacks_parts(index)).then_some(if self.keeps(Rule::InSync) { seconds } else { seconds.min(60) })
+        };
+        let mut delays: BTreeMap<_, _> =
+            (0..2).filter(|&server| self.is_active(server)).map(|it| (it.to_string(), delay(it))).collect();
+        let active: BTreeSet<_> = delays.keys().cloned().collect();
+        if !self.keeps(Rule::AtRiskUntilCopied) && active.len() == 1 {
+            delays.insert("2".into(), Some(0));
+        }
         InspectedStore::Replicated(ReplicatedState {
             lost_parts: if self.keeps(Rule::LostParts) { self.lost_parts(index) } else { 0 },
             replicas: ["0", "1"].map(String::from).into(),
             failed_quorums: BTreeMap::new(),
-            delays: if is_safe_early { vec![Some(0); 2] } else { vec![delay; active.len()] },
+            delays,
             active,
         })
     }

@@ -49,6 +49,7 @@ faults! {
     ServerKilled "only server killed",
     PowerCut "power cut",
     ReplicaLost "replica lost for good",
+    ReplicaStalls "replica stops fetching for good",
     OtherWriters "other writers fill the window",
     LongStop "tokens expire",
     Redefine "table redefined",
@@ -106,7 +107,7 @@ impl World<'_> {
         let fault = self.scenario.faults[self.random.usize(..self.scenario.faults.len())];
         let applies = match fault {
             Fault::ReplicaKilled | Fault::Lag | Fault::CutOff | Fault::LongStop => self.scenario.replicated,
-            Fault::ReplicaAway | Fault::ReplicaLost => self.scenario.replicated,
+            Fault::ReplicaAway | Fault::ReplicaLost | Fault::ReplicaStalls => self.scenario.replicated,
             Fault::OtherWriters => !self.could_hide_a_power_cut(),
             Fault::ServerKilled => !self.scenario.replicated,
             Fault::AddPartition => self.kafka.logs.len() < MAX_PARTITIONS,
@@ -150,6 +151,7 @@ impl World<'_> {
             Fault::ReplicaKilled | Fault::ServerKilled => self.kill_server(server),
             Fault::ReplicaAway => self.replica_goes_away(server, self.now + 10 * (until - self.now)),
             Fault::ReplicaLost => self.lose_replica(server),
+            Fault::ReplicaStalls => self.replica_stalls(server),
             Fault::PowerCut => self.cut_power(),
             // So that offsets stop being at risk.
             Fault::LongQuiet if self.quiet_until == 0 => self.quiet_until = self.now + 150_000,

@@ -187,6 +187,10 @@ impl World<'_> {
             self.clickhouse.tables[table].parts.push(part);
         } else {
             self.coverage.add("insert", "part deduplicated");
+            if running.insert.order.copies == Copies::One {
+                let parts = self.clickhouse.tables[table].parts.iter_mut();
+                parts.filter(|part| part.token == token).for_each(|part| part.awaits_quorum = false);
+            }
         }
         running.parts_done += 1;
         self.clickhouse.running.insert(number, running);

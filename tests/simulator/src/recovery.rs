@@ -94,9 +94,9 @@ impl World<'_> {
         self.answer(caller, delay, Event::Proved { block: order.block, body: order.body, proof });
     }
 
-    /// A count waits until each active replica has all parts. Returns false if they are still looking for one.
+    /// A count waits until each replica that is in sync has all parts. Returns false if they are still looking for one.
     fn catch_up(&mut self, body: Body) -> bool {
-        if self.active_replicas() == 2 {
+        if self.active_replicas() == 2 && self.clickhouse.stalled.is_none() {
             let parts = self.clickhouse.tables[body.tables()].iter_mut().flat_map(|table| &mut table.parts);
             parts.for_each(|part| part.copied_at = part.copied_at.min(self.now));
         }

@@ -61,6 +61,8 @@ rules! {
     VoidCounts,
     /// An insert waits for a second copy while there are two active replicas.
     Quorum,
+    /// It does not wait for a replica that is far behind.
+    InSync,
     /// A replay waits while the active replicas lack a part.
     WaitForLackingParts,
     /// A part that no replica kept has the offsets at risk repaired.

@@ -52,7 +52,7 @@ fn is_harm(rule: Rule, failure: &Failure) -> bool {
         Failure::Duplicate(_) | Failure::Loss(_) => true,
         // The guard and the compare-and-set stop nearly all that a host does in the false belief that it has written.
         Failure::Unfounded(_) => [Rule::ReadBack, Rule::RetryUnknownErrors, Rule::Quorum].contains(&rule),
-        Failure::Stuck => rule == Rule::HaltOnUnknownErrors,
+        Failure::Stuck => [Rule::HaltOnUnknownErrors, Rule::InSync].contains(&rule),
         Failure::Panic => false,
     }
 }
