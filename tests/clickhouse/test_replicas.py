@@ -103,6 +103,24 @@ def test_a_part_whose_quorum_fails_after_a_retry_without_one_is_loaded_again(mak
     rig.assert_exactly_once()
 
 
+@pytest.mark.slow
+def test_loading_goes_on_past_a_replica_that_is_active_but_far_behind(make_rig, pair):
+    rig, (_, second) = make_rig(cluster=pair), pair.servers
+    rig.topic().produce_events(1000)
+    rig.table()
+    config = rig.config()
+    rig.penstock("check", config)
+    second.stop_fetches(f"{rig.name}.events")
+
+    rig.host(config)
+
+    rig.wait_until_settled(timeout=150)
+    assert f"{rig.name}.events" in rig.status(config)["single_copy"]
+    second.start_fetches()
+    wait_until(lambda: not rig.status(config)["single_copy"], "the replica to catch up")
+    rig.assert_exactly_once()
+
+
 def test_audit_is_not_fooled_by_a_replica_that_lags(make_rig, pair):
     rig, (_, second) = make_rig(cluster=pair), pair.servers
     rig.topic().produce_events(1000)

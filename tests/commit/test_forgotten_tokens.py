@@ -63,12 +63,18 @@ def test_statements_that_make_a_table_forget(rig, statements):
     assert_it_is_proved_and_not_sent_again(rig, "was altered")
 
 
-def test_rows_of_a_pending_block_that_a_person_dropped_are_not_loaded_again_unasked(rig):
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("TRUNCATE TABLE events", "someone has dropped parts"),
+        ("ALTER TABLE events DETACH PARTITION tuple()", "they may be in a detached part"),
+    ],
+)
+def test_rows_of_a_pending_block_that_a_person_removed_are_not_loaded_again_unasked(rig, statement, why):
     land_a_block_and_die(rig)
-    rig.db.sql("TRUNCATE TABLE events")
-    rig.db.sql("ALTER TABLE events MODIFY SETTING non_replicated_deduplication_window = 2000")
+    rig.db.sql(statement)
 
-    assert "someone has dropped parts" in rig.load(code=1).stderr
+    assert why in rig.load(code=1).stderr
     assert rig.count() == 0
 
 

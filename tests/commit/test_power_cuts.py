@@ -173,6 +173,66 @@ def test_a_loss_in_a_table_that_a_person_deleted_from_halts(rig, clickhouse):
     assert rig.count() == 0
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ALTER TABLE events MODIFY TTL toDate('2100-01-01') + id % 2 SETTINGS materialize_ttl_after_modify = 0",
+        "ALTER TABLE events DROP PARTITION 7",
+    ],
+    ids=["a TTL that is not due", "a drop of another partition"],
+)
+def test_what_cannot_have_removed_the_newest_parts_does_not_excuse_their_loss(rig, clickhouse, statement):
+    rig.table("id UInt64", clauses="PARTITION BY intDiv(id, 10000)")
+    config = load_twice(rig, clickhouse)
+    clickhouse.power_cut(rig.name, vanish=True)
+    clickhouse.start()
+    rig.db.sql(statement)
+
+    assert "lost its newest parts" in rig.load(config, code=1).stderr
+
+
+def test_another_writers_merged_parts_do_not_hide_a_loss(rig, clickhouse):
+    rig.table(EVENT_COLUMNS)
+    config = load_twice(rig, clickhouse)
+    clickhouse.power_cut(rig.name, vanish=True)
+    clickhouse.start()
+    wait_until(lambda: rig.db.value("SELECT uptime() > 2"), "the start to be past")
+    for number in range(3):
+        rig.db.sql(f"INSERT INTO events (id, _topic) SETTINGS async_insert = 0 VALUES ({number}, 'other')")
+    rig.db.sql("OPTIMIZE TABLE events FINAL")
+
+    rig.load(config)
+
+    assert rig.db.sql("SELECT count(), uniqExact(id) FROM events WHERE _topic != 'other'") == [(6000, 6000)]
+
+
+def test_a_repair_does_not_copy_records_to_the_table_that_a_new_route_gives_them(rig, clickhouse):
+    topic = rig.topic()
+    rig.table(EVENT_COLUMNS, "first"), rig.table(EVENT_COLUMNS, "second")
+    clickhouse.sql("SYSTEM STOP MERGES")
+    for number in range(2):
+        topic.produce([f'{{"id": {number}, "old": "first", "new": "second"}}'.encode()])
+        rig.load(rig.config(config={"route": {"by": "old"}}))
+    clickhouse.power_cut(rig.name, ["first"])
+    clickhouse.start()
+
+    rig.load(rig.config(config={"route": {"by": "new"}}))
+
+    assert (rig.db.sql("SELECT id FROM first"), rig.db.sql("SELECT id FROM second")) == ([(0,)], [(1,)])
+
+
+def test_a_pending_block_is_finished_after_a_restart_though_its_table_has_left_the_config(rig, clickhouse):
+    rig.topic().produce_events(100)
+    rig.table(EVENT_COLUMNS)
+    rig.crash_at("insert", "request").discard()
+    clickhouse.restart()
+
+    rig.load(rig.config(tables=[rig.table(EVENT_COLUMNS, "later")]))
+
+    rig.assert_exactly_once()
+    assert rig.count("later") == 0
+
+
 def test_a_repair_survives_the_death_of_its_host(rig, clickhouse):
     with_copies(rig)
     config = load_twice(rig, clickhouse)
