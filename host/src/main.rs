@@ -15,6 +15,7 @@ mod operator;
 mod pipeline;
 mod sandbox;
 mod schema;
+mod sql;
 mod telemetry;
 
 #[global_allocator]

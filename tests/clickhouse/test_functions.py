@@ -7,7 +7,7 @@ import pytest
 
 from harness import REPOSITORY
 
-BUNDLED = REPOSITORY / "host/src/clickhouse/deterministic_functions.txt"
+BUNDLED = REPOSITORY / "host/src/clickhouse/catalog/deterministic_functions.txt"
 CANONICAL = "if(alias_to = '', name, alias_to)"
 REPEATABLE = (
     f"(ifNull(deterministic, 0) AND name != 'tid') OR {CANONICAL} IN ('arrayJoin', 'timezone', 'serverTimezone')"

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::wire::cast;
-use super::{quote_name, quote_text};
 use crate::schema::Table;
+use crate::sql::{quote_name, quote_text};
 
 /// The rows of one table, for `INSERT INTO table {source} FORMAT {format}`.
 #[derive(Clone, Debug)]

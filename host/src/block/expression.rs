@@ -1,6 +1,6 @@
 //! Finds the columns that a default's expression mentions.
 
-use super::quote_name;
+use crate::sql::quote_name;
 
 pub(super) struct Expression {
     /// With each dotted column name in backquotes, as an alias must be written.

@@ -8,10 +8,10 @@ use penstock_columns::Type;
 
 use super::expression::Expression;
 use super::wire::{self, cast};
-use super::{quote_name, quote_text};
 use crate::config::WireFormat;
 use crate::sandbox::import::{blame, nested_groups};
 use crate::schema::{Column, Table};
+use crate::sql::{quote_name, quote_text};
 
 /// Which of a body's rows have a value in a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,9 +5,9 @@
 
 use penstock_columns::{Field, Layout, Type};
 
-use super::quote_text;
 use crate::config::WireFormat;
 use crate::sandbox::import::entry_type;
+use crate::sql::quote_text;
 
 /// Settings that a body needs if one of its type names has the word.
 const SETTINGS: [(&str, &str, &str); 10] = [

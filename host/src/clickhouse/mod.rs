@@ -1,109 +1,106 @@
-//! The ledger, inserts, schemas, proofs and the preflight. `docs/tables.md` says what they ask of a table.
+//! All that is asked of ClickHouse. `docs/tables.md` says what that asks of a table.
+//!
+//! Each module uses only those before it: `client`, `catalog`, `safety`, `copies` and `ddl`, `state`, `insert`,
+//! `recovery`, `preflight`.
 
-mod baseline;
-mod blobs;
+mod catalog;
 mod client;
-mod columns;
-mod count;
-mod count_proof;
+mod copies;
 mod ddl;
-mod describe;
-mod discover;
-mod divergence;
-mod error;
-mod finding;
-mod first_start;
-mod flow;
-mod functions;
-mod hazards;
-mod history;
 mod insert;
-mod inspect;
-mod keys;
-mod ledger;
-mod letters;
-mod offsets;
-mod own_tables;
-mod passing;
 mod preflight;
-mod probe;
-mod proof;
-mod reads;
-mod refresh;
-mod rehearse;
-mod repair;
-mod replicas;
-mod replication;
-mod reply;
-mod row_values;
-mod rules;
-mod settings;
-mod sql;
-mod stability;
-mod ttl;
-mod view_query;
+mod recovery;
+mod safety;
+mod state;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::sync::Arc;
 
-pub use columns::with_zone;
-pub use ddl::add_column;
-pub use error::Error;
-pub use finding::Finding;
-pub use ledger::Ledger;
-pub use letters::{LetterFilter, LetterKey, REPLAY_TOPIC, ReasonGroup};
-pub use offsets::Offsets;
-pub use proof::PendingBody;
-pub use replication::behind;
-
+use self::catalog::Catalog;
 use self::client::Client;
+use self::ddl::Ddl;
+use self::insert::{Inserter, TrialInsert};
+use self::preflight::Preflight;
+use self::recovery::{Baselines, Inspector, OffsetQueries, Prover};
+use self::safety::ReplayRisks;
+use self::state::{Blobs, DeadLetters, FirstStarts, Setup};
 use crate::config;
-use crate::schema::TableName;
+use crate::config::Pipeline;
 
-/// One ClickHouse, or the replicas of one.
+pub use catalog::{OffsetColumns, replicas_behind, with_zone};
+pub use client::Error;
+pub use ddl::add_column;
+pub use recovery::PendingBody;
+pub use safety::Finding;
+pub use state::{DeadLetterFilter, DeadLetterKey, Ledger, REPLAY_TOPIC, ReasonGroup};
+
+/// One ClickHouse, or the replicas of one. It hands out a type for each job.
 #[derive(Clone)]
 pub struct Server {
-    client: Client,
-    config: Arc<config::ClickHouse>,
-    learned: Arc<Mutex<Learned>>,
-}
-
-#[derive(Default)]
-struct Learned {
-    /// When each blob was last known to be stored.
-    blobs: BTreeMap<String, Instant>,
-    /// The clusters that inserts have been seen to reach.
-    clusters: BTreeSet<String>,
-    /// The one that the servers form, or that they form none, once that is known.
-    cluster: Option<Option<String>>,
-    /// The cluster of each database that replicates its own DDL, and when that was asked.
-    databases: BTreeMap<String, (Instant, Option<String>)>,
-    /// As each server described it: behind a balancer, any may answer next.
-    flows: BTreeMap<TableName, Vec<refresh::KnownFlow>>,
-    /// By the version of the server.
-    functions: BTreeMap<String, Arc<functions::Functions>>,
-    hazards: BTreeMap<TableName, hazards::KnownHazards>,
+    catalog: Arc<Catalog>,
+    blobs: Arc<Blobs>,
+    risks: Arc<ReplayRisks>,
 }
 
 impl Server {
     pub fn new(config: &config::ClickHouse) -> Result<Self, Error> {
-        Ok(Self { client: Client::new(config)?, config: Arc::new(config.clone()), learned: Arc::default() })
+        let catalog = Arc::new(Catalog::new(Client::new(config)?));
+        let (blobs, risks) = (Blobs::new(catalog.clone()), ReplayRisks::new(catalog.clone()));
+        Ok(Self { catalog, blobs: Arc::new(blobs), risks: Arc::new(risks) })
     }
 
-    pub fn dead_letters(&self) -> TableName {
-        self.own_table(own_tables::DEAD_LETTERS)
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
-    pub fn ledger(&self, pipeline: &config::Pipeline) -> Ledger {
-        Ledger::new(self.client.clone(), &self.own_table(own_tables::LEDGER), &self.config.database, &pipeline.name)
+    pub fn ledger(&self, pipeline: &Pipeline) -> Ledger {
+        Ledger::new(&self.catalog, pipeline)
     }
 
-    fn own_table(&self, name: &str) -> TableName {
-        TableName { database: self.config.state_database.clone(), name: name.to_owned() }
+    pub fn blobs(&self) -> &Blobs {
+        &self.blobs
     }
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn ddl(&self) -> Ddl<'_> {
+        Ddl { catalog: &self.catalog }
+    }
+
+    pub fn setup(&self) -> Setup<'_> {
+        Setup { catalog: &self.catalog }
+    }
+
+    pub fn dead_letters(&self) -> DeadLetters<'_> {
+        DeadLetters { catalog: &self.catalog }
+    }
+
+    pub fn first_starts(&self) -> FirstStarts<'_> {
+        FirstStarts { catalog: &self.catalog }
+    }
+
+    pub fn inserter(&self) -> Inserter<'_> {
+        Inserter { catalog: &self.catalog }
+    }
+
+    pub fn trial_insert(&self) -> TrialInsert<'_> {
+        TrialInsert { catalog: &self.catalog }
+    }
+
+    pub fn baselines(&self) -> Baselines<'_> {
+        Baselines { catalog: &self.catalog, risks: &self.risks }
+    }
+
+    pub fn prover(&self) -> Prover<'_> {
+        Prover { catalog: &self.catalog, blobs: &self.blobs, risks: &self.risks }
+    }
+
+    pub fn inspector(&self) -> Inspector<'_> {
+        Inspector { catalog: &self.catalog, blobs: &self.blobs }
+    }
+
+    pub fn offset_queries(&self) -> OffsetQueries<'_> {
+        OffsetQueries { catalog: &self.catalog }
+    }
+
+    pub fn preflight(&self) -> Preflight<'_> {
+        Preflight { catalog: &self.catalog, blobs: &self.blobs, risks: &self.risks }
     }
 }

@@ -14,7 +14,7 @@ use super::Report;
 use super::choice::{Mistake, Partitions, Place};
 use super::desk::Desk;
 use super::text::progress;
-use crate::clickhouse::Offsets;
+use crate::clickhouse::OffsetColumns;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
 use crate::pipeline::{Expected, Version};
@@ -56,7 +56,7 @@ enum Fault {
 struct Judged {
     index: usize,
     name: String,
-    offsets: Offsets,
+    offsets: OffsetColumns,
 }
 
 pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to: Option<Place>) -> Result<Audit> {
@@ -65,7 +65,7 @@ pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to
     let mut judged = Vec::new();
     for (index, table) in version.recipe.tables.iter().enumerate() {
         let name = table.name.to_string();
-        match (desk.offsets(table), server.why_rows_go(&table.name).await?) {
+        match (desk.offsets(table), server.offset_queries().why_rows_may_be_gone(&table.name).await?) {
             (Err(why), _) | (_, Some(why)) => _ = audit.not_judged.insert(format!("{name}: {why}")),
             (Ok(offsets), None) => judged.push(Judged { index, name, offsets }),
         }
@@ -81,12 +81,20 @@ pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to
         for start in (range.start..range.end).step_by(WINDOW as usize) {
             let window = Range { start, end: range.end.min(start + WINDOW), ..range.clone() };
             let expected = expect(desk, &version, &window, &shown).await?;
-            let letters = server.rows_by_offset(&server.letter_offsets(&desk.pipeline), &window).await?;
+            let letters =
+                server.offset_queries().rows_by_offset(&server.dead_letters().offsets(&desk.pipeline), &window).await?;
             let mut found = Vec::new();
             for table in &judged {
-                found.push(server.rows_by_offset(&table.offsets, &window).await?);
+                found.push(server.offset_queries().rows_by_offset(&table.offsets, &window).await?);
             }
-            audit.compare(&window.partition, &expected, &judged, found, &letters, &server.dead_letters().to_string());
+            audit.compare(
+                &window.partition,
+                &expected,
+                &judged,
+                found,
+                &letters,
+                &server.dead_letters().table().to_string(),
+            );
         }
     }
     Ok(audit)
@@ -120,7 +128,7 @@ async fn ranges(
         (None, Start::Time(time)) => Place::Time(*time).offsets(desk, &partitions).await?,
         (None, Start::Latest | Start::Group(_)) => {
             not_judged.insert("offsets before the first in the tables, since `start` skips some; give --from".into());
-            desk.services.server.first_offsets(&judged[0].offsets, &partitions).await?
+            desk.services.server.offset_queries().first_offsets(&judged[0].offsets, &partitions).await?
         }
     };
     let mut ranges = Vec::new();

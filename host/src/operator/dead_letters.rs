@@ -9,7 +9,7 @@ use super::Report;
 use super::choice::Partitions;
 use super::desk::Desk;
 use super::text::{printable, progress, table};
-use crate::clickhouse::{LetterFilter, LetterKey, ReasonGroup};
+use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, ReasonGroup};
 use crate::config::parse_time;
 use crate::pipeline::{Replayed, replay_letters};
 
@@ -40,12 +40,12 @@ fn parse_offsets(text: &str) -> Result<(i64, i64), String> {
 }
 
 impl Letters {
-    async fn filter(&self, desk: &Desk, with_replayed: bool) -> Result<LetterFilter> {
+    async fn filter(&self, desk: &Desk, with_replayed: bool) -> Result<DeadLetterFilter> {
         // Without a choice of partitions, Kafka need not be up.
         let partitions =
             if self.partitions.is_all() { Vec::new() } else { self.partitions.choose(&desk.topics().await?)? };
         let Self { offset: offsets, reason, since, until, .. } = self.clone();
-        Ok(LetterFilter { partitions, offsets, reason, since, until, with_replayed })
+        Ok(DeadLetterFilter { partitions, offsets, reason, since, until, with_replayed })
     }
 }
 
@@ -60,7 +60,7 @@ pub struct Listing {
 #[derive(Serialize)]
 struct Listed {
     #[serde(flatten)]
-    key: LetterKey,
+    key: DeadLetterKey,
     reason: String,
     replayed: bool,
     /// The start of the value, if it was asked for.
@@ -76,8 +76,8 @@ pub async fn list_dead_letters(
     limit: usize,
 ) -> Result<Listing> {
     let (server, filter) = (&desk.services.server, letters.filter(desk, all).await?);
-    let (reasons, total) = server.letter_reasons(&desk.pipeline, &filter, MAX_GROUPS).await?;
-    let summaries = server.letter_summaries(&desk.pipeline, &filter, None, limit).await?;
+    let (reasons, total) = server.dead_letters().reasons(&desk.pipeline, &filter, MAX_GROUPS).await?;
+    let summaries = server.dead_letters().summaries(&desk.pipeline, &filter, None, limit).await?;
     let letters = summaries.into_iter().map(|letter| Listed {
         key: letter.key,
         reason: letter.reason,
@@ -96,7 +96,7 @@ pub struct Replay {
 
 pub async fn replay_dead_letters(desk: &Desk, letters: &Letters) -> Result<Replay> {
     let filter = letters.filter(desk, false).await?;
-    let (_, total) = desk.services.server.letter_reasons(&desk.pipeline, &filter, 1).await?;
+    let (_, total) = desk.services.server.dead_letters().reasons(&desk.pipeline, &filter, 1).await?;
     let shown = progress("replaying", Some(total));
     let outcome = replay_letters(desk.context(), &desk.pipeline, &filter, |count| shown.inc(count)).await?;
     Ok(Replay { pipeline: desk.pipeline.name.clone(), outcome })

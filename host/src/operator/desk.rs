@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::choice::Mistake;
-use crate::clickhouse::{Ledger, Offsets};
+use crate::clickhouse::{Ledger, OffsetColumns};
 use crate::commit::{Backoff, Edit, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
@@ -39,8 +39,8 @@ impl Desk {
     }
 
     /// How to find the pipeline's rows in one of its tables, or why there is no way.
-    pub fn offsets(&self, table: &Table) -> Result<Offsets, String> {
-        Offsets::of_table(table, &self.pipeline, &self.services.config)
+    pub fn offsets(&self, table: &Table) -> Result<OffsetColumns, String> {
+        OffsetColumns::of_table(table, &self.pipeline, &self.services.config)
     }
 
     pub fn has_ledger(&self) -> bool {
@@ -65,7 +65,7 @@ impl Desk {
 
     /// Empty for a pipeline that has not run yet.
     pub async fn read(&self) -> Result<Snapshot> {
-        if !self.has_ledger() || !self.services.server.has_ledger().await? {
+        if !self.has_ledger() || !self.services.server.setup().has_ledger().await? {
             return Ok(Snapshot::default());
         }
         Ok(self.ledger.read().await?)

@@ -46,7 +46,7 @@ pub async fn resume(desk: &Desk) -> Result<Switched> {
 }
 
 pub(super) async fn set_paused(desk: &Desk) -> Result<()> {
-    desk.services.server.create_own_tables(desk.pipeline.delivery).await?;
+    desk.services.server.setup().create_tables(desk.pipeline.delivery).await?;
     desk.change(|view, edit| {
         if view.pipeline.is_none() {
             edit.pipeline().ledger_id = format!("{:016x}", fastrand::u64(..));

@@ -126,13 +126,15 @@ async fn known(desk: &Desk, block: &PendingBlock, encoder: &Encoder, is_replay: 
     let (server, mut known) = (&desk.services.server, Vec::new());
     for target in &block.plan.targets {
         let offsets = match encoder.tables().find(|(name, _)| *name == target.body) {
-            Some((_, table)) if table.name == server.dead_letters() => Some(server.letter_offsets(&desk.pipeline)),
+            Some((_, table)) if table.name == server.dead_letters().table() => {
+                Some(server.dead_letters().offsets(&desk.pipeline))
+            }
             Some((_, table)) => desk.offsets(table).ok(),
             None => None,
         };
         // The table may be gone, and the choice must still be open.
         let rows_in_table = match offsets.filter(|_| !is_replay) {
-            Some(offsets) => server.count_rows(&offsets, &block.ranges).await.ok(),
+            Some(offsets) => server.offset_queries().count_rows(&offsets, &block.ranges).await.ok(),
             None => None,
         };
         let landed = target.course == Course::Landed;

@@ -90,7 +90,7 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
     let mut nexts = if desk.has_ledger() { nexts(desk, &view, &topics, &partitions).await? } else { committed };
     if wish.forward_only && !desk.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
         // Where the group's offset has expired, the pipeline is back at its first start.
-        let first = desk.services.server.first_start(&desk.pipeline).await?.unwrap_or_default();
+        let first = desk.services.server.first_starts().get(&desk.pipeline).await?.unwrap_or_default();
         let firsts = partitions.iter().filter_map(|id| Some((id, first.position(id, &topics[&id.topic].id)?)));
         firsts.for_each(|(id, first)| _ = nexts.entry(id.clone()).or_insert(first.offset));
     }
@@ -161,9 +161,11 @@ async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
     if ranges.is_empty() {
         return Ok(doubled);
     }
-    for table in server.tables(&desk.pipeline.tables).await? {
+    for table in server.catalog().tables(&desk.pipeline.tables).await? {
         let (rows, delete) = match desk.offsets(&table) {
-            Ok(offsets) => (Some(server.count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges))),
+            Ok(offsets) => {
+                (Some(server.offset_queries().count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges)))
+            }
             Err(_) => (None, None),
         };
         if rows != Some(0) {
@@ -192,7 +194,7 @@ async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Pla
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
         // Or a later replay would load them beside the records themselves.
         if let ranges @ [_, ..] = read_again(moves).as_slice() {
-            desk.services.server.mark_rewound(&desk.pipeline, ranges).await?;
+            desk.services.server.dead_letters().mark_rewound(&desk.pipeline, ranges).await?;
         }
         desk.change(|view, edit| {
             moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));

@@ -56,7 +56,7 @@ async fn bisect(desk: &Desk, cargo: &Cargo, body: &str, guilty: &mut Vec<Guilty>
         let mut records = Records::new();
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
         let Some(rows) = cargo.block.only(body, &records) else { continue };
-        let Some(reason) = desk.services.server.rehearse(&rows).await? else { continue };
+        let Some(reason) = desk.services.server.trial_insert().run(&rows).await? else { continue };
         if guilty.len() >= MAX_GUILTY {
             bail!("the server refuses over {MAX_GUILTY} records, so mend the table and use --replay: {reason}");
         } else if let &[(id, offset)] = group {
@@ -75,7 +75,7 @@ async fn strays(desk: &Desk, cargo: &Cargo, guilty: &[Guilty]) -> Result<Vec<Str
     let (ranges, mut statements): (Vec<_>, _) = (guilty.iter().map(range).collect(), Vec::new());
     let tables = cargo.encoder.tables().filter_map(|(_, table)| desk.offsets(table).ok());
     for offsets in tables.collect::<Vec<_>>() {
-        if desk.services.server.count_rows(&offsets, &ranges).await? > 0 {
+        if desk.services.server.offset_queries().count_rows(&offsets, &ranges).await? > 0 {
             statements.push(offsets.delete(&ranges));
         }
     }

@@ -11,7 +11,7 @@ use super::choice::Place;
 use super::desk::Desk;
 use super::text::{or_dash, printable, table};
 use crate::block::Recipe;
-use crate::clickhouse::behind;
+use crate::clickhouse::replicas_behind;
 use crate::commit::{HaltKind, PartitionId, Range, Sign, Snapshot};
 use crate::pipeline::partitions_of;
 
@@ -142,10 +142,10 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
 
 /// The stores that keep a single copy, and the damage. A table that cannot be inspected must not hide a halt.
 async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) {
-    let inspection = desk.services.server.inspect(&desk.pipeline).await.unwrap_or_default();
+    let inspection = desk.services.server.inspector().inspect(&desk.pipeline).await.unwrap_or_default();
     let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.active.len() < 2);
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
-    let mut damage: Vec<_> = lacking.map(|(store, _)| behind(store).to_string()).collect();
+    let mut damage: Vec<_> = lacking.map(|(store, _)| replicas_behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
         // Fewer parts may be a person's doing, which only a host looks into.
         let signs = view
@@ -177,7 +177,7 @@ async fn plugins(desk: &Desk, view: &Snapshot) -> Result<BTreeMap<String, ShownP
     let mut plugins = BTreeMap::new();
     for digest in view.partitions.values().filter_map(|stamped| stamped.row.recipe.as_ref()) {
         if !plugins.contains_key(digest)
-            && let Some(bytes) = desk.services.server.get_blob(digest).await?
+            && let Some(bytes) = desk.services.server.blobs().get(digest).await?
             // One of a later release only goes unnamed.
             && let Ok(recipe) = Recipe::from_bytes(&bytes)
         {

@@ -45,7 +45,7 @@ impl Admission<'_> {
 
     async fn without_ledger(&self, registration: &Registration) -> Result<Vec<Finding>, Fault> {
         let (Self { services, pipeline, topics, .. }, mut findings) = (self, Vec::new());
-        let stored = services.server.first_start(pipeline).await?;
+        let stored = services.server.first_starts().get(pipeline).await?;
         let progress = Progress::of_group(topics.clone(), stored.clone(), &self.committed);
         let choice = progress.choose(services, pipeline, &mut findings).await?;
         let ahead = ranges_ahead(services, pipeline, &progress, &choice).await?;
@@ -61,7 +61,7 @@ impl Admission<'_> {
                 first.set(id, &topics[&id.topic].id, Position { offset: committed.offset, ..Position::default() });
             }
             if stored.as_ref() != Some(&first) {
-                services.server.put_first_start(pipeline, &first).await?;
+                services.server.first_starts().put(pipeline, &first).await?;
             }
         }
         Ok(findings)

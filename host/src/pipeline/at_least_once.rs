@@ -302,7 +302,8 @@ async fn locate(context: &Context, pipeline: &Pipeline, partitions: &[PartitionI
     let mut firsts = BTreeMap::new();
     if facts.values().any(|facts| facts.committed.is_none()) {
         let absent = "the offsets of the pipeline's first start are not stored, or this replica lags";
-        let first = server.first_start(pipeline).await?.ok_or(Fault::Outage(Party::ClickHouse, absent.into()))?;
+        let first =
+            server.first_starts().get(pipeline).await?.ok_or(Fault::Outage(Party::ClickHouse, absent.into()))?;
         let uncommitted = facts.iter().filter(|(_, facts)| facts.committed.is_none());
         firsts.extend(uncommitted.filter_map(|(id, facts)| Some((id.clone(), first.position(id, &facts.topic_id)?))));
     }
@@ -323,7 +324,7 @@ async fn locate(context: &Context, pipeline: &Pipeline, partitions: &[PartitionI
 async fn insert(context: &Context, body: &Body) -> bool {
     let attempt = || async {
         let began = Instant::now();
-        let (sent, error) = context.services.server.insert(body, None).await;
+        let (sent, error) = context.services.server.inserter().send(body, None).await;
         context.stats.time(Stage::Insert, began.elapsed());
         match sent {
             Sent::Landed => Ok(None),

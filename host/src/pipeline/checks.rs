@@ -58,7 +58,7 @@ async fn examine(
         findings.push(Finding { refusal: true, problem, remedy: None });
         return Ok(None);
     }
-    findings.extend(services.server.preflight(pipeline).await?);
+    findings.extend(services.server.preflight().run(pipeline).await?);
     if findings.iter().any(|finding| finding.refusal) {
         return Ok(None);
     }

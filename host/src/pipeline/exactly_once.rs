@@ -18,7 +18,7 @@ use super::rebuild::rebuild;
 use super::seal::{Cargo, Sealed};
 use super::services::Context;
 use super::troubles::Work;
-use crate::clickhouse::{Ledger, behind};
+use crate::clickhouse::{Ledger, replicas_behind};
 use crate::commit::{
     Action, BlockId, Built, Draft, Event, Incident, InsertOrder, Inspection, Machine, PartitionId, Sent, Settings,
     Step, Write, ledger_mark, may_be_same_topic,
@@ -175,7 +175,7 @@ impl ExactlyOnce {
                     let baselines = survey(&services.server, &cargo, &token, &bodies, since).await;
                     let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
                     if let Some(store) = stores.find(|store| store.history.lacks_parts) {
-                        troubles.failed(Work::Block, behind(&store.name).into());
+                        troubles.failed(Work::Block, replicas_behind(&store.name).into());
                     }
                     Event::Surveyed(block, baselines.map_err(|fault| troubles.failed(Work::Block, fault)).ok())
                 });
@@ -198,7 +198,9 @@ impl ExactlyOnce {
             Action::Assess(order) => {
                 let pipeline = self.pipeline.clone();
                 self.spawn(async move {
-                    Event::Assessed(troubles.note(Work::Inspect, services.server.assess(&pipeline, &order).await))
+                    Event::Assessed(
+                        troubles.note(Work::Inspect, services.server.inspector().assess(&pipeline, &order).await),
+                    )
                 });
             }
             Action::Progress(offsets) => {
@@ -376,9 +378,9 @@ async fn write_ledger(context: Context, ledger: Ledger, write: Write, step: Step
 }
 
 async fn inspect(context: Context, pipeline: Arc<Pipeline>) -> Event {
-    let inspection = context.services.server.inspect(&pipeline).await;
+    let inspection = context.services.server.inspector().inspect(&pipeline).await;
     let lacking = inspection.iter().flat_map(Inspection::replicated).find(|(_, state)| state.lacks_parts());
-    let Some(error) = lacking.map(|(store, _)| behind(store)) else {
+    let Some(error) = lacking.map(|(store, _)| replicas_behind(store)) else {
         return Event::Inspected(context.troubles.note(Work::Inspect, inspection));
     };
     context.troubles.failed(Work::Inspect, error.into());
@@ -392,7 +394,7 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
     };
     let began = Instant::now();
     let (sent, error) = match &body {
-        Some(body) => context.services.server.insert(body, Some((&ledger, &order))).await,
+        Some(body) => context.services.server.inserter().send(body, Some((&ledger, &order))).await,
         None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
     };
     context.stats.time(Stage::Insert, began.elapsed());
@@ -402,7 +404,7 @@ async fn insert(context: Context, ledger: Ledger, cargo: Arc<Cargo>, order: Inse
     }
     let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
         Some(body) => {
-            let after = context.services.server.recount(&body.table.name).await;
+            let after = context.services.server.baselines().recount(&body.table.name).await;
             after.map_err(|error| context.troubles.failed(Work::Block, error.into())).ok().map(Box::new)
         }
         None => None,

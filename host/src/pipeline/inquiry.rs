@@ -23,12 +23,12 @@ pub async fn survey(
 ) -> Result<BTreeMap<String, Baseline>, Fault> {
     let query_ids: Vec<_> = bodies.iter().map(|body| query_id(token, body)).collect();
     let began = Instant::now();
-    while server.is_running(&query_ids).await? {
+    while server.prover().is_running(&query_ids).await? {
         wait(began, token).await?;
     }
     let mut baselines = BTreeMap::new();
     for body in bodies {
-        baselines.insert(body.clone(), server.baseline_since(&cargo.table(body)?.name, since).await?);
+        baselines.insert(body.clone(), server.baselines().take_since(&cargo.table(body)?.name, since).await?);
     }
     Ok(baselines)
 }
@@ -47,7 +47,7 @@ pub async fn prove(
     let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
     let began = Instant::now();
     loop {
-        if let Some(proof) = server.prove(order, &pending, ticketed_at.elapsed()).await? {
+        if let Some(proof) = server.prover().prove(order, &pending, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
         wait(began, &order.token).await?;

@@ -28,7 +28,7 @@ impl WithKeys {
     }
 
     fn ask(&self, table: &TableName) -> Result<Answer, Outage> {
-        match self.runtime.block_on(self.server.key_columns(table)) {
+        match self.runtime.block_on(self.server.catalog().key_columns(table)) {
             Ok(names) => Ok(Ok(serde_json::json!(names).to_string().into())),
             Err(error) if error.is_outage() => Err(Outage(error.to_string())),
             Err(error) => {

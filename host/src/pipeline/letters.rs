@@ -20,7 +20,7 @@ use super::services::{Context, Services};
 use super::version::Version;
 use crate::block::Recipe;
 use crate::budget::Budget;
-use crate::clickhouse::{Ledger, LetterFilter, LetterKey, REPLAY_TOPIC as TOPIC};
+use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, Ledger, REPLAY_TOPIC as TOPIC};
 use crate::commit::{LogFacts, PartitionId, Probed, Range, Reading, Share};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::{Chunk, Cutter, Record};
@@ -66,9 +66,9 @@ pub(super) fn log_facts() -> BTreeMap<PartitionId, LogFacts> {
 struct Replay<'a> {
     context: Context,
     version: Arc<Version>,
-    filter: &'a LetterFilter,
+    filter: &'a DeadLetterFilter,
     /// The last letter that was looked at.
-    after: Option<LetterKey>,
+    after: Option<DeadLetterKey>,
     outcome: Replayed,
 }
 
@@ -76,7 +76,7 @@ struct Replay<'a> {
 pub async fn replay_letters(
     context: Context,
     pipeline: &Pipeline,
-    filter: &LetterFilter,
+    filter: &DeadLetterFilter,
     advanced: impl Fn(u64),
 ) -> Result<Replayed> {
     let version = Version::load(&context.services, pipeline).await?;
@@ -84,11 +84,11 @@ pub async fn replay_letters(
     if pipeline.delivery == Delivery::AtLeastOnce {
         while let Some((sealed, keys)) = replay.next_block(&advanced).await? {
             for body in sealed.cargo.block.bodies() {
-                if let (_, Some(error)) = context.services.server.insert(body, None).await {
+                if let (_, Some(error)) = context.services.server.inserter().send(body, None).await {
                     bail!(error);
                 }
             }
-            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            context.services.server.dead_letters().mark_replayed(&pipeline.name, &keys).await?;
             replay.outcome.replayed += keys.len() as u64;
             replay.outcome.rows += sealed.cargo.stats().rows;
         }
@@ -130,7 +130,7 @@ pub async fn replay_letters(
         };
         if sealed.cargo.block.bodies().is_empty() {
             // The plugin now skips them, so there is nothing to load twice.
-            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            context.services.server.dead_letters().mark_replayed(&pipeline.name, &keys).await?;
             replay.outcome.replayed += keys.len() as u64;
         } else {
             let range = Range { partition: the_partition(), start: next, end: next + 1 };
@@ -142,14 +142,14 @@ pub async fn replay_letters(
 
 impl Replay<'_> {
     /// A block of letters that today's plugin accepts and the tables take.
-    async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<Sealed>, Vec<LetterKey>)>> {
+    async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<Sealed>, Vec<DeadLetterKey>)>> {
         while let Some(mut keys) = self.next_keys(advanced).await? {
             let Some(parts) = self.transform(&mut keys).await? else { continue };
             let Sealing::Done(sealed) = seal(self.context.clone(), parts, Notes::of_letters(keys.clone())).await else {
                 bail!("the tables' columns changed during the replay; run the command again");
             };
             for body in sealed.cargo.block.bodies() {
-                if let Some(cause) = self.context.services.server.rehearse(body).await? {
+                if let Some(cause) = self.context.services.server.trial_insert().run(body).await? {
                     bail!("{} still refuses some of these letters; mend it, or choose others: {cause}", body.name);
                 }
             }
@@ -158,9 +158,10 @@ impl Replay<'_> {
         Ok(None)
     }
 
-    async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<LetterKey>>> {
+    async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<DeadLetterKey>>> {
         let (server, pipeline) = (&self.context.services.server, &self.version.pipeline);
-        let page = server.letter_summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
+        let page =
+            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
         if page.is_empty() {
             return Ok(None);
         }
@@ -171,7 +172,7 @@ impl Replay<'_> {
         if ledger.is_paused() {
             bail!("the pipeline is paused, so no further letters are replayed; resume it first");
         }
-        let (mut keys, mut bytes) = (Vec::<LetterKey>::new(), 0);
+        let (mut keys, mut bytes) = (Vec::<DeadLetterKey>::new(), 0);
         for letter in page {
             let repeats =
                 keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
@@ -191,7 +192,7 @@ impl Replay<'_> {
     }
 
     /// Takes the rejected letters out of `keys`, and runs the rest again, so that the block is theirs alone.
-    async fn transform(&mut self, keys: &mut Vec<LetterKey>) -> Result<Option<Parts>> {
+    async fn transform(&mut self, keys: &mut Vec<DeadLetterKey>) -> Result<Option<Parts>> {
         let Context { services, budget, .. } = &self.context;
         while !keys.is_empty() {
             let (mut parts, mut rejected) = (Parts::new(), Vec::new());
@@ -221,17 +222,17 @@ impl Replay<'_> {
 pub(super) async fn chunks_of(
     services: &Services,
     recipe: &Recipe,
-    keys: &[LetterKey],
+    keys: &[DeadLetterKey],
     budget: &Budget,
 ) -> Result<Vec<Chunk>, Fault> {
     let (mut cutters, mut chunks) = (BTreeMap::new(), Vec::new());
-    let letters = services.server.letters(&recipe.pipeline, keys).await?;
+    let letters = services.server.dead_letters().fetch(&recipe.pipeline, keys).await?;
     if let Some(key) = keys.iter().find(|key| !letters.contains_key(key)) {
         let cause = format!("the dead letter of {} offset {} is gone, or this replica lags", key.id(), key.offset);
         return Err(Fault::Outage(Party::ClickHouse, cause));
     }
     for (found, letter) in letters {
-        let LetterKey { offset, timestamp, .. } = found;
+        let DeadLetterKey { offset, timestamp, .. } = found;
         let cutter =
             cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
@@ -246,5 +247,5 @@ pub(super) async fn chunks_of(
 pub(super) async fn mark(services: &Services, pipeline: &str, notes: &str) -> Result<(), Fault> {
     let notes = Notes::fetch(&services.server, notes).await?;
     let name = pipeline.strip_suffix(TOPIC).and_then(|name| name.strip_suffix('/')).unwrap_or(pipeline);
-    Ok(services.server.mark_replayed(name, &notes.letters).await?)
+    Ok(services.server.dead_letters().mark_replayed(name, &notes.letters).await?)
 }

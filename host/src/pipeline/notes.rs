@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, Party};
-use crate::clickhouse::{LetterKey, Server};
+use crate::clickhouse::{DeadLetterKey, Server};
 use crate::commit::{PartitionId, Range};
 use crate::sandbox::Answer;
 
@@ -28,7 +28,7 @@ pub struct Notes<Found = Bytes> {
     chunks: Vec<ChunkNotes<Found>>,
     /// The block's records, if it replays dead letters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub letters: Vec<LetterKey>,
+    pub letters: Vec<DeadLetterKey>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,7 +77,7 @@ impl<Found> Notes<Found> {
 }
 
 impl Notes {
-    pub fn of_letters(letters: Vec<LetterKey>) -> Self {
+    pub fn of_letters(letters: Vec<DeadLetterKey>) -> Self {
         Self { letters, ..Self::default() }
     }
 
@@ -109,7 +109,7 @@ impl Notes {
         }
         let mut digests = BTreeMap::new();
         for bytes in self.found().cloned().collect::<Vec<_>>() {
-            let digest = server.put_blob(bytes.clone()).await?;
+            let digest = server.blobs().put(bytes.clone()).await?;
             digests.insert(bytes, digest);
         }
         Ok(Some(store_json(server, &self.map(|bytes| digests[bytes].clone())).await?))
@@ -127,7 +127,7 @@ impl Notes {
 }
 
 pub async fn store_json(server: &Server, value: &impl Serialize) -> Result<String, Fault> {
-    Ok(server.put_blob(serde_json::to_vec(value).expect("only text keys a map").into()).await?)
+    Ok(server.blobs().put(serde_json::to_vec(value).expect("only text keys a map").into()).await?)
 }
 
 pub async fn fetch_json<T: DeserializeOwned>(server: &Server, digest: &str, what: &str) -> Result<T, Fault> {
@@ -139,7 +139,7 @@ pub async fn fetch_json<T: DeserializeOwned>(server: &Server, digest: &str, what
 /// A replica may not have it yet, so its absence is an outage.
 pub async fn fetch_blob(server: &Server, digest: &str, what: &str) -> Result<Bytes, Fault> {
     let absent = || Fault::Outage(Party::ClickHouse, format!("the pending block's {what} {digest} is not stored"));
-    server.get_blob(digest).await?.ok_or_else(absent)
+    server.blobs().get(digest).await?.ok_or_else(absent)
 }
 
 #[cfg(test)]

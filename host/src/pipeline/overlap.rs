@@ -13,7 +13,7 @@ use super::fault::Fault;
 use super::goal::end_offsets;
 use super::services::{Services, off_the_workers};
 use super::start::{Choice, Progress, some_of, start_offsets};
-use crate::clickhouse::{Finding, Offsets};
+use crate::clickhouse::{Finding, OffsetColumns};
 use crate::commit::{PartitionId, Range, Snapshot};
 use crate::config::{Config, Delivery, End, Pipeline, PluginSource, Start, expand_json};
 use crate::digest::sha256_hex;
@@ -75,7 +75,7 @@ impl Registration {
         let (end_time, end_offsets) = match pipeline.end.clone() {
             None => (None, Vec::new()),
             Some(End::Time(time)) => (Some(time), Vec::new()),
-            Some(End::Offsets(offsets)) => (None, Vec::from_iter(offsets)),
+            Some(End::OffsetColumns(offsets)) => (None, Vec::from_iter(offsets)),
         };
         Ok(Self {
             name: pipeline.name.clone(),
@@ -184,7 +184,7 @@ impl Candidate<'_> {
     /// Those that read the same cluster into one of the same tables, with the same plugin.
     async fn others(&self) -> Result<Vec<Other>, Fault> {
         let (Self { services, pipeline, registration: own, .. }, mut found) = (self, BTreeMap::new());
-        let has_ledger = services.server.has_ledger().await?;
+        let has_ledger = services.server.setup().has_ledger().await?;
         let registered = if has_ledger { services.server.ledger(pipeline).registrations().await? } else { Vec::new() };
         for (ledger, registration) in registered {
             if let Ok(registration) = serde_json::from_value::<Registration>(registration) {
@@ -276,7 +276,7 @@ impl Candidate<'_> {
         let progress = match other.sibling.as_ref().filter(|sibling| sibling.delivery == Delivery::AtLeastOnce) {
             Some(sibling) => {
                 let committed = services.cluster.group_offsets(&sibling.group, &partitions_of(&topics)).await?;
-                Progress::of_group(topics, services.server.first_start(sibling).await?, &committed)
+                Progress::of_group(topics, services.server.first_starts().get(sibling).await?, &committed)
             }
             None => Progress::of_ledger(topics, &other.view),
         };
@@ -284,7 +284,7 @@ impl Candidate<'_> {
             let choice = progress.choose(services, sibling, &mut Vec::new()).await?;
             ranges_ahead(services, sibling, &progress, &choice).await?
         } else {
-            let offsets = theirs.has_end().then(|| End::Offsets(theirs.end_offsets.iter().cloned().collect()));
+            let offsets = theirs.has_end().then(|| End::OffsetColumns(theirs.end_offsets.iter().cloned().collect()));
             let like = Pipeline { end: theirs.end_time.map(End::Time).or(offsets), ..self.pipeline.clone() };
             ranges_ahead(services, &like, &progress, &progress.unchanged()).await?
         };
@@ -340,15 +340,15 @@ impl Candidate<'_> {
     /// Whether the table has rows of these ranges, if that can be told. They are gone from one that was made anew.
     async fn holds(&self, table: &TableName, ranges: &[Range]) -> Result<Option<bool>, Fault> {
         let server = &self.services.server;
-        match server.has_rows(table).await? {
+        match server.catalog().has_rows(table).await? {
             Some(true) if ranges.len() <= MAX_COUNTED_RANGES => {}
             has_rows => return Ok(has_rows.filter(|has_rows| !has_rows)),
         }
         // Rows of any pipeline count.
         let alone = Config { pipelines: BTreeMap::new(), ..self.services.config.clone() };
-        let described = server.tables(&[(table.name.clone(), table.clone())]).await?;
-        match described.first().and_then(|table| Offsets::of_table(table, self.pipeline, &alone).ok()) {
-            Some(offsets) => Ok(Some(server.count_rows(&offsets, ranges).await? > 0)),
+        let described = server.catalog().tables(&[(table.name.clone(), table.clone())]).await?;
+        match described.first().and_then(|table| OffsetColumns::of_table(table, self.pipeline, &alone).ok()) {
+            Some(offsets) => Ok(Some(server.offset_queries().count_rows(&offsets, ranges).await? > 0)),
             None => Ok(None),
         }
     }

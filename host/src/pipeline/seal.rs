@@ -108,7 +108,7 @@ pub async fn seal(context: Context, parts: Parts, mut notes: Notes) -> Sealing {
 }
 
 async fn newer_version(context: &Context, version: &Version) -> Result<Option<Arc<Version>>, Fault> {
-    let tables = context.services.server.tables(&version.pipeline.tables).await?;
+    let tables = context.services.server.catalog().tables(&version.pipeline.tables).await?;
     if tables == version.recipe.tables {
         return Ok(None);
     }
@@ -129,7 +129,7 @@ async fn papers(
     let topics: BTreeSet<_> = shares.iter().map(|share| share.range.partition.topic.clone()).collect();
     let topics = Vec::from_iter(topics);
     let survey = block.bodies().iter().map(|body| async move {
-        let baseline = services.server.baseline(&body.table.name).await?;
+        let baseline = services.server.baselines().take(&body.table.name).await?;
         Ok::<_, Fault>(DraftBody { name: body.name.clone(), rows: body.rows, baseline })
     });
     let ((), notes, bodies, topics) =

@@ -72,7 +72,7 @@ impl Version {
             Ok::<_, Fault>((code, sources.map_err(|error| Fault::plugin(format!("{error:#}")))?))
         })
         .await?;
-        let tables = services.server.tables(&pipeline.tables).await?;
+        let tables = services.server.catalog().tables(&pipeline.tables).await?;
         Self::assemble(services, pipeline.clone(), code, Arc::new(sources), tables).await
     }
 
@@ -96,7 +96,7 @@ impl Version {
             plugin_name: pipeline.plugin.to_string(),
             config: pipeline.config.clone(),
             tables,
-            dead_letters: services.server.dead_letters(),
+            dead_letters: services.server.dead_letters().table(),
             pipeline: pipeline.name.clone(),
             chunk: ChunkRule {
                 max_records: pipeline.block.max_rows.clamp(1, usual.max_records.into()) as u32,
@@ -134,8 +134,8 @@ impl Version {
     pub async fn store(&self, services: &Services) -> Result<(), Fault> {
         let mut stored_at = self.stored_at.lock().await;
         if stored_at.is_none_or(|at| at.elapsed() > STORED_FOR) {
-            services.server.put_blob(self.code.bytes().clone()).await?;
-            services.server.put_blob(Bytes::from(self.recipe.to_bytes())).await?;
+            services.server.blobs().put(self.code.bytes().clone()).await?;
+            services.server.blobs().put(Bytes::from(self.recipe.to_bytes())).await?;
             *stored_at = Some(Instant::now());
         }
         Ok(())

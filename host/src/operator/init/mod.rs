@@ -108,20 +108,20 @@ pub async fn init(wish: &Init) -> Result<Proposal> {
     let (label, name) = pipeline.tables[0].clone();
 
     let (mut create, mut advice) = (None, Vec::new());
-    let table = if services.server.has_table(&name).await? {
-        let table = services.server.tables(&pipeline.tables).await?.remove(0);
-        let findings = services.server.preflight(pipeline).await?.into_iter();
+    let table = if services.server.catalog().has_table(&name).await? {
+        let table = services.server.catalog().tables(&pipeline.tables).await?.remove(0);
+        let findings = services.server.preflight().run(pipeline).await?.into_iter();
         advice.extend(findings.map(|it| Advice { required: it.refusal, why: it.problem, statement: it.remedy }));
         advice.extend(lacking(&table, &format));
         table
     } else {
         let table = proposed(label, name.clone(), &format);
-        create = Some(services.server.propose_table(&table, &format.engine, &format.order).await?);
+        create = Some(services.server.ddl().propose_table(&table, &format.engine, &format.order).await?);
         table
     };
     let trial = try_plugin(&services, pipeline, table, chunks).await?;
     if let Some(statement) = create.as_ref().filter(|_| wish.create) {
-        services.server.define(statement.clone()).await?;
+        services.server.ddl().run(statement.clone()).await?;
     }
     if let Some(path) = &wish.output {
         let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(draft.text().as_bytes()));

@@ -103,7 +103,7 @@ fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> an
     }
     let column = |name: String, ty: Type| {
         let type_name = with_zone(&ty.to_string(), zone);
-        let implicit = || format!("defaultValueOfTypeName({})", crate::block::quote_text(&type_name));
+        let implicit = || format!("defaultValueOfTypeName({})", crate::sql::quote_text(&type_name));
         let default = default.clone().map(|text| if text.is_empty() { implicit() } else { text });
         let declared = Some(ty.to_string()).filter(|declared| *declared != type_name);
         Column { name, type_name, declared, default }

@@ -87,11 +87,13 @@ async fn tables(args: &Args, from: Option<(&Config, &Pipeline)>) -> anyhow::Resu
             let (database, name) = label.split_once('.').unwrap_or((&server.database, label));
             (label.clone(), TableName { database: database.to_owned(), name: name.to_owned() })
         };
-        return Ok(Server::new(&server)?.tables(&args.live.iter().map(named).collect::<Vec<_>>()).await?);
+        return Ok(Server::new(&server)?.catalog().tables(&args.live.iter().map(named).collect::<Vec<_>>()).await?);
     }
     let path = match (&args.table, from) {
         (Some(path), _) => path,
-        (None, Some((host, pipeline))) => return Ok(Server::new(&host.clickhouse)?.tables(&pipeline.tables).await?),
+        (None, Some((host, pipeline))) => {
+            return Ok(Server::new(&host.clickhouse)?.catalog().tables(&pipeline.tables).await?);
+        }
         (None, None) if Path::new(DEFAULT_TABLE).exists() => Path::new(DEFAULT_TABLE),
         (None, None) => {
             return Err(Usage(format!("there is no {DEFAULT_TABLE} here: give --table FILE or --live TABLE")).into());

@@ -1,0 +1,115 @@
+//! What exists on the servers: tables, their views and shards, clusters, replicas and functions.
+
+mod clusters;
+mod columns;
+mod description;
+mod functions;
+mod graph;
+mod graph_cache;
+mod location;
+mod offset_columns;
+pub mod own_tables;
+mod reader;
+mod replicas;
+mod ttl;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use self::clusters::Clusters;
+pub use self::clusters::DdlScope;
+pub use self::columns::with_zone;
+pub use self::description::{DescribedColumn, Description, Replication, SERVER_ID, SERVER_RUN};
+use self::functions::FunctionCache;
+pub use self::functions::{Determinism, Functions};
+pub use self::graph::{InsertGraph, Node, Role};
+use self::graph_cache::GraphCache;
+pub use self::location::{Location, on_every_replica, on_peers};
+pub use self::offset_columns::{OffsetColumns, record_expressions};
+pub use self::own_tables::OwnTable;
+pub use self::reader::TableReader;
+use self::replicas::Replicas;
+pub use self::replicas::{RequiredReplicas, replicas_behind};
+pub use self::ttl::TtlRule;
+use super::client::{Client, Error, Request};
+use crate::config;
+use crate::schema::{Table, TableName};
+use crate::sql::{quote_table, quote_text};
+
+pub struct Catalog {
+    pub(super) client: Client,
+    pub(super) config: Arc<config::ClickHouse>,
+    pub(super) clusters: Clusters,
+    graphs: GraphCache,
+    functions: FunctionCache,
+}
+
+impl Catalog {
+    pub(super) fn new(client: Client) -> Self {
+        let (config, clusters) = (client.config.clone(), Clusters::new(client.clone()));
+        Self { client, config, clusters, graphs: GraphCache::default(), functions: FunctionCache::default() }
+    }
+
+    /// Takes each table with its label.
+    pub async fn tables(&self, tables: &[(String, TableName)]) -> Result<Vec<Table>, Error> {
+        columns::tables(&self.client, tables).await
+    }
+
+    pub async fn has_table(&self, table: &TableName) -> Result<bool, Error> {
+        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
+        let sql = format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name}");
+        Ok(self.client.has_rows(Request::new("tables", sql)).await?)
+    }
+
+    /// `None` for a table that only passes its rows on to views.
+    pub async fn has_rows(&self, table: &TableName) -> Result<Option<bool>, Error> {
+        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
+        let is_null =
+            format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name} AND engine = 'Null'");
+        if self.client.has_rows(Request::new("start", is_null)).await? {
+            return Ok(None);
+        }
+        let any = format!("SELECT 1 FROM {} LIMIT 1", quote_table(table));
+        Ok(Some(self.client.has_rows(Request::new("start", any)).await?))
+    }
+
+    pub async fn key_columns(&self, table: &TableName) -> Result<BTreeSet<String>, Error> {
+        Ok(self.refreshed_graph("keys", table).await?.key_columns())
+    }
+
+    /// Describes each of its tables anew.
+    pub(super) async fn graph(&self, step: &str, root: &TableName) -> Result<InsertGraph, Error> {
+        let graph = self.reader().graph(step, root).await?;
+        self.graphs.remember(&graph);
+        Ok(graph)
+    }
+
+    /// As current, but with fewer queries while the tables are unchanged.
+    pub(super) async fn refreshed_graph(&self, step: &str, root: &TableName) -> Result<InsertGraph, Error> {
+        match self.graphs.refreshed(&self.client, step, root).await? {
+            Some(graph) => Ok(graph),
+            None => self.graph(step, root).await,
+        }
+    }
+
+    /// Those of the server that described the graph.
+    pub(super) async fn functions(&self, step: &str, graph: &InsertGraph) -> Result<Arc<Functions>, Error> {
+        self.functions.get(&self.client, step, &graph.root().described().server_version).await
+    }
+
+    pub(super) fn reader(&self) -> TableReader<'_> {
+        TableReader { client: &self.client, clusters: &self.clusters }
+    }
+
+    pub(super) fn replicas(&self) -> Replicas<'_> {
+        Replicas { client: &self.client, clusters: &self.clusters }
+    }
+
+    pub(super) fn own_table(&self, name: &str) -> TableName {
+        own_tables::name(&self.client, name)
+    }
+
+    pub(super) fn dead_letters(&self) -> TableName {
+        self.own_table(own_tables::DEAD_LETTERS)
+    }
+}

@@ -1,0 +1,193 @@
+//! Describes a table, and follows its views and shards to all that an insert reaches.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::clusters::Clusters;
+use super::description::{
+    ALTERATION, Description, Replication, SERVER_ID, SERVER_RUN, SERVER_TIMES, Storage, parts_select,
+};
+use super::graph::{ClusterMember, InsertGraph, Node, Role, Sharding};
+use super::location::Location;
+use crate::clickhouse::client::{Client, Error, Request};
+use crate::schema::TableName;
+use crate::sql::{self, is_table, quote_text};
+
+/// Ends the walk round a cycle of views, too.
+const MAX_NODES: usize = 256;
+
+pub struct TableReader<'a> {
+    pub client: &'a Client,
+    pub clusters: &'a Clusters,
+}
+
+impl TableReader<'_> {
+    /// One for each server that answers and has the table, in order of shard.
+    pub async fn describe(
+        &self,
+        step: &str,
+        table: &TableName,
+        location: &Location,
+    ) -> Result<Vec<Description>, Error> {
+        let select = format!(
+            "SELECT {SERVER_TIMES}, {SERVER_ID} AS server_id, {SERVER_RUN} AS server_run, version() AS server_version, \
+             {ALTERATION}, engine, engine_full, as_select, partition_key, sorting_key, \
+             (SELECT groupArray((name, type, default_kind, default_expression)) FROM system.columns WHERE {}) AS column_list \
+             FROM system.tables WHERE database = {} AND name = {}",
+            is_table(table),
+            quote_text(&table.database),
+            quote_text(&table.name),
+        );
+        let mut copies: Vec<Description> = self.client.rows(location.request(step, &select)).await?;
+        copies.sort_by(|a, b| (a.shard, &a.server_id).cmp(&(b.shard, &b.server_id)));
+        let Some(first) = copies.first().filter(|first| first.is_merge_tree()) else { return Ok(copies) };
+
+        // The replicas of a shared table lag in what they list, so all of them are asked.
+        let peers = match (location, first.replication()) {
+            (Location::Local, Replication::Shared) => {
+                self.clusters.peers(&table.database).await?.map(Location::Cluster)
+            }
+            _ => None,
+        };
+        let select = storage_select(table, first.replication());
+        let storages: Vec<Storage> =
+            self.client.rows(peers.as_ref().unwrap_or(location).request(step, &select)).await?;
+        let most = storages.iter().map(|storage| storage.parts_written).max().unwrap_or(0);
+        copies.retain_mut(|copy| {
+            // Behind a balancer, any replica may have answered the second request.
+            let is_its = |storage: &&Storage| {
+                storage.server_id == copy.server_id || (*location == Location::Local && copy.is_replicated())
+            };
+            let Some(storage) = storages.iter().find(is_its) else { return false };
+            copy.storage = storage.clone();
+            if peers.is_some() {
+                copy.storage.parts_written = most;
+            }
+            true
+        });
+        if copies.is_empty() {
+            return Err(Error::Unavailable(format!("{table} is read-only, or its server is away")));
+        }
+        Ok(copies)
+    }
+
+    pub async fn graph(&self, step: &str, root: &TableName) -> Result<InsertGraph, Error> {
+        let mut graph = InsertGraph { nodes: Vec::new() };
+        let mut waiting = vec![(root.clone(), Location::Local, None)];
+        while let Some((table, location, parent)) = waiting.pop() {
+            if graph.nodes.len() == MAX_NODES {
+                return Err(Error::Unusable(format!(
+                    "an insert into {root} reaches over {MAX_NODES} tables and views, or they form a cycle"
+                )));
+            }
+            let copies = self.describe(step, &table, &location).await?;
+            let mut node = Node { table, location, parent, copies, role: Role::Unsupported };
+            self.require_every_shard(step, &graph, &node).await?;
+            let (index, described) = (Some(graph.nodes.len()), &node.copies[0]);
+            node.role = match described.engine.as_str() {
+                "Null" => Role::Null,
+                "MaterializedView" => {
+                    let Some(target) = described.view_target(&node.table) else {
+                        if parent.is_some() {
+                            continue;
+                        }
+                        return Err(Error::Unusable(format!("{root} is a refreshable view, and takes no inserts")));
+                    };
+                    if node.copies.iter().any(|copy| copy.view_target(&node.table).as_ref() != Some(&target)) {
+                        return Err(Error::Unusable(format!(
+                            "the view {} writes to tables of different names on different servers: create it ON CLUSTER, or with TO",
+                            node.table
+                        )));
+                    }
+                    waiting.push((target, node.location.clone(), index));
+                    Role::View
+                }
+                "Distributed" if node.location == Location::Local => match self.sharding(step, described).await? {
+                    Some((sharding, target)) => {
+                        waiting.push((target, Location::Cluster(sharding.cluster.clone()), index));
+                        Role::Distributed(sharding)
+                    }
+                    None => Role::Unsupported,
+                },
+                _ if described.is_merge_tree() => Role::Store,
+                _ => Role::Unsupported,
+            };
+            let views: BTreeSet<_> = node.copies.iter().flat_map(|copy| copy.dependents.iter().cloned()).collect();
+            let views = views.into_iter().rev().map(|(database, name)| TableName { database, name });
+            waiting.extend(views.map(|view| (view, node.location.clone(), index)));
+            graph.nodes.push(node);
+        }
+        Ok(graph)
+    }
+
+    /// Tells a shard that is away from one that lacks the table.
+    async fn require_every_shard(&self, step: &str, graph: &InsertGraph, node: &Node) -> Result<(), Error> {
+        let Location::Cluster(cluster) = &node.location else {
+            return if node.copies.is_empty() { Err(Error::NoSuchTable(node.table.clone())) } else { Ok(()) };
+        };
+        let mut listed = graph.ancestors(node).filter_map(Node::sharding).flat_map(|sharding| &sharding.replicas);
+        let Some(silent) = listed.find(|replica| node.copies.iter().all(|copy| copy.shard != replica.shard_num)) else {
+            return Ok(());
+        };
+        let (table, shard) = (&node.table, silent.shard_num);
+        let select = format!(
+            "SELECT count() AS found FROM system.tables WHERE database = {} AND name = {}",
+            quote_text(&table.database),
+            quote_text(&table.name)
+        );
+        let sql = format!("SELECT 1 FROM ({}) WHERE shard = {shard} AND found = 0", node.location.select(&select));
+        let request = Request::new(step, sql).skip_unavailable();
+        Err(if !self.client.has_rows(request).await? {
+            Error::Unavailable(format!("shard {shard} of the cluster `{cluster}` does not answer for {table}"))
+        } else {
+            Error::Unusable(format!("{table} is missing on shard {shard} of the cluster `{cluster}`"))
+        })
+    }
+
+    /// With the table on the shards. `None` if the engine does not name it outright.
+    async fn sharding(&self, step: &str, table: &Description) -> Result<Option<(Sharding, TableName)>, Error> {
+        #[derive(Deserialize)]
+        struct Macro {
+            r#macro: String,
+            substitution: String,
+        }
+
+        let texts = [0, 1, 2].map(|index| table.engine_text(index).filter(|text| !text.is_empty()));
+        let [Some(mut cluster), Some(database), Some(name)] = texts else { return Ok(None) };
+        if cluster.contains('{') {
+            let macros = Request::new(step, "SELECT macro, substitution FROM system.macros");
+            for Macro { r#macro, substitution } in self.client.rows(macros).await? {
+                cluster = cluster.replace(&format!("{{{macro}}}"), &substitution);
+            }
+        }
+        let replicas = self.cluster_members(step, &cluster).await?;
+        self.clusters.note_reached(&cluster);
+        let key = table.engine_arguments().get(3).map(|key| sql::tokens(sql::source(&table.engine_full, key)));
+        Ok(Some((Sharding { cluster, key: key.unwrap_or_default(), replicas }, TableName { database, name })))
+    }
+
+    /// In order of shard. Never empty.
+    pub async fn cluster_members(&self, step: &str, cluster: &str) -> Result<Vec<ClusterMember>, Error> {
+        let sql = format!(
+            "SELECT shard_num, shard_weight, host_name, port FROM system.clusters WHERE cluster = {} \
+             ORDER BY shard_num, replica_num",
+            quote_text(cluster)
+        );
+        let replicas: Vec<ClusterMember> = self.client.rows(Request::new(step, sql)).await?;
+        if replicas.is_empty() {
+            return Err(Error::Unusable(format!("the server knows no cluster `{cluster}`; see system.clusters")));
+        }
+        Ok(replicas)
+    }
+}
+
+fn storage_select(table: &TableName, replication: Replication) -> String {
+    let settings =
+        if replication == Replication::None { "merge_tree_settings" } else { "replicated_merge_tree_settings" };
+    format!(
+        "SELECT {SERVER_ID} AS server_id, (SELECT mapFromArrays(groupArray(name), groupArray(value)) FROM system.{settings} \
+         WHERE name LIKE '%replicated_deduplication_window%' OR name LIKE 'fsync%') AS defaults, {}",
+        parts_select(table, replication)
+    )
+}

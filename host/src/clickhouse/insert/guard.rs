@@ -1,0 +1,42 @@
+//! The conditions that stop an insert before it reads a row.
+
+use crate::clickhouse::catalog::SERVER_RUN;
+use crate::commit::Home;
+use crate::schema::TableName;
+use crate::sql::{is_table, quote_text};
+
+pub const FENCED: &str = "penstock: the ticket is no longer valid";
+const LATE: &str = "penstock: the deadline of the insert has passed";
+pub const UPGRADED: &str = "penstock: the version of the server has changed";
+pub const RENAMED: &str = "penstock: a proxy drops or rewrites the parameter query_id";
+const ELSEWHERE: &str = "penstock: the server has restarted, or the URL leads to one that does not share the table";
+pub const GUARD_MESSAGES: [&str; 5] = [FENCED, LATE, UPGRADED, RENAMED, ELSEWHERE];
+
+/// A scalar subquery, which the server runs once the query id is taken and before it reads a row.
+///
+/// The version is part of it because the settings were chosen for that version, and another may need more.
+pub fn guard_condition(count_tickets: &str, wanted: u8, deadline: u64, version: Option<&str>) -> String {
+    let [fenced, late, upgraded] = [FENCED, LATE, UPGRADED].map(quote_text);
+    let version = version.map_or_else(|| "version()".to_owned(), quote_text);
+    format!(
+        "(SELECT throwIf(({count_tickets}) != {wanted}, {fenced}) \
+         + throwIf(toUnixTimestamp(now()) > {deadline}, {late}) + throwIf(version() != {version}, {upgraded})) = 0"
+    )
+}
+
+/// Under another id, a replay could not see that this sending still runs.
+pub fn has_query_id(id: &str) -> String {
+    format!("(SELECT throwIf(queryID() != {}, {})) = 0", quote_text(id), quote_text(RENAMED))
+}
+
+/// Elsewhere, the baseline would say nothing of this sending.
+pub fn is_at_home(home: &Home) -> String {
+    let (found, wanted) = match home {
+        Home::Server(server_run) => (SERVER_RUN.to_owned(), server_run),
+        Home::Replicas { database, table, keeper_path } => {
+            let is_table = is_table(&TableName { database: database.clone(), name: table.clone() });
+            (format!("(SELECT any(zookeeper_path) FROM system.replicas WHERE {is_table})"), keeper_path)
+        }
+    };
+    format!("(SELECT throwIf({found} != {}, {})) = 0", quote_text(wanted), quote_text(ELSEWHERE))
+}

@@ -1,0 +1,159 @@
+//! Sends a body, behind its guard if it has one.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::fill;
+use super::fill::FILL_STEP;
+use super::guard::{UPGRADED, guard_condition, has_query_id};
+use super::outcome::outcome_of;
+use crate::block::Body;
+use crate::clickhouse::catalog::Catalog;
+use crate::clickhouse::client::{Error, Request, settings};
+use crate::clickhouse::copies;
+use crate::clickhouse::state::Ledger;
+use crate::commit::{Copies, InsertOrder, Sent, query_id};
+use crate::schema::TableName;
+use crate::sql::{quote_table, quote_text};
+
+/// Unless `clickhouse.settings` has a `max_execution_time`.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+const MAX_PARTITIONS: &str = "max_partitions_per_insert_block";
+
+pub struct Inserter<'a> {
+    pub(in crate::clickhouse) catalog: &'a Catalog,
+}
+
+impl Inserter<'_> {
+    /// Sends a body once, and gives any error. Without a guard there is no token either.
+    pub async fn send(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<Error>) {
+        let (requests, copies) = match self.requests(body, guard).await {
+            Ok(requests) => requests,
+            Err(error) => return (Sent::NotStarted, Some(error)),
+        };
+        for (sent_before, (request, bytes)) in requests.into_iter().enumerate() {
+            let sent = if bytes.is_empty() {
+                self.catalog.client.execute(request).await
+            } else {
+                self.catalog.client.upload(request, bytes).await
+            };
+            if let Err(error) = sent {
+                if error.is_thrown(UPGRADED) {
+                    self.catalog.client.forget_server_info();
+                }
+                let is_rationed = guard.is_some_and(|(_, order)| order.max_parts.is_some());
+                let (sent, error) = outcome_of(&error, &body.table.name, is_rationed);
+                return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(error));
+            }
+        }
+        if copies == Copies::Awaited
+            && let Err(error) = copies::wait_for_second(self.catalog, &body.table.name).await
+        {
+            let cause = format!("the insert into {} has no second copy yet: {error}", body.table.name);
+            return (Sent::Unknown, Some(Error::Unavailable(cause)));
+        }
+        (Sent::Landed, None)
+    }
+
+    /// Each with its data, and the copies to wait for. There are several only to fill a view's target on each shard.
+    async fn requests<'a>(
+        &self,
+        sent: &'a Body,
+        guard: Option<(&Ledger, &InsertOrder)>,
+    ) -> Result<(Vec<(Request, &'a [Bytes])>, Copies), Error> {
+        let version = self.catalog.client.server_info().await?.version.clone();
+        let (mut body, mut extra) = (sent.clone(), Vec::new());
+        if let Some((_, order)) = guard.filter(|(_, order)| !order.is_first) {
+            self.fit_to_table(&mut body, order.omit_gone_columns).await?;
+        }
+        let is_dead_letters = body.table.name == self.catalog.dead_letters();
+        if is_dead_letters {
+            extra.push(("database".into(), quote_text(&self.catalog.config.database)));
+            extra.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
+        }
+        let Some((ledger, order)) = guard else {
+            let copies =
+                copies::unless_user_decides(self.catalog, copies::for_table(self.catalog, &body.table.name).await?)
+                    .await?;
+            let request = self.request("insert", insert_statement(&body.table.name, &body, &extra, None), &body);
+            return Ok((
+                vec![(copies::apply(&self.catalog.config, request.set_all(settings::KEEP_ALL), copies), &sent.bytes)],
+                copies,
+            ));
+        };
+        let (id, copies) =
+            (query_id(&order.token, &order.body), copies::unless_user_decides(self.catalog, order.copies).await?);
+        let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
+        let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
+        let conditions = [condition, has_query_id(&id)].into_iter().chain(order.home.as_ref().map(is_at_home));
+        let condition = Vec::from_iter(conditions).join(" AND ");
+        let request = |step: &str, sql: String, shard: u32| {
+            let request = self
+                .request(step, sql, &body)
+                .set_all(settings::DEDUPLICATE)
+                .set("insert_deduplication_token", &order.insert_token)
+                .set("insert_shard_id", shard)
+                .query_id(id.clone());
+            let limit = self.configured_limit(MAX_PARTITIONS).map_or(u64::MAX, u64::from);
+            let room = order.max_parts.map(|room| room.clamp(1, limit));
+            copies::apply(
+                &self.catalog.config,
+                room.into_iter().fold(request, |request, room| request.set(MAX_PARTITIONS, room)),
+                copies,
+            )
+        };
+        let whole = |step| {
+            request(step, insert_statement(&body.table.name, &body, &extra, Some(&condition)), order.shard.unwrap_or(0))
+        };
+        let Some((into, records)) = order.into.as_ref().zip(order.only.as_ref()) else {
+            return Ok((vec![(whole("insert"), &sent.bytes)], copies));
+        };
+        let graph = self.catalog.graph(FILL_STEP, &body.table.name).await?;
+        let node = graph.stores().find(|node| node.table.to_string() == *into);
+        let node = node.ok_or_else(|| Error::Unavailable(format!("{} no longer feeds {into}", body.table.name)))?;
+        let requests = match graph.view_above(node) {
+            None => vec![(fill::skipping_views(&graph, node, whole(FILL_STEP)), &sent.bytes[..])],
+            Some((view, _)) => {
+                let fills = fill::from_view(view, node, &body.table, is_dead_letters, records, &condition).into_iter();
+                fills
+                    .map(|(shard, sql)| (fill::skipping_views(&graph, node, request(FILL_STEP, sql, shard)), &[][..]))
+                    .collect()
+            }
+        };
+        Ok((requests, copies))
+    }
+
+    /// Readies a body for a table that may have been altered since the body was built.
+    pub async fn fit_to_table(&self, body: &mut Body, omit_gone_columns: bool) -> Result<(), Error> {
+        if body.table.name == self.catalog.dead_letters() {
+            return Ok(());
+        }
+        for now in self.catalog.tables(&[(String::new(), body.table.name.clone())]).await? {
+            if omit_gone_columns {
+                body.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
+            }
+            body.refuse_lossy_conversions(&now);
+        }
+        Ok(())
+    }
+
+    pub fn request(&self, step: &str, sql: String, body: &Body) -> Request {
+        let request = Request::new(step, sql).time_limit(self.time_limit()).set(MAX_PARTITIONS, 0);
+        request.user_settings(&self.catalog.config).set_all(&body.settings).set_all(settings::INSERT)
+    }
+
+    pub fn time_limit(&self) -> Duration {
+        self.configured_limit("max_execution_time").map_or(TIME_LIMIT, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    fn configured_limit(&self, name: &str) -> Option<u32> {
+        self.catalog.config.settings.get(name)?.parse().ok().filter(|&limit| limit > 0)
+    }
+}
+
+/// `extra` has further columns, each with its expression.
+pub fn insert_statement(into: &TableName, body: &Body, extra: &[(String, String)], guard: Option<&str>) -> String {
+    let guard = guard.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
+    format!("INSERT INTO {} {}{guard} FORMAT {}", quote_table(into), body.source(extra), body.format)
+}

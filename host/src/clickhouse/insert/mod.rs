@@ -1,0 +1,12 @@
+//! Sends a block's bodies to their tables, or tries them on copies.
+
+pub mod fill;
+mod guard;
+mod inserter;
+mod outcome;
+mod trial;
+
+pub use self::fill::FILL_STEP;
+pub use self::guard::{FENCED, RENAMED, guard_condition, has_query_id};
+pub use self::inserter::{Inserter, insert_statement};
+pub use self::trial::TrialInsert;

@@ -1,0 +1,170 @@
+//! Looks at a pipeline's tables for signs that parts were lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+
+use super::row_counter::{RowCounter, or_reason};
+use crate::block::dead_letter_table;
+use crate::clickhouse::catalog::{Catalog, Description, Node, Replication, SERVER_RUN};
+use crate::clickhouse::client::{Error, Request, unless_refused};
+use crate::clickhouse::safety::layout_digest;
+use crate::clickhouse::state::{Blobs, Ledger};
+use crate::commit::{
+    AssessOrder, Assessment, Assessments, InspectedStore, InspectedTable, Inspection, LocalState, Sign,
+};
+use crate::config::Pipeline;
+use crate::schema::{Table, TableName};
+use crate::sql::{is_table, quote_text};
+
+const STEP: &str = "storage";
+
+#[derive(Deserialize)]
+struct LocalShard {
+    shard: u32,
+    server_time: u64,
+    #[serde(flatten)]
+    state: LocalState,
+}
+
+pub struct Inspector<'a> {
+    pub(in crate::clickhouse) catalog: &'a Catalog,
+    pub(in crate::clickhouse) blobs: &'a Blobs,
+}
+
+impl Inspector<'_> {
+    pub async fn inspect(&self, pipeline: &Pipeline) -> Result<Inspection, Error> {
+        let mut inspection = Inspection::default();
+        for table in pipeline.tables.iter().map(|(_, table)| table).chain([&self.catalog.dead_letters()]) {
+            let (inspected, server_time) = self.inspect_table(table).await?;
+            inspection.tables.insert(table.to_string(), inspected);
+            inspection.server_time = inspection.server_time.max(server_time);
+        }
+        Ok(inspection)
+    }
+
+    async fn inspect_table(&self, table: &TableName) -> Result<(InspectedTable, u64), Error> {
+        let graph = self.catalog.refreshed_graph(STEP, table).await?;
+        let (mut stores, mut latest) = (BTreeMap::new(), graph.root().described().server_time);
+        for node in graph.stores() {
+            match node.described().replication() {
+                Replication::None => {
+                    for LocalShard { shard, server_time, state } in self.local_states(node).await? {
+                        let copy = node.copies.iter().find(|copy| copy.shard == shard);
+                        let state =
+                            LocalState { table_id: copy.map(Description::table_id).unwrap_or_default(), ..state };
+                        stores.insert(node.store_name(shard), InspectedStore::Local(state));
+                        latest = latest.max(server_time);
+                    }
+                }
+                Replication::Replicated => {
+                    let (states, server_time) = self.catalog.replicas().states(STEP, node).await?;
+                    let named = |(shard, state)| (node.store_name(shard), InspectedStore::Replicated(state));
+                    stores.extend(states.into_iter().map(named));
+                    latest = latest.max(server_time);
+                }
+                // Its parts are in object storage before an insert is acknowledged.
+                Replication::Shared => {}
+            }
+        }
+        Ok((InspectedTable { layout: layout_digest(&graph), stores }, latest))
+    }
+
+    async fn local_states(&self, node: &Node) -> Result<Vec<LocalShard>, Error> {
+        let is_table = is_table(&node.table);
+        let broken = format!(
+            "SELECT ifNull(partition_id, '') AS id, ifNull(min_block_number, 0) AS low, ifNull(max_block_number, 0) AS high, \
+             toUnixTimestamp(modification_time) AS at FROM system.detached_parts WHERE {is_table} AND startsWith(reason, 'broken')"
+        );
+        let states = |broken: &str| Request::new(STEP, node.location.select(&local_select(&is_table, broken)));
+        match unless_refused(self.catalog.client.rows(states(&broken)).await.map(Some))? {
+            Some(states) => Ok(states),
+            // Without the grant, a broken part shows only as a gap at the end of the parts' numbers.
+            None => self.catalog.client.rows(states("SELECT '' AS id, 0 AS low, 0 AS high, 0 AS at WHERE 0")).await,
+        }
+    }
+
+    pub async fn assess(&self, pipeline: &Pipeline, order: &AssessOrder) -> Result<Assessments, Error> {
+        let mut tables = self.catalog.tables(&pipeline.tables).await?;
+        tables.push(dead_letter_table(self.catalog.dead_letters()));
+        unless_refused(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS query_log")).await)?;
+        let (ledger, mut assessments) = (Ledger::new(self.catalog, pipeline), Assessments::new());
+        for (body, signs) in &order.signs {
+            let changed = || Error::Unavailable(format!("{body} changed while it was inspected"));
+            let table = tables.iter().find(|table| table.name.to_string() == *body).ok_or_else(changed)?;
+            let assessed = self.assess_table(&ledger, table, signs, order).await?;
+            if assessed.len() < signs.len() {
+                return Err(changed());
+            }
+            assessments.insert(body.clone(), assessed);
+        }
+        Ok(assessments)
+    }
+
+    async fn assess_table(
+        &self,
+        ledger: &Ledger,
+        table: &Table,
+        signs: &BTreeMap<String, Sign>,
+        order: &AssessOrder,
+    ) -> Result<BTreeMap<String, Assessment>, Error> {
+        let graph = self.catalog.graph(STEP, &table.name).await?;
+        let counter =
+            RowCounter { catalog: self.catalog, blobs: self.blobs, graph: &graph, table, ranges: &order.ranges };
+        let obstacle = or_reason(counter.obstacle(ledger).await)?.unwrap_or_else(Some);
+        let mut assessed = BTreeMap::new();
+        for node in graph.stores() {
+            let shards: BTreeSet<_> = node.copies.iter().map(|copy| copy.shard).collect();
+            if !shards.iter().any(|&shard| signs.contains_key(&node.store_name(shard))) {
+                continue;
+            }
+            let uncountable = obstacle.clone().or_else(|| counter.why_not_repairable(node));
+            let deleted = or_reason(counter.history(node, order.since).why_deleted(0).await)?;
+            // To load expired rows again does no harm, so only a table that cannot be repaired needs this excuse.
+            let empties_parts = uncountable.is_some()
+                && (node.described().ttl_removes_rows() || node.described().merging().ends_with("Collapsing"));
+            for copies in node.shards().filter(|copies| signs.contains_key(&node.store_name(copies[0].shard))) {
+                let is_dropped = match &signs[&node.store_name(copies[0].shard)] {
+                    Sign::FewerParts { newest_partition } => {
+                        self.lacks_partition(node, copies[0].shard, newest_partition).await?
+                    }
+                    _ => false,
+                };
+                let assessment = Assessment {
+                    may_drop_parts: is_dropped || empties_parts || deleted.as_ref().is_ok_and(Option::is_some),
+                    obstacle: uncountable.clone().or(deleted.clone().map_or_else(Some, |why| why.map(String::from))),
+                };
+                assessed.insert(node.store_name(copies[0].shard), assessment);
+            }
+        }
+        Ok(assessed)
+    }
+
+    /// A power cut leaves a table partition its older parts. `DROP PARTITION` and `TRUNCATE` leave none, and the query
+    /// log may not show them: that of a server which is killed lacks its last seconds. An empty `id` is any partition.
+    async fn lacks_partition(&self, node: &Node, shard: u32, id: &str) -> Result<bool, Error> {
+        let (is_table, id) = (is_table(&node.table), quote_text(id));
+        let select =
+            format!("SELECT count() FROM system.parts WHERE {is_table} AND rows > 0 AND {id} IN ('', partition_id)");
+        let counts: Vec<(u32, u64)> =
+            self.catalog.client.arrays(Request::new(STEP, node.location.select(&select))).await?;
+        Ok(counts.contains(&(shard, 0)))
+    }
+}
+
+/// The server replaces a merged part that is broken with its sources, and lists those too if they are broken.
+///
+/// Its start is known to a second. Each comparison with it errs towards what does less harm.
+fn local_select(is_table: &str, broken: &str) -> String {
+    format!(
+        "WITH toUnixTimestamp(now()) - uptime() AS started, (SELECT groupArray((id, low, high, at)) FROM ({broken})) AS broken, \
+         groupArrayIf((partition_id, min_block_number, max_block_number), \
+         notEmpty(broken) AND toUnixTimestamp(modification_time) < started) AS older \
+         SELECT {SERVER_RUN} AS server_run, toUnixTimestamp(now()) AS server_time, toUInt64(started) AS started_at, \
+         toUInt64(greatest(maxIf(max_block_number, level > 0 OR toUnixTimestamp(modification_time) <= started + 1), \
+         arrayMax(part -> if(part.4 + 1 >= started, part.3, 0), broken))) AS parts_at_start, \
+         arrayMax(part -> part.4, broken) AS broken_at, \
+         arrayMax(part -> if(arrayExists(other -> other.1 = part.1 AND other.2 <= part.3 AND other.3 >= part.2, older), 0, part.4), \
+         broken) AS lost_at FROM system.parts WHERE {is_table}"
+    )
+}

@@ -1,0 +1,151 @@
+//! Proof of what a pending block's insert did, by counting the rows that carry its offsets.
+//!
+//! Each table that keeps rows says which records it has. There is proof only if all can say.
+
+use std::collections::BTreeMap;
+
+use super::expiry::ttl_may_have_touched;
+use super::row_counter::{Expected, Found, RowCounter, TIME_LIMIT};
+use crate::block::Body;
+use crate::clickhouse::catalog::{Node, Replication};
+use crate::clickhouse::client::{Error, code};
+use crate::clickhouse::safety::baseline_of;
+use crate::clickhouse::state::Ledger;
+use crate::commit::{Baseline, PartitionId, Proof, ProofOrder, Records};
+use crate::sql::quote_text;
+
+/// Without `_topic`, a count also looks this far past each range, where only another topic's rows can be.
+const OVERSHOOT: i64 = 1000;
+
+pub struct RowCountProof<'a> {
+    pub counter: &'a RowCounter<'a>,
+    pub order: &'a ProofOrder,
+    pub body: Option<&'a Body>,
+    pub expected: &'a Expected,
+}
+
+/// The records that a table lacks, or why that cannot be known.
+type Verdict = Result<Records, String>;
+
+impl RowCountProof<'_> {
+    pub async fn take(&self, ledger: &Ledger) -> Result<Proof, Error> {
+        let RowCounter { graph, table, .. } = self.counter;
+        if let Some(why) = self.counter.obstacle(ledger).await? {
+            return Ok(Proof::None(why));
+        }
+        let now = baseline_of(graph, &[]);
+        let (mut missing, mut counted) = (Vec::new(), 0);
+        for node in graph.stores() {
+            let verdict = match self.counter.why_uncountable(node) {
+                None => {
+                    counted += 1;
+                    self.count(node, &now).await?
+                }
+                Some(_) if node.parent.is_some() && self.is_untouched(node, &now) => Ok(self.all_records()),
+                Some(why) => Err(why),
+            };
+            match verdict {
+                Ok(records) => missing.push((node, Some(records))),
+                Err(why) => return Ok(Proof::None(why)),
+            }
+        }
+        Ok(match missing.iter().find(|(_, records)| *records != missing[0].1) {
+            _ if counted == 0 => {
+                Proof::None(format!("no table that {} fills has rows that can be counted", table.name))
+            }
+            Some((other, _)) if counted < missing.len() => {
+                let (first, other) = (&missing[0].0.table, &other.table);
+                Proof::None(format!("{first} and {other} do not have the same records of the block"))
+            }
+            _ => self.counter.agree_or_fill(&missing),
+        })
+    }
+
+    fn all_records(&self) -> Records {
+        let offsets = |(id, rows): (&PartitionId, &Vec<(i64, u32)>)| {
+            (id.clone(), rows.iter().map(|&(offset, _)| offset).collect())
+        };
+        self.expected.iter().filter(|(_, rows)| !rows.is_empty()).map(offsets).collect()
+    }
+
+    /// Whether no writer has added a part since before the block was first sent.
+    fn is_untouched(&self, node: &Node, now: &Baseline) -> bool {
+        let written = |baseline: &Baseline, name: &str| {
+            baseline.stores.iter().find(|store| store.name == name).map(|store| store.parts_written)
+        };
+        // The log of a replicated table reads as 0 both when it is empty and with its first entry.
+        let least = u64::from(node.described().is_replicated());
+        let is_same = |name: String| {
+            written(&self.order.then, &name).is_some_and(|then| then >= least && Some(then) == written(now, &name))
+        };
+        self.order.then.layout() == now.layout()
+            && node.described().replication() != Replication::Shared
+            && node.copies.iter().all(|copy| is_same(node.store_name(copy.shard)))
+    }
+
+    async fn count(&self, node: &Node, now: &Baseline) -> Result<Verdict, Error> {
+        let table = &node.table;
+        let (scope, overshoot) = match self.counter.is_dead_letters() {
+            true => (format!("token = {}", quote_text(&self.order.token)), 0),
+            false => ("1".to_owned(), if self.counter.fills("_topic") { 0 } else { OVERSHOOT }),
+        };
+        let found = match self.counter.find(node, &scope, overshoot).await {
+            Err(error) if error.code() == Some(code::TIMEOUT_EXCEEDED) => {
+                return Ok(Err(format!("counting the rows of {table} took over {} s", TIME_LIMIT.as_secs())));
+            }
+            found => found?,
+        };
+        let missing = match self.compare(node, &found) {
+            Ok(missing) if !missing.is_empty() => missing,
+            verdict => return Ok(verdict),
+        };
+        if self.order.then.layout() != now.layout() {
+            return Ok(Err(format!("{table} lacks records of the block, which may be in the table that it replaced")));
+        }
+        // Looked at after the count, so that it covers all that could have changed the count.
+        Ok(match self.why_rows_vanish(node).await? {
+            Some(why) if !(missing == self.all_records() && self.is_untouched(node, now)) => {
+                Err(format!("{table} lacks records of the block, but {why}"))
+            }
+            _ => Ok(missing),
+        })
+    }
+
+    fn compare(&self, node: &Node, found: &Found) -> Verdict {
+        let table = &node.table;
+        let (mut missing, mut matched, mut rows) = (Records::new(), 0, 0);
+        for (id, records) in self.expected {
+            for &(offset, wanted) in records {
+                rows += u64::from(wanted);
+                match found.get(id).and_then(|offsets| offsets.get(&offset)) {
+                    None => missing.entry(id.clone()).or_default().push(offset),
+                    Some(&count) if count == u64::from(wanted) => matched += 1,
+                    Some(count) => {
+                        return Err(format!("{table} has {count} rows of {id} offset {offset}, not {wanted} or none"));
+                    }
+                }
+            }
+        }
+        // A block that has shrunk, or that has two bodies of dead letters, accounts for other rows in its ranges.
+        let has_others = found.values().map(BTreeMap::len).sum::<usize>() > matched;
+        if has_others && rows == self.order.rows && !self.counter.is_dead_letters() {
+            return Err(format!("{table} has rows with these offsets, or later ones, that the block does not have"));
+        }
+        Ok(missing)
+    }
+
+    /// Why a record that has no row may have landed all the same.
+    async fn why_rows_vanish(&self, node: &Node) -> Result<Option<&'static str>, Error> {
+        let then = &self.order.then;
+        if self.counter.engine_removes_rows(node) {
+            return Ok(Some("its engine removes rows"));
+        }
+        if ttl_may_have_touched(self.counter, node, self.body, then).await? {
+            return Ok(Some("a TTL may have removed them"));
+        }
+        let is_its = |name: &str| node.copies.iter().any(|copy| name == node.store_name(copy.shard));
+        let written = then.stores.iter().filter(|store| is_its(&store.name)).map(|store| store.parts_written).min();
+        let first_new_part = written.filter(|_| !node.described().is_replicated()).unwrap_or(0);
+        self.counter.history(node, then.server_time).why_deleted(first_new_part).await
+    }
+}

@@ -1,0 +1,193 @@
+//! What the promise asks of the tables that an insert reaches.
+
+use std::collections::BTreeSet;
+
+use super::finding::Finding;
+use crate::clickhouse::catalog::{Description, InsertGraph, Location, Node, Replication, Role};
+use crate::sql::{show_name, show_table};
+
+const MIN_WINDOW_PARTS: u64 = 1000;
+/// Below this, a retry after an ordinary rebalance would already be in doubt.
+const MIN_WINDOW_SECONDS: u64 = 600;
+const ADVISED_WINDOW_SECONDS: u64 = 7 * 86_400;
+
+/// Set-ups in which different rows reach one table under one token, so that some are dropped.
+pub fn token_collisions(graph: &InsertGraph) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let loses = "would reach it under one token, and some would be dropped";
+    for node in &graph.nodes {
+        let table = &node.table;
+        if node.described().engine == "Distributed" && node.location != Location::Local {
+            let problem = format!("{table} is a Distributed table behind another: rows from several shards {loses}");
+            findings.push(Finding::refusal(problem).remedy("make the views on the shards write to local tables"));
+        }
+        // A shard gets the insert's own token, without the view's name that keeps local paths apart.
+        if node.location != Location::Local
+            && graph.parent(node).is_some_and(|parent| parent.location == Location::Local)
+            && graph.paths_to(node).count() > 1
+        {
+            let problem =
+                format!("{table} is fed through a Distributed table and in another way: both sets of rows {loses}");
+            findings.push(Finding::refusal(problem).remedy("give each view its own target"));
+        }
+        let paths: Vec<_> =
+            node.shards().map(|copies| &copies[0].storage.keeper_path).filter(|path| !path.is_empty()).collect();
+        let is_shared = node.described().replication() == Replication::Shared && node.shards().count() > 1;
+        if is_shared || BTreeSet::from_iter(&paths).len() < paths.len() {
+            let problem = format!("two shards hold replicas of the same {table}: the rows of both {loses}");
+            findings.push(Finding::refusal(problem).remedy(format!("load {table} itself, not a Distributed table")));
+        }
+        if let Some(sharding) = node.sharding()
+            && BTreeSet::from_iter(sharding.replicas.iter().map(|replica| (&replica.host_name, replica.port))).len()
+                < sharding.replicas.len()
+        {
+            let problem = format!(
+                "the cluster `{}` of {table} lists a server twice: the rows of two shards {loses}",
+                sharding.cluster
+            );
+            findings.push(Finding::refusal(problem).remedy("list each server once in <remote_servers>"));
+        }
+    }
+    if let Some(random) = graph.nodes.iter().find(|node| node.sharding().is_some_and(|sharding| sharding.is_random()))
+        && graph.shardings().count() > 1
+    {
+        let problem = format!(
+            "{} is sharded at random, so each block is pinned to one shard, which would misplace the rows of the other \
+             Distributed table that the insert reaches",
+            random.table
+        );
+        findings.push(
+            Finding::refusal(problem)
+                .remedy("re-create it with a sharding key such as cityHash64(_partition, _offset)"),
+        );
+    }
+    findings
+}
+
+/// Set-ups in which a replay meets no token, whatever the window.
+pub fn missing_tokens(graph: &InsertGraph) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for node in &graph.nodes {
+        let (table, described) = (&node.table, node.described());
+        match &node.role {
+            Role::Unsupported if described.engine == "Distributed" && node.location != Location::Local => {}
+            Role::Unsupported if described.engine == "Distributed" => findings.push(
+                Finding::refusal(format!("{table} does not name the database and the table on its shards")).remedy(
+                    "re-create it as Distributed(cluster, database, table, key), with a database that is not empty",
+                ),
+            ),
+            Role::Unsupported => findings.push(
+                Finding::refusal(format!(
+                    "{table}{} has the engine {}, which cannot deduplicate",
+                    through(graph, node),
+                    described.engine
+                ))
+                .remedy("use a MergeTree table, or set `delivery: at-least-once`"),
+            ),
+            Role::View if node.parent.is_none() => {
+                findings.push(
+                    Finding::refusal(format!("{table} is a materialized view"))
+                        .remedy("name the table that it reads in `tables`"),
+                );
+            }
+            Role::Store if !described.is_replicated() && has_replicas(graph, node) => findings.push(
+                Finding::refusal(format!(
+                    "{table} is not replicated, but its shards have replicas, which would not share tokens"
+                ))
+                .remedy(format!("make it a Replicated{} table", described.engine)),
+            ),
+            _ => {}
+        }
+        if node.copies.iter().any(|copy| copy.engine != described.engine) {
+            findings.push(
+                Finding::refusal(format!("{table} does not have the same engine on all shards and replicas"))
+                    .remedy("create it ON CLUSTER"),
+            );
+        }
+    }
+    findings
+}
+
+fn has_replicas(graph: &InsertGraph, node: &Node) -> bool {
+    graph.ancestors(node).filter_map(Node::sharding).any(|sharding| sharding.replicas.len() > sharding.weights().len())
+}
+
+pub fn windows(graph: &InsertGraph) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for node in graph.stores() {
+        let (table, through) = (&node.table, through(graph, node));
+        let needed = MIN_WINDOW_PARTS * graph.paths_to(node).count() as u64;
+        let setting = node.described().window_setting();
+        let parts = node.copies.iter().map(|copy| copy.setting(setting)).min().unwrap_or(0);
+        if parts < needed {
+            let problem = match parts {
+                0 => format!("{table}{through} does not deduplicate: its {setting} is 0"),
+                _ => format!("{table}{through} remembers only {parts} parts in its {setting}; {needed} are needed"),
+            };
+            findings.push(Finding::refusal(problem).remedy(modify(node, &format!("{setting} = {needed}"))));
+        }
+        if let Some(seconds) = node
+            .copies
+            .iter()
+            .filter_map(Description::window_seconds)
+            .min()
+            .filter(|&seconds| seconds < MIN_WINDOW_SECONDS)
+        {
+            let problem = format!(
+                "{table}{through} forgets tokens after {seconds} s, so a block that is pending for {} s needs proof",
+                seconds / 2
+            );
+            let remedy = modify(node, &format!("replicated_deduplication_window_seconds = {ADVISED_WINDOW_SECONDS}"));
+            findings.push(Finding::refusal(problem).remedy(remedy));
+        }
+    }
+    findings
+}
+
+/// What the tables give up, short of the promise.
+pub fn warnings(graph: &InsertGraph, has_many_topics: bool) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let root = graph.root();
+    let wanted =
+        [("_topic", "LowCardinality(String)"), ("_partition", "UInt32"), ("_offset", "UInt64 CODEC(Delta, ZSTD)")];
+    let wanted = wanted.into_iter().skip(usize::from(!has_many_topics));
+    let missing: Vec<_> = wanted.filter(|(name, _)| root.described().column(name).is_none()).collect();
+    if !missing.is_empty() {
+        let names: Vec<_> = missing.iter().map(|(name, _)| format!("`{name}`")).collect();
+        let additions: Vec<_> =
+            missing.iter().map(|(name, type_name)| format!("ADD COLUMN {name} {type_name}")).collect();
+        let on_shards = graph.nodes.iter().filter(|node| node.parent == Some(0) && node.location != Location::Local);
+        let alters: Vec<_> = on_shards.chain([root]).map(|node| alter(node, &additions.join(", "))).collect();
+        let problem = format!(
+            "{} has no {} column, so its rows cannot prove what landed, be audited, or be loaded again if they are lost",
+            root.table,
+            names.join(" or ")
+        );
+        findings.push(Finding::warning(problem).remedy(alters.join("; ")));
+    }
+    if matches!(root.role, Role::Null) && graph.nodes.len() == 1 {
+        findings.push(Finding::warning(format!(
+            "{} is a Null table with no views, so its rows are kept nowhere",
+            root.table
+        )));
+    }
+    findings
+}
+
+fn through(graph: &InsertGraph, node: &Node) -> String {
+    let view = graph.ancestors(node).find(|above| matches!(above.role, Role::View));
+    view.map(|view| format!(", which the view {} fills,", view.table)).unwrap_or_default()
+}
+
+fn modify(node: &Node, settings: &str) -> String {
+    alter(node, &format!("MODIFY SETTING {settings}"))
+}
+
+fn alter(node: &Node, change: &str) -> String {
+    match &node.location {
+        Location::Local => format!("ALTER TABLE {} {change}", show_table(&node.table)),
+        Location::Cluster(cluster) => {
+            format!("ALTER TABLE {} ON CLUSTER {} {change}", show_table(&node.table), show_name(cluster))
+        }
+    }
+}

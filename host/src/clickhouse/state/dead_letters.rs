@@ -1,0 +1,253 @@
+//! Reads dead letters, and marks those that were replayed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::clickhouse::catalog::{Catalog, OffsetColumns, on_peers, own_tables};
+use crate::clickhouse::client::{Error, Request};
+use crate::clickhouse::copies;
+use crate::commit::{PartitionId, Range};
+use crate::config::Pipeline;
+use crate::schema::TableName;
+use crate::sql::{comma_separated, quote_table, quote_text};
+
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const KEY: &str = "topic, partition, offset, toUnixTimestamp64Milli(timestamp), token";
+const MARK: &str = "topic, partition, offset, timestamp_ms, token";
+/// Both the name and the id of the topic in the ledger of a pipeline's replays.
+pub const REPLAY_TOPIC: &str = "dead-letters";
+
+/// Names a dead letter. After a rewind, or in a topic that was re-created, an offset can have several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeadLetterKey {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970.
+    pub timestamp: i64,
+    /// That of the block which wrote it; empty under `delivery: at-least-once`.
+    pub token: String,
+}
+
+impl DeadLetterKey {
+    pub fn id(&self) -> PartitionId {
+        PartitionId { topic: self.topic.clone(), partition: self.partition }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DeadLetterFilter {
+    pub partitions: Vec<PartitionId>,
+    pub offsets: Option<(i64, i64)>,
+    /// Text that the reason holds.
+    pub reason: Option<String>,
+    /// Of the records' timestamps; the second is exclusive.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    pub with_replayed: bool,
+}
+
+pub struct DeadLetterSummary {
+    pub key: DeadLetterKey,
+    pub reason: String,
+    pub bytes: u64,
+    pub is_replayed: bool,
+    /// The start of its value, as text.
+    pub preview: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct ReasonGroup {
+    /// With each number and quoted text replaced.
+    pub reason: String,
+    pub count: u64,
+    pub example: String,
+}
+
+pub struct DeadLetter {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+type KeyRow = (String, i32, i64, i64, String);
+type Encoded = Option<String>;
+
+pub struct DeadLetters<'a> {
+    pub(in crate::clickhouse) catalog: &'a Catalog,
+}
+
+impl DeadLetters<'_> {
+    pub fn table(&self) -> TableName {
+        self.catalog.dead_letters()
+    }
+
+    /// Of the pipeline's dead letters that have not been replayed.
+    pub fn offsets(&self, pipeline: &Pipeline) -> OffsetColumns {
+        let scope = format!("{} AND NOT {}", self.is_of(&pipeline.name), self.is_replayed(pipeline, None));
+        OffsetColumns::of_dead_letters(self.table(), scope)
+    }
+
+    /// In order of their keys, from after `after`.
+    pub async fn summaries(
+        &self,
+        pipeline: &Pipeline,
+        filter: &DeadLetterFilter,
+        after: Option<&DeadLetterKey>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetterSummary>, Error> {
+        let peers = self.catalog.clusters.peers(&self.catalog.config.state_database).await?;
+        let after = after.map_or("1".into(), |key| {
+            let (topic, token) = (quote_text(&key.topic), quote_text(&key.token));
+            format!("({KEY}) > ({topic}, {}, {}, {}, {token})", key.partition, key.offset, key.timestamp)
+        });
+        let sql = format!(
+            "SELECT ({KEY}), reason, byteSize(key, value, headers), toBool({}), substring(value, 1, 200) {} AND {after} \
+             ORDER BY {KEY} LIMIT 1 BY {KEY} LIMIT {limit}",
+            self.is_replayed(pipeline, peers.as_deref()),
+            self.chosen(pipeline, filter, peers.as_deref()),
+        );
+        let rows = self.catalog.client.arrays::<(KeyRow, String, u64, bool, Option<String>)>(request(sql)).await?;
+        let summary = |(key, reason, bytes, is_replayed, preview)| DeadLetterSummary {
+            key: letter_key(key),
+            reason,
+            bytes,
+            is_replayed,
+            preview,
+        };
+        Ok(rows.into_iter().map(summary).collect())
+    }
+
+    /// The largest groups, and the count of all the chosen letters.
+    pub async fn reasons(
+        &self,
+        pipeline: &Pipeline,
+        filter: &DeadLetterFilter,
+        limit: usize,
+    ) -> Result<(Vec<ReasonGroup>, u64), Error> {
+        let sql = format!(
+            "SELECT replaceRegexpAll(reason, {}, '_') AS shape, count() AS letters, min(reason), sum(count()) OVER () {} \
+             GROUP BY shape ORDER BY letters DESC, shape LIMIT {limit}",
+            quote_text(r#""(?:[^"\\]|\\.)*"|-?\b\d+(?:\.\d+)?\b"#),
+            self.chosen(pipeline, filter, None),
+        );
+        let rows = self.catalog.client.arrays::<(String, u64, String, u64)>(request(sql)).await?;
+        let total = rows.first().map_or(0, |row| row.3);
+        Ok((
+            rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example }).collect(),
+            total,
+        ))
+    }
+
+    /// `keys` are sorted. Those that are no longer stored are left out.
+    pub async fn fetch(
+        &self,
+        pipeline: &str,
+        keys: &[DeadLetterKey],
+    ) -> Result<BTreeMap<DeadLetterKey, DeadLetter>, Error> {
+        let mut letters = BTreeMap::new();
+        for keys in keys.chunk_by(|a, b| (&a.topic, a.partition) == (&b.topic, b.partition)) {
+            let sql = format!(
+                "SELECT ({KEY}), base64Encode(key), base64Encode(value), \
+                 arrayMap(header -> (base64Encode(header.1), base64Encode(header.2)), headers) \
+                 FROM {} WHERE {} AND topic = {} AND partition = {} AND offset IN [{}] LIMIT 1 BY {KEY}",
+                quote_table(&self.table()),
+                self.is_of(pipeline),
+                quote_text(&keys[0].topic),
+                keys[0].partition,
+                comma_separated(keys.iter().map(|key| key.offset)),
+            );
+            let rows =
+                self.catalog.client.arrays::<(KeyRow, Encoded, Encoded, Vec<(Encoded, Encoded)>)>(request(sql)).await?;
+            for (found, key, value, headers) in rows {
+                let header = |(name, value)| Ok((decode(name)?.unwrap_or_default(), decode(value)?));
+                let headers = headers.into_iter().map(header).collect::<Result<_, Error>>()?;
+                letters.insert(letter_key(found), DeadLetter { key: decode(key)?, value: decode(value)?, headers });
+            }
+        }
+        letters.retain(|key, _| keys.binary_search(key).is_ok());
+        Ok(letters)
+    }
+
+    /// Marking a letter twice does no harm.
+    pub async fn mark_replayed(&self, pipeline: &str, keys: &[DeadLetterKey]) -> Result<(), Error> {
+        let table = quote_table(&self.catalog.own_table(own_tables::REPLAYED));
+        let sql = format!("INSERT INTO {table} (database, pipeline, {MARK}) FORMAT JSONCompactEachRow");
+        let database = &self.catalog.config.database;
+        let row = |key: &DeadLetterKey| {
+            serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp, key.token])
+        };
+        let rows: String = keys.iter().map(|key| format!("{}\n", row(key))).collect();
+        let request = copies::own_insert(self.catalog, Request::new("mark", sql), own_tables::REPLAYED).await?;
+        self.catalog.client.upload(request, &[rows.into()]).await
+    }
+
+    /// For records that will be read from Kafka again.
+    pub async fn mark_rewound(&self, pipeline: &Pipeline, ranges: &[Range]) -> Result<(), Error> {
+        const REJECTED_AT: &str = "toUnixTimestamp64Milli(rejected_at)";
+        let (table, within) = (quote_table(&self.table()), self.offsets(pipeline).within(ranges));
+        let peers = self.catalog.clusters.peers(&self.catalog.config.state_database).await?;
+        let everywhere = |select: String| on_peers(peers.as_deref(), &select);
+        // The insert of a command that is killed may arrive after the reload, and must not mark the new letters.
+        let newest = everywhere(format!("SELECT max({REJECTED_AT}) AS newest FROM {table} WHERE {within}"));
+        let newest =
+            self.catalog.client.arrays::<(i64,)>(request(newest)).await?.into_iter().max().unwrap_or_default().0;
+        let letters = everywhere(format!(
+            "SELECT database, pipeline, {KEY} FROM {table} WHERE ({within}) AND {REJECTED_AT} <= {newest}"
+        ));
+        let sql = format!(
+            "INSERT INTO {} (database, pipeline, {MARK}) {letters}",
+            quote_table(&self.catalog.own_table(own_tables::REPLAYED))
+        );
+
+        self.catalog.client.execute(copies::own_insert(self.catalog, request(sql), own_tables::REPLAYED).await?).await
+    }
+
+    /// Several databases may share the state database, and a pipeline's name.
+    pub fn is_of(&self, pipeline: &str) -> String {
+        format!("pipeline = {} AND database = {}", quote_text(pipeline), quote_text(&self.catalog.config.database))
+    }
+
+    /// A condition on a dead letter. With `peers`, a mark on any replica counts.
+    fn is_replayed(&self, pipeline: &Pipeline, peers: Option<&str>) -> String {
+        let marks = format!(
+            "SELECT {MARK} FROM {} WHERE {}",
+            quote_table(&self.catalog.own_table(own_tables::REPLAYED)),
+            self.is_of(&pipeline.name),
+        );
+        format!("(({KEY}) IN ({}))", on_peers(peers, &marks))
+    }
+
+    fn chosen(&self, pipeline: &Pipeline, filter: &DeadLetterFilter, peers: Option<&str>) -> String {
+        let mut all = vec![self.is_of(&pipeline.name)];
+        if !filter.partitions.is_empty() {
+            let each = filter.partitions.iter().map(|id| format!("({}, {})", quote_text(&id.topic), id.partition));
+            all.push(format!("(topic, partition) IN [{}]", comma_separated(each)));
+        }
+        all.extend(filter.offsets.map(|(first, last)| format!("offset BETWEEN {first} AND {last}")));
+        all.extend(filter.reason.as_ref().map(|text| format!("position(reason, {}) > 0", quote_text(text))));
+        all.extend(filter.since.map(|time| format!("toUnixTimestamp64Milli(timestamp) >= {time}")));
+        all.extend(filter.until.map(|time| format!("toUnixTimestamp64Milli(timestamp) < {time}")));
+        if !filter.with_replayed {
+            all.push(format!("NOT {}", self.is_replayed(pipeline, peers)));
+        }
+        format!("FROM {} WHERE {}", quote_table(&self.table()), all.join(" AND "))
+    }
+}
+
+fn request(sql: String) -> Request {
+    Request::new("letters", sql).time_limit(TIME_LIMIT)
+}
+
+fn letter_key((topic, partition, offset, timestamp, token): KeyRow) -> DeadLetterKey {
+    DeadLetterKey { topic, partition, offset, timestamp, token }
+}
+
+fn decode(text: Encoded) -> Result<Option<Vec<u8>>, Error> {
+    let bytes = text.map(|text| BASE64_STANDARD.decode(text)).transpose();
+    bytes.map_err(|cause| Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}")))
+}

@@ -1,0 +1,13 @@
+//! Penstock's own tables: the ledger, blobs, dead letters and first starts.
+
+mod blobs;
+mod dead_letters;
+mod first_starts;
+mod ledger;
+mod setup;
+
+pub use self::blobs::Blobs;
+pub use self::dead_letters::{DeadLetterFilter, DeadLetterKey, DeadLetters, REPLAY_TOPIC, ReasonGroup};
+pub use self::first_starts::FirstStarts;
+pub use self::ledger::Ledger;
+pub use self::setup::Setup;

@@ -1,0 +1,69 @@
+//! The one way that text gets into SQL.
+
+use crate::schema::TableName;
+
+/// An identifier, in backquotes.
+pub fn quote_name(name: &str) -> String {
+    quote('`', name)
+}
+
+/// A string literal.
+pub fn quote_text(text: &str) -> String {
+    quote('\'', text)
+}
+
+pub fn quote_table(table: &TableName) -> String {
+    format!("{}.{}", quote_name(&table.database), quote_name(&table.name))
+}
+
+/// For SQL that a person reads: quoted only where it must be.
+pub fn show_table(table: &TableName) -> String {
+    format!("{}.{}", show_name(&table.database), show_name(&table.name))
+}
+
+pub fn show_name(name: &str) -> String {
+    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+    if is_plain { name.to_owned() } else { quote_name(name) }
+}
+
+pub fn comma_separated(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn quote_texts(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    comma_separated(texts.into_iter().map(|text| quote_text(text.as_ref())))
+}
+
+/// Picks one table's rows out of a system table.
+pub fn is_table(table: &TableName) -> String {
+    format!("database = {} AND table = {}", quote_text(&table.database), quote_text(&table.name))
+}
+
+fn quote(mark: char, text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len() + 2);
+    quoted.push(mark);
+    for character in text.chars() {
+        if character.is_ascii_control() {
+            quoted.push_str(&format!("\\x{:02X}", u32::from(character)));
+            continue;
+        }
+        if character == mark || character == '\\' {
+            quoted.push('\\');
+        }
+        quoted.push(character);
+    }
+    quoted.push(mark);
+    quoted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_ends_a_quote_early() {
+        assert_eq!(quote_name("a`b\\'é\n"), r"`a\`b\\'é\x0A`");
+        assert_eq!(quote_text("a`b\\'é\0"), r"'a`b\\\'é\x00'");
+    }
+}
