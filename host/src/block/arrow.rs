@@ -11,7 +11,7 @@ use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 use penstock_columns::Type;
 
-use super::select::Sent;
+use super::columns::SentColumn;
 
 /// Joins a column's parts into one array of its carrier type.
 pub(super) fn column(ty: &Type, parts: &[ArrayRef]) -> Result<ArrayRef, ArrowError> {
@@ -19,7 +19,7 @@ pub(super) fn column(ty: &Type, parts: &[ArrayRef]) -> Result<ArrayRef, ArrowErr
     retype(ty, arrow_select::concat::concat(&parts)?)
 }
 
-pub(super) fn write(columns: &[Sent], arrays: Vec<ArrayRef>) -> Result<Vec<u8>, ArrowError> {
+pub(super) fn write(columns: &[SentColumn], arrays: Vec<ArrayRef>) -> Result<Vec<u8>, ArrowError> {
     let fields: Vec<_> = columns.iter().zip(&arrays).map(|(sent, array)| field(&sent.name, &sent.ty, array)).collect();
     write_batch(&RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::select::Sent;
 use super::{Body, arrow, native_filter};
 use crate::budget::Lease;
 use crate::commit::{PartitionId, Records};
@@ -13,26 +12,18 @@ use crate::config::WireFormat;
 /// The offset of each row's record, piece by piece.
 pub(super) type Origins = Vec<(PartitionId, Vec<i64>)>;
 
-/// What it takes to pick rows out of a body.
-#[derive(Debug)]
-pub(super) struct Built {
-    pub sent: Vec<Sent>,
-    pub origins: Origins,
-}
-
 #[derive(Debug)]
 pub struct Block {
     digest: String,
     bodies: Vec<Body>,
     /// One for each body.
-    built: Vec<Built>,
-    format: WireFormat,
+    origins: Vec<Origins>,
     _lease: Lease,
 }
 
 impl Block {
-    pub(super) fn new(parts: Vec<(Body, Built)>, format: WireFormat, mut lease: Lease) -> Self {
-        let (bodies, built): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+    pub(super) fn new(parts: Vec<(Body, Origins)>, mut lease: Lease) -> Self {
+        let (bodies, origins): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
         lease.resize(bodies.iter().map(|body| body.size() + body.rows * size_of::<i64>() as u64).sum());
         // It tells a rebuilt block from the first, and guards against no adversary, so it need not be cryptographic.
         let mut hasher = Xxh3::new();
@@ -42,7 +33,7 @@ impl Block {
             hasher.update(&body.size().to_le_bytes());
             body.bytes.iter().for_each(|part| hasher.update(part));
         }
-        Self { digest: format!("{:032x}", hasher.digest128()), bodies, built, format, _lease: lease }
+        Self { digest: format!("{:032x}", hasher.digest128()), bodies, origins, _lease: lease }
     }
 
     /// XXH3-128 of the bodies' names and bytes, in hex.
@@ -57,9 +48,9 @@ impl Block {
 
     /// A body with the rows of these records alone. `None` if they have none.
     pub fn only(&self, body: &str, records: &Records) -> Option<Body> {
-        let (body, built) = self.find(body)?;
+        let (body, origins) = self.find(body)?;
         let mut keep = Vec::new();
-        for (partition, offsets) in &built.origins {
+        for (partition, offsets) in origins {
             let wanted = records.get(partition).map_or(&[][..], Vec::as_slice);
             keep.extend(offsets.iter().map(|offset| wanted.binary_search(offset).is_ok()));
         }
@@ -68,8 +59,8 @@ impl Block {
             return None;
         }
         let whole = body.bytes.concat();
-        let bytes = match self.format {
-            WireFormat::Native => native_filter::filter(&whole, &built.sent, &keep),
+        let bytes = match body.columns.format {
+            WireFormat::Native => native_filter::filter(&whole, &body.sent, &keep),
             WireFormat::Arrow => arrow::filter(&whole, keep).expect("this program wrote the stream"),
         };
         Some(Body { rows, bytes: vec![bytes.into()], ..body.clone() })
@@ -78,14 +69,14 @@ impl Block {
     /// The offsets of the records that have rows in a body, in order, each with its number of rows.
     pub fn rows_per_record(&self, body: &str) -> BTreeMap<PartitionId, Vec<(i64, u32)>> {
         let mut counts = BTreeMap::<_, Vec<_>>::new();
-        for (partition, offsets) in self.find(body).iter().flat_map(|(_, built)| &built.origins) {
+        for (partition, offsets) in self.find(body).iter().flat_map(|(_, origins)| *origins) {
             let runs = offsets.chunk_by(PartialEq::eq).map(|run| (run[0], run.len() as u32));
             counts.entry(partition.clone()).or_default().extend(runs);
         }
         counts
     }
 
-    fn find(&self, name: &str) -> Option<(&Body, &Built)> {
-        self.bodies.iter().zip(&self.built).find(|(body, _)| body.name == name)
+    fn find(&self, name: &str) -> Option<(&Body, &Origins)> {
+        self.bodies.iter().zip(&self.origins).find(|(body, _)| body.name == name)
     }
 }

@@ -1,14 +1,15 @@
 //! Makes a piece of each chunk's output, and a block of the pieces.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use penstock_columns::Type;
 
-use super::built::{Block, Built, Origins};
+use super::built::{Block, Origins};
+use super::columns::{BodyColumns, Given, SentColumn};
 use super::host_columns::HostColumn;
-use super::select::{Given, Selection, Selector, Sent};
-use super::{Body, Recipe, arrow, dead_letter_table, dead_letters, native, wire};
+use super::{Body, Recipe, arrow, dead_letter_table, dead_letters, native};
 use crate::budget::{Budget, Lease};
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
@@ -22,14 +23,13 @@ const ARROW_FITS: &str = "a block's arrays have one type, and stay under 2 GiB";
 pub struct Encoder {
     /// The pipeline's tables, and then the dead letters.
     targets: Vec<Target>,
-    format: WireFormat,
     pipeline: String,
     plugin: String,
 }
 
 struct Target {
     name: String,
-    selector: Selector,
+    columns: Arc<BodyColumns>,
     /// For each column; `None` for those that the plugin fills.
     host_columns: Vec<Option<HostColumn>>,
     /// For each column, what a row without a value adds to a block.
@@ -86,12 +86,12 @@ impl Encoder {
             }
             targets.push(target);
         }
-        Ok(Self { targets, format: recipe.wire, pipeline: recipe.pipeline.clone(), plugin: recipe.plugin.clone() })
+        Ok(Self { targets, pipeline: recipe.pipeline.clone(), plugin: recipe.plugin.clone() })
     }
 
     /// Each body's name and table, with the dead letters last.
     pub fn tables(&self) -> impl Iterator<Item = (&str, &Table)> {
-        self.targets.iter().map(|target| (target.name.as_str(), &target.selector.table))
+        self.targets.iter().map(|target| (target.name.as_str(), &target.columns.table))
     }
 
     /// Adds host columns and dead letters. A record that does not fit a host column is rejected here.
@@ -143,19 +143,19 @@ impl Encoder {
             }
         }
         let filled = self.targets.iter().zip(shares).filter(|(_, shares)| !shares.is_empty());
-        Block::new(filled.map(|(target, shares)| target.body(shares, self.format)).collect(), self.format, lease)
+        Block::new(filled.map(|(target, shares)| target.body(shares)).collect(), lease)
     }
 }
 
 impl Target {
     fn new(table: &Table, format: WireFormat) -> Result<Self, String> {
-        let selector = Selector::new(table, format)?;
+        let columns = Arc::new(BodyColumns::new(table, format)?);
         let host_column = |column| HostColumn::new(table, column);
         Ok(Self {
             name: table.name.to_string(),
             host_columns: table.columns.iter().map(host_column).collect::<Result<_, _>>()?,
-            blank_bytes: selector.types.iter().map(|ty| least_bytes(&ty.layout())).collect(),
-            selector,
+            blank_bytes: columns.types.iter().map(|ty| least_bytes(&ty.layout())).collect(),
+            columns,
         })
     }
 
@@ -171,12 +171,12 @@ impl Target {
         Share { offsets: offsets(chunk, rows), columns: self.host_columns.iter().map(column).collect() }
     }
 
-    fn body(&self, mut shares: Vec<(PartitionId, Share)>, format: WireFormat) -> (Body, Built) {
+    fn body(&self, mut shares: Vec<(PartitionId, Share)>) -> (Body, Origins) {
         let rows: usize = shares.iter().map(|(_, share)| share.offsets.len()).sum();
-        let given = (0..self.host_columns.len()).map(|column| given(&shares, column)).collect();
-        let Selection { sent, with, selects } = self.selector.select(given);
-        let mut take = |sent: &Sent| take_column(&mut shares, sent, &self.selector.types[sent.column].plain());
-        let bytes = match format {
+        let mut given: Vec<_> = (0..self.host_columns.len()).map(|column| given(&shares, column)).collect();
+        let sent = self.columns.select(&mut given);
+        let mut take = |sent: &SentColumn| take_column(&mut shares, sent, &self.columns.types[sent.column].plain());
+        let bytes = match self.columns.format {
             WireFormat::Native => native::write(&sent, rows, take),
             WireFormat::Arrow => {
                 let arrays = sent.iter().map(|sent| arrow::column(&sent.ty, &take(sent))).collect::<Result<_, _>>();
@@ -188,22 +188,17 @@ impl Target {
             part.into()
         };
 
-        let structure = sent.iter().map(|sent| format!("{} {}", sent.name, sent.ty)).collect::<Vec<_>>().join(", ");
-        let texts = [&structure, &with].into_iter().chain(selects.iter().map(|(_, value)| value));
         let body = Body {
             name: self.name.clone(),
-            table: self.selector.table.clone(),
+            table: self.columns.table.clone(),
             rows: rows as u64,
             bytes: bytes.into_iter().map(trimmed).collect(),
-            format: if format == WireFormat::Native { "Native" } else { "ArrowStream" },
-            settings: wire::settings(texts.map(String::as_str)),
-            structure,
-            with,
-            selects,
-            checks: Vec::new(),
+            columns: self.columns.clone(),
+            given,
+            sent,
         };
         let origins: Origins = shares.into_iter().map(|(partition, share)| (partition, share.offsets)).collect();
-        (body, Built { sent, origins })
+        (body, origins)
     }
 }
 
@@ -227,7 +222,7 @@ fn given(shares: &[(PartitionId, Share)], column: usize) -> Given {
 }
 
 /// Flags are sent before their values, which this takes out of the shares.
-fn take_column(shares: &mut [(PartitionId, Share)], sent: &Sent, ty: &Type) -> Vec<ArrayRef> {
+fn take_column(shares: &mut [(PartitionId, Share)], sent: &SentColumn, ty: &Type) -> Vec<ArrayRef> {
     let take = |(_, share): &mut (PartitionId, Share)| {
         let (slot, rows) = (&mut share.columns[sent.column], share.offsets.len());
         if !sent.is_flags {

@@ -3,22 +3,23 @@
 mod arrow;
 mod body;
 mod built;
+mod columns;
 mod dead_letters;
 mod encoder;
-mod expression;
 mod host_columns;
 mod native;
 mod native_filter;
 mod recipe;
 mod render;
-mod select;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod wire;
 
 pub use body::Body;
 pub use built::Block;
+pub use columns::Given;
 pub use dead_letters::dead_letter_table;
 pub use encoder::{Encoder, Piece};
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
 pub use render::render_rows;
+pub use wire::{carrier, travels_whole};

@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use penstock_columns::{Layout, Type};
 
-use super::select::Sent;
+use super::columns::SentColumn;
 use crate::sandbox::import::entry_type;
 
 /// The only version of a `LowCardinality`'s serialization.
@@ -24,7 +24,11 @@ pub(super) fn write_header(out: &mut Vec<u8>, columns: usize, rows: usize) {
 }
 
 /// A block, in parts that end with a column. `take` gives up each column's arrays in turn.
-pub(super) fn write(columns: &[Sent], rows: usize, mut take: impl FnMut(&Sent) -> Vec<ArrayRef>) -> Vec<Vec<u8>> {
+pub(super) fn write(
+    columns: &[SentColumn],
+    rows: usize,
+    mut take: impl FnMut(&SentColumn) -> Vec<ArrayRef>,
+) -> Vec<Vec<u8>> {
     let (mut written, mut out) = (Vec::new(), Vec::new());
     write_header(&mut out, columns.len(), rows);
     for column in columns {

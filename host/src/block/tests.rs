@@ -49,7 +49,7 @@ fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget)
     encoder(table, wire).unwrap().piece(&chunk, &output, budget)
 }
 
-fn block(table: &Table, wire: WireFormat, chunks: &[&[(i64, &str)]]) -> Block {
+pub fn block(table: &Table, wire: WireFormat, chunks: &[&[(i64, &str)]]) -> Block {
     let budget = Budget::new(0);
     let pieces = chunks.iter().map(|rows| piece(table, wire, rows, &budget)).collect();
     encoder(table, wire).unwrap().block(pieces, &budget)
@@ -135,14 +135,4 @@ fn the_budget_counts_a_piece_and_then_its_block_instead() {
     assert_eq!(budget.used(), block.bodies()[0].size() + 8);
     drop(block);
     assert_eq!(budget.used(), 0);
-}
-
-#[test]
-fn a_body_with_every_value_or_none_leaves_the_server_no_expression_to_evaluate() {
-    let mut table = table(&[("a", "UInt8"), ("b", "String"), ("c", "LowCardinality(String)")]);
-    table.columns[1].default = Some("toString(a)".into());
-    let block = block(&table, WireFormat::Native, &[&[(0, r#"{"a":1,"c":"x"}"#)]]);
-    let source =
-        "(`a`, `c`) SELECT * FROM (SELECT sent_0, sent_2 FROM input('sent_0 UInt8, sent_2 LowCardinality(String)'))";
-    assert_eq!(block.bodies()[0].source(&[]), source);
 }

@@ -127,6 +127,28 @@ impl Baseline {
         self.definition.split('@').next().unwrap_or_default()
     }
 
+    pub fn store(&self, name: &str) -> Option<&Store> {
+        self.stores.iter().find(|store| store.name == name)
+    }
+
+    /// Whether the insert still reaches the same tables in the same way.
+    pub fn has_layout_of(&self, now: &Baseline) -> bool {
+        self.layout() == now.layout()
+    }
+
+    /// Whether no writer has added a part to the store between this baseline and `now`.
+    pub fn is_untouched(&self, now: &Baseline, store: &str) -> bool {
+        let Some((then, later)) = self.store(store).zip(now.store(store)) else { return false };
+        // The log of a replicated table reads as 0 both when it is empty and with its first entry.
+        let is_counted = then.parts_written > 0 || later.server_run.is_some();
+        self.has_layout_of(now) && is_counted && then.parts_written == later.parts_written
+    }
+
+    /// Whether a table or view that was last altered at `altered_at` is as it was at this baseline.
+    pub fn is_unaltered(&self, name: &str, altered_at: u64) -> bool {
+        altered_at < self.server_time || self.store(name).is_some_and(|store| store.altered_at == altered_at)
+    }
+
     /// Those whose newest parts a power cut can take without a trace, each with the run of its server.
     pub(super) fn unsynced_stores(&self) -> impl Iterator<Item = (&Store, &String)> {
         self.stores
@@ -139,7 +161,7 @@ impl Baseline {
     ///
     /// Only half of each window is relied on: the other half is for what lands between this look and the replay.
     pub fn room_for_replay(&self, now: &Baseline) -> Result<u64, Doubt> {
-        let pairs = || self.stores.iter().map(|then| (then, now.stores.iter().find(|store| store.name == then.name)));
+        let pairs = || self.stores.iter().map(|then| (then, now.store(&then.name)));
         // A restart is named before any other doubt, even of a store that was renamed: it alone needs a new token.
         let restarted = |(then, same): &(&Store, Option<&Store>)| match same {
             Some(same) => same.server_run != then.server_run,

@@ -1,7 +1,15 @@
 //! Writes names and text into SQL, and reads SQL as tokens.
 
+mod expression;
 mod quote;
 mod tokens;
 
-pub use quote::{comma_separated, is_table, quote_name, quote_table, quote_text, quote_texts, show_name, show_table};
-pub use tokens::{Kind, Token, bracketed, is_call, is_keyword, is_word, items, named_set, source, table_name, tokens};
+pub use expression::Expression;
+pub use quote::{
+    cast, comma_separated, is_table, quote_name, quote_table, quote_text, quote_texts, show_name, show_table,
+    type_default,
+};
+pub use tokens::{
+    Kind, Token, bracketed, dotted_names, first_bracketed, is_call, is_keyword, items, named_set, replace, source,
+    table_name, tokens, without_comments,
+};

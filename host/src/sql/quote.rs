@@ -40,6 +40,14 @@ pub fn is_table(table: &TableName) -> String {
     format!("database = {} AND table = {}", quote_text(&table.database), quote_text(&table.name))
 }
 
+pub fn cast(expression: &str, type_name: &str) -> String {
+    format!("CAST({expression}, {})", quote_text(type_name))
+}
+
+pub fn type_default(type_name: &str) -> String {
+    format!("defaultValueOfTypeName({})", quote_text(type_name))
+}
+
 fn quote(mark: char, text: &str) -> String {
     let mut quoted = String::with_capacity(text.len() + 2);
     quoted.push(mark);
@@ -65,5 +73,13 @@ mod tests {
     fn nothing_ends_a_quote_early() {
         assert_eq!(quote_name("a`b\\'é\n"), r"`a\`b\\'é\x0A`");
         assert_eq!(quote_text("a`b\\'é\0"), r"'a`b\\\'é\x00'");
+    }
+
+    #[test]
+    fn a_table_is_shown_with_quotes_only_where_it_needs_them() {
+        let table = |database: &str, name: &str| TableName { database: database.into(), name: name.into() };
+        assert_eq!(quote_table(&table("d", "a.b")), "`d`.`a.b`");
+        assert_eq!(show_table(&table("d_1", "1a")), "d_1.`1a`");
+        assert_eq!(show_table(&table("", "é")), "``.`é`");
     }
 }

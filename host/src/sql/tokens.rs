@@ -1,5 +1,7 @@
 //! Reads the SQL that the server prints for its tables and views.
 
+use std::ops::Range;
+
 use crate::schema::TableName;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub struct Token {
     pub text: String,
     /// How many brackets are open around it. A bracket is not inside itself.
     pub depth: usize,
-    pub span: std::ops::Range<usize>,
+    pub span: Range<usize>,
 }
 
 impl Token {
@@ -28,46 +30,84 @@ impl Token {
         matches!(self.kind, Kind::Word | Kind::Symbol) && self.text == text
     }
 
+    pub fn is_any(&self, texts: &[&str]) -> bool {
+        texts.iter().any(|text| self.is(text))
+    }
+
+    /// For SQL as a person wrote it, whose keywords may be in any case.
+    pub fn is_word(&self, words: &[&str]) -> bool {
+        self.kind == Kind::Word && words.iter().any(|word| self.text.eq_ignore_ascii_case(word))
+    }
+
     pub fn name(&self) -> Option<&str> {
         matches!(self.kind, Kind::Word | Kind::QuotedName).then_some(&self.text)
     }
 }
 
 fn is_word_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_'
+    character.is_alphanumeric() || character == '_' || character == '$'
 }
 
+/// Comments are left out. A quote, comment or bracket that is never closed runs to the end.
 pub fn tokens(sql: &str) -> Vec<Token> {
-    let (mut tokens, mut depth) = (Vec::new(), 0_usize);
-    let mut rest = sql.char_indices().peekable();
-    while let Some((start, first)) = rest.next() {
-        let mut text = String::new();
-        let kind = if first.is_whitespace() {
-            continue;
-        } else if matches!(first, '\'' | '`' | '"') {
-            while let Some((_, character)) = rest.next().filter(|&(_, character)| character != first) {
-                text.extend(if character == '\\' {
-                    rest.next().map(|(_, next)| unescape(next))
-                } else {
-                    Some(character)
-                });
-            }
-            if first == '\'' { Kind::Text } else { Kind::QuotedName }
-        } else if is_word_character(first) {
-            text.push(first);
-            text.extend(std::iter::from_fn(|| {
-                rest.next_if(|&(_, next)| is_word_character(next)).map(|(_, next)| next)
-            }));
-            if first.is_ascii_digit() { Kind::Number } else { Kind::Word }
-        } else {
-            text.push(first);
-            Kind::Symbol
-        };
-        depth = depth.saturating_sub(usize::from(matches!(first, ')' | ']')));
-        tokens.push(Token { kind, text, depth, span: start..rest.peek().map_or(sql.len(), |&(end, _)| end) });
-        depth += usize::from(matches!(first, '(' | '['));
+    scan(sql).0
+}
+
+/// The SQL with a space in place of each comment. The error says what is never closed.
+pub fn without_comments(sql: &str) -> Result<String, String> {
+    let (tokens, unclosed) = scan(sql);
+    if let Some(what) = unclosed {
+        return Err(format!("a {what} is never closed"));
     }
-    tokens
+    let starts = tokens.iter().map(|token| token.span.start).chain([sql.len()]);
+    let ends = [0].into_iter().chain(tokens.iter().map(|token| token.span.end));
+    let gaps = ends.zip(starts).map(|(end, start)| end..start);
+    Ok(replace(sql, gaps.filter(|gap| !sql[gap.clone()].trim().is_empty()).map(|gap| (gap, " ".to_owned()))))
+}
+
+/// With the kind of thing that is never closed, if there is one.
+fn scan(sql: &str) -> (Vec<Token>, Option<&'static str>) {
+    let (mut tokens, mut depth, mut unclosed, mut rest) = (Vec::new(), 0_usize, None, sql.trim_start());
+    while let Some(first) = rest.chars().next() {
+        let start = sql.len() - rest.len();
+        if rest.starts_with("--") || rest.starts_with("# ") {
+            rest = rest.split_once('\n').map_or("", |(_, after)| after).trim_start();
+            continue;
+        } else if let Some(comment) = rest.strip_prefix("/*") {
+            let Some((_, after)) = comment.split_once("*/") else { return (tokens, Some("comment")) };
+            rest = after.trim_start();
+            continue;
+        }
+        let (kind, text, length) = if matches!(first, '\'' | '`' | '"') {
+            let (text, length) = unquote(first, rest);
+            unclosed = length.is_none().then_some("quote");
+            (if first == '\'' { Kind::Text } else { Kind::QuotedName }, text, length.unwrap_or(rest.len()))
+        } else if is_word_character(first) {
+            let length = rest.find(|next| !is_word_character(next)).unwrap_or(rest.len());
+            (if first.is_ascii_digit() { Kind::Number } else { Kind::Word }, rest[..length].to_owned(), length)
+        } else {
+            (Kind::Symbol, first.to_string(), first.len_utf8())
+        };
+        depth = depth.saturating_sub(usize::from(matches!(first, ')' | ']' | '}')));
+        tokens.push(Token { kind, text, depth, span: start..start + length });
+        depth += usize::from(matches!(first, '(' | '[' | '{'));
+        rest = rest[length..].trim_start();
+    }
+    (tokens, unclosed.or((depth > 0).then_some("bracket")))
+}
+
+/// What stands between the `mark` that `sql` begins with and its partner, and the length with both if it has one.
+fn unquote(mark: char, sql: &str) -> (String, Option<usize>) {
+    let (mut text, mut rest) = (String::new(), sql[1..].chars());
+    while let Some(character) = rest.next() {
+        text.extend(match character {
+            '\\' => rest.next().map(unescape),
+            _ if character != mark => Some(character),
+            _ if rest.as_str().starts_with(mark) => rest.next(),
+            _ => return (text, Some(sql.len() - rest.as_str().len())),
+        });
+    }
+    (text, None)
 }
 
 fn unescape(character: char) -> char {
@@ -96,6 +136,11 @@ pub fn bracketed(tokens: &[Token]) -> &[Token] {
     }
 }
 
+/// What is inside the first bracket: of a `CREATE TABLE`, its columns, indexes and constraints.
+pub fn first_bracketed(tokens: &[Token]) -> &[Token] {
+    tokens.iter().position(|token| token.is("(")).map_or(&[], |open| bracketed(&tokens[open..]))
+}
+
 /// Whether `tokens` begins with a call. The server prints a space between a keyword and a bracket.
 pub fn is_call(tokens: &[Token]) -> bool {
     matches!(tokens, [name, open, ..] if name.name().is_some() && open.is("(") && name.span.end == open.span.start)
@@ -116,6 +161,30 @@ pub fn source<'a>(sql: &'a str, tokens: &[Token]) -> &'a str {
     tokens.first().zip(tokens.last()).map_or("", |(first, last)| &sql[first.span.start..last.span.end])
 }
 
+/// `sql` with each of these spans replaced. They are in order, and do not overlap.
+pub fn replace(sql: &str, replacements: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
+    let (mut text, mut copied) = (String::new(), 0);
+    for (span, replacement) in replacements {
+        text += &sql[copied..span.start];
+        text += &replacement;
+        copied = span.end;
+    }
+    text + &sql[copied..]
+}
+
+/// For tokens that begin with `a.b.1`: `a`, `a.b` and `a.b.1`, each of which can name a column.
+pub fn dotted_names(tokens: &[Token]) -> Vec<String> {
+    let is_part = |token: &Token| token.name().is_some() || token.kind == Kind::Number;
+    let mut names = Vec::from_iter(tokens.first().filter(|first| is_part(first)).map(|first| first.text.clone()));
+    for window in tokens.windows(3).step_by(2) {
+        // The server prints a whole float as `1.`, which a keyword may follow.
+        let goes_on = window[1].is(".") && is_part(&window[2]) && window[1].span.end == window[2].span.start;
+        let Some(last) = names.last().filter(|_| goes_on) else { break };
+        names.push(format!("{last}.{}", window[2].text));
+    }
+    names
+}
+
 pub fn is_keyword(token: &Token) -> bool {
     const KEYWORDS: &[&str] = &[
         "ALL", "AND", "ANTI", "ANY", "ARRAY", "AS", "ASOF", "BETWEEN", "CROSS", "DISTINCT", "FINAL", "FULL", "GLOBAL",
@@ -124,10 +193,6 @@ pub fn is_keyword(token: &Token) -> bool {
         "ASC", "BY", "DESC", "FROM", "OVER", "SELECT", "WITH", "true", "false",
     ];
     token.kind == Kind::Word && KEYWORDS.contains(&token.text.as_str())
-}
-
-pub fn is_word(token: &Token, words: &[&str]) -> bool {
-    token.kind == Kind::Word && words.iter().any(|word| token.text.eq_ignore_ascii_case(word))
 }
 
 /// If `tokens` begins with `IN`, or with one of its functions: the `name` or `database.name` of the set, if it is one.
@@ -140,7 +205,7 @@ pub fn named_set(tokens: &[Token]) -> Option<&[Token]> {
         _ if first.kind != Kind::Word || !is_function => return None,
         _ if is_call(tokens) => items(bracketed(rest)).last()?,
         [open, ..] if open.is("(") => bracketed(rest),
-        _ if !is_word(first, &["IN"]) || is_call(rest) => return None,
+        _ if !first.is_word(&["IN"]) || is_call(rest) => return None,
         _ => rest.get(..if table_name(rest).is_some() { 3 } else { 1 })?,
     };
     let is_name = match set {
@@ -166,8 +231,15 @@ mod tests {
     }
 
     #[test]
+    fn comments_are_left_out_and_doubled_quotes_are_one() {
+        let sql = "a -- it's\n'b''--' /* ( */ `c``d`# e";
+        assert_eq!(Vec::from_iter(tokens(sql).into_iter().map(|token| token.text)), ["a", "b'--", "c`d"]);
+        assert_eq!(without_comments(sql).unwrap(), "a 'b''--' `c``d` ");
+    }
+
+    #[test]
     fn broken_sql_does_not_panic() {
-        for sql in ["'open", "))(", "a\\", "`\\", ""] {
+        for sql in ["'open", "))(", "a\\", "`\\", "/*/", "é·", ""] {
             assert!(tokens(sql).iter().all(|token| sql.get(token.span.clone()).is_some()));
         }
     }

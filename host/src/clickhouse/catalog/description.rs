@@ -144,8 +144,7 @@ impl Description {
         let tokens = sql::tokens(&self.create_table_query);
         // Past `CREATE MATERIALIZED VIEW database.name`, up to the columns, the engine or the query.
         let rest = tokens.get(6..).unwrap_or_default();
-        let head =
-            &rest[..rest.iter().take_while(|token| !["(", "ENGINE", "AS"].iter().any(|end| token.is(end))).count()];
+        let head = &rest[..rest.iter().take_while(|token| !token.is_any(&["(", "ENGINE", "AS"])).count()];
         if head.first().is_some_and(|token| token.is("REFRESH")) {
             return None;
         }

@@ -55,6 +55,10 @@ impl Catalog {
         columns::tables(&self.client, tables).await
     }
 
+    pub(super) async fn table(&self, name: &TableName) -> Result<Table, Error> {
+        Ok(self.tables(&[(String::new(), name.clone())]).await?.remove(0))
+    }
+
     pub async fn has_table(&self, table: &TableName) -> Result<bool, Error> {
         let (database, name) = (quote_text(&table.database), quote_text(&table.name));
         let sql = format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name}");

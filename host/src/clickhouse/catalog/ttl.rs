@@ -73,14 +73,14 @@ impl Description {
     /// Each column with a TTL of its own, which resets its values.
     fn column_ttls(&self) -> Vec<(String, TtlRule<'_>)> {
         let tokens = sql::tokens(&self.create_table_query);
-        let list = tokens.iter().position(|token| token.is("(")).map_or(&[][..], |at| sql::bracketed(&tokens[at..]));
+
         let rule = |item: &[Token]| {
             let outside = |token: &Token, word: &str| token.depth == item[0].depth && token.is(word);
             let rest = &item[item.iter().position(|token| outside(token, "TTL"))? + 1..];
             let expiry = sql::source(&self.create_table_query, rest.split(|token| outside(token, "SETTINGS")).next()?);
             Some((item[0].name()?.to_owned(), TtlRule { expiry, condition: None }))
         };
-        sql::items(list).filter_map(rule).collect()
+        sql::items(sql::first_bracketed(&tokens)).filter_map(rule).collect()
     }
 }
 

@@ -1,4 +1,6 @@
 //! Requests, each bounded in time, to whichever URL answers.
+//!
+//! It tries each URL at most once, and never waits to try again: that is for its callers.
 
 pub mod code;
 mod error;
@@ -150,15 +152,7 @@ impl Client {
 
     /// That of the server that the next request goes to.
     pub async fn server_info(&self) -> Result<Arc<ServerInfo>, Error> {
-        let mut untried = self.endpoints.len();
-        loop {
-            let index = self.current.load(Ordering::Relaxed);
-            untried -= 1;
-            match self.info_of(&self.endpoints[index]).await {
-                Err(error) if self.moves_on(index, &error) && untried > 0 => {}
-                outcome => return outcome,
-            }
-        }
+        Ok(self.connect(&mut self.endpoints.len()).await?.1)
     }
 
     pub fn forget_server_info(&self) {
@@ -167,38 +161,38 @@ impl Client {
         }
     }
 
-    /// Goes on to another URL only with a statement that has certainly not begun.
+    /// Nothing is sent twice: only a statement that has certainly not begun goes on to another URL.
     async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Answer, Error> {
         let mut untried = self.endpoints.len();
         loop {
-            let index = self.current.load(Ordering::Relaxed);
-            let endpoint = &self.endpoints[index];
-            untried -= 1;
-            let (error, is_unsent) = match self.info_of(endpoint).await {
-                Ok(info) => match self.exchange(endpoint, request, &exchange, Some(&info)).await {
-                    Ok(answer) => return Ok(answer),
-                    Err(error) => {
-                        let is_unsent = error.is_unsent();
-                        (error, is_unsent)
-                    }
-                },
-                Err(error) => (error, true),
-            };
-            if error.code() == Some(code::UNKNOWN_SETTING) {
-                self.forget_server_info();
+            let (index, info) = self.connect(&mut untried).await?;
+            match self.exchange(&self.endpoints[index], request, &exchange, Some(&info)).await {
+                Err(error) if self.fails_over(index, &error) && error.is_unsent() && untried > 0 => {}
+                outcome => return outcome,
             }
-            if !(self.moves_on(index, &error) && is_unsent && untried > 0) {
-                return Err(error);
+        }
+    }
+
+    /// The first URL from the current one on whose server is known, or answers.
+    async fn connect(&self, untried: &mut usize) -> Result<(usize, Arc<ServerInfo>), Error> {
+        loop {
+            let index = self.current.load(Ordering::Relaxed);
+            *untried -= 1;
+            match self.info_of(&self.endpoints[index]).await {
+                Err(error) if self.fails_over(index, &error) && *untried > 0 => {}
+                outcome => return outcome.map(|info| (index, info)),
             }
         }
     }
 
     /// After an outage, the next request goes to the next URL.
-    fn moves_on(&self, index: usize, error: &Error) -> bool {
+    fn fails_over(&self, index: usize, error: &Error) -> bool {
         if error.is_outage() {
             let next = (index + 1) % self.endpoints.len();
             // It fails only if another request has already moved on.
             let _ = self.current.compare_exchange(index, next, Ordering::Relaxed, Ordering::Relaxed);
+        } else if error.code() == Some(code::UNKNOWN_SETTING) {
+            self.forget_server_info();
         }
         error.is_outage()
     }

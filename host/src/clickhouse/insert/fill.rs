@@ -27,7 +27,7 @@ pub fn can_skip_views_of(graph: &InsertGraph, node: &Node) -> bool {
         view.copies.iter().all(|copy| {
             let version: Vec<u32> = copy.server_version.split('.').map_while(|it| it.parse().ok()).collect();
             let words = ["UNION", "RIGHT", "FULL", "FILL", "TOTALS", "ROLLUP", "CUBE", "GROUPING", "SETTINGS"];
-            let may_add_rows = sql::tokens(&copy.as_select).iter().any(|it| words.iter().any(|word| it.is(word)));
+            let may_add_rows = sql::tokens(&copy.as_select).iter().any(|it| it.is_any(&words));
             version.as_slice() >= &FILTERS_VIEWS_SINCE[..] && !may_add_rows
         })
     };

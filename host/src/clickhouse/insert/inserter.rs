@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use super::fill;
 use super::fill::FILL_STEP;
-use super::guard::{UPGRADED, guard_condition, has_query_id};
+use super::guard::{UPGRADED, guard_condition, has_query_id, is_at_home};
+use super::input_query::InputQuery;
 use super::outcome::outcome_of;
 use crate::block::Body;
 use crate::clickhouse::catalog::Catalog;
@@ -14,8 +15,7 @@ use crate::clickhouse::client::{Error, Request, settings};
 use crate::clickhouse::copies;
 use crate::clickhouse::state::Ledger;
 use crate::commit::{Copies, InsertOrder, Sent, query_id};
-use crate::schema::TableName;
-use crate::sql::{quote_table, quote_text};
+use crate::sql::quote_text;
 
 /// Unless `clickhouse.settings` has a `max_execution_time`.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -59,26 +59,26 @@ impl Inserter<'_> {
     /// Each with its data, and the copies to wait for. There are several only to fill a view's target on each shard.
     async fn requests<'a>(
         &self,
-        sent: &'a Body,
+        body: &'a Body,
         guard: Option<(&Ledger, &InsertOrder)>,
     ) -> Result<(Vec<(Request, &'a [Bytes])>, Copies), Error> {
         let version = self.catalog.client.server_info().await?.version.clone();
-        let (mut body, mut extra) = (sent.clone(), Vec::new());
-        if let Some((_, order)) = guard.filter(|(_, order)| !order.is_first) {
-            self.fit_to_table(&mut body, order.omit_gone_columns).await?;
-        }
+        let mut input = match guard.filter(|(_, order)| !order.is_first) {
+            Some((_, order)) => self.fitted_input(body, order.omit_gone_columns).await?,
+            None => InputQuery::new(body),
+        };
         let is_dead_letters = body.table.name == self.catalog.dead_letters();
         if is_dead_letters {
-            extra.push(("database".into(), quote_text(&self.catalog.config.database)));
-            extra.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
+            input.selects.push(("database".into(), quote_text(&self.catalog.config.database)));
+            input.selects.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
         }
         let Some((ledger, order)) = guard else {
             let copies =
                 copies::unless_user_decides(self.catalog, copies::for_table(self.catalog, &body.table.name).await?)
                     .await?;
-            let request = self.request("insert", insert_statement(&body.table.name, &body, &extra, None), &body);
+            let request = self.request("insert", input.insert_into(&body.table.name, None), &input);
             return Ok((
-                vec![(copies::apply(&self.catalog.config, request.set_all(settings::KEEP_ALL), copies), &sent.bytes)],
+                vec![(copies::apply(&self.catalog.config, request.set_all(settings::KEEP_ALL), copies), &body.bytes)],
                 copies,
             ));
         };
@@ -90,7 +90,7 @@ impl Inserter<'_> {
         let condition = Vec::from_iter(conditions).join(" AND ");
         let request = |step: &str, sql: String, shard: u32| {
             let request = self
-                .request(step, sql, &body)
+                .request(step, sql, &input)
                 .set_all(settings::DEDUPLICATE)
                 .set("insert_deduplication_token", &order.insert_token)
                 .set("insert_shard_id", shard)
@@ -103,17 +103,16 @@ impl Inserter<'_> {
                 copies,
             )
         };
-        let whole = |step| {
-            request(step, insert_statement(&body.table.name, &body, &extra, Some(&condition)), order.shard.unwrap_or(0))
-        };
+        let whole =
+            |step| request(step, input.insert_into(&body.table.name, Some(&condition)), order.shard.unwrap_or(0));
         let Some((into, records)) = order.into.as_ref().zip(order.only.as_ref()) else {
-            return Ok((vec![(whole("insert"), &sent.bytes)], copies));
+            return Ok((vec![(whole("insert"), &body.bytes)], copies));
         };
         let graph = self.catalog.graph(FILL_STEP, &body.table.name).await?;
         let node = graph.stores().find(|node| node.table.to_string() == *into);
         let node = node.ok_or_else(|| Error::Unavailable(format!("{} no longer feeds {into}", body.table.name)))?;
         let requests = match graph.view_above(node) {
-            None => vec![(fill::skipping_views(&graph, node, whole(FILL_STEP)), &sent.bytes[..])],
+            None => vec![(fill::skipping_views(&graph, node, whole(FILL_STEP)), &body.bytes[..])],
             Some((view, _)) => {
                 let fills = fill::from_view(view, node, &body.table, is_dead_letters, records, &condition).into_iter();
                 fills
@@ -124,23 +123,22 @@ impl Inserter<'_> {
         Ok((requests, copies))
     }
 
-    /// Readies a body for a table that may have been altered since the body was built.
-    pub async fn fit_to_table(&self, body: &mut Body, omit_gone_columns: bool) -> Result<(), Error> {
-        if body.table.name == self.catalog.dead_letters() {
-            return Ok(());
-        }
-        for now in self.catalog.tables(&[(String::new(), body.table.name.clone())]).await? {
+    /// For a table that may have been altered since the body was built.
+    pub(super) async fn fitted_input(&self, body: &Body, omit_gone_columns: bool) -> Result<InputQuery, Error> {
+        let mut input = InputQuery::new(body);
+        if body.table.name != self.catalog.dead_letters() {
+            let now = self.catalog.table(&body.table.name).await?;
             if omit_gone_columns {
-                body.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
+                input.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
             }
-            body.refuse_lossy_conversions(&now);
+            input.refuse_lossy_conversions(&body.table, &now);
         }
-        Ok(())
+        Ok(input)
     }
 
-    pub fn request(&self, step: &str, sql: String, body: &Body) -> Request {
+    pub fn request(&self, step: &str, sql: String, input: &InputQuery) -> Request {
         let request = Request::new(step, sql).time_limit(self.time_limit()).set(MAX_PARTITIONS, 0);
-        request.user_settings(&self.catalog.config).set_all(&body.settings).set_all(settings::INSERT)
+        request.user_settings(&self.catalog.config).set_all(&input.settings).set_all(settings::INSERT)
     }
 
     pub fn time_limit(&self) -> Duration {
@@ -150,10 +148,4 @@ impl Inserter<'_> {
     fn configured_limit(&self, name: &str) -> Option<u32> {
         self.catalog.config.settings.get(name)?.parse().ok().filter(|&limit| limit > 0)
     }
-}
-
-/// `extra` has further columns, each with its expression.
-pub fn insert_statement(into: &TableName, body: &Body, extra: &[(String, String)], guard: Option<&str>) -> String {
-    let guard = guard.map(|condition| format!(" WHERE {condition}")).unwrap_or_default();
-    format!("INSERT INTO {} {}{guard} FORMAT {}", quote_table(into), body.source(extra), body.format)
 }

@@ -2,11 +2,14 @@
 
 pub mod fill;
 mod guard;
+mod input_query;
 mod inserter;
 mod outcome;
+mod restore;
 mod trial;
 
 pub use self::fill::FILL_STEP;
 pub use self::guard::{FENCED, RENAMED, guard_condition, has_query_id};
-pub use self::inserter::{Inserter, insert_statement};
+pub use self::input_query::InputQuery;
+pub use self::inserter::Inserter;
 pub use self::trial::TrialInsert;

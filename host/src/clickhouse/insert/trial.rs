@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::inserter::{Inserter, insert_statement};
+use super::input_query::InputQuery;
+use super::inserter::Inserter;
 use crate::block::Body;
 use crate::clickhouse::catalog::{Catalog, DescribedColumn, InsertGraph, Location, Node, Role, own_tables};
 use crate::clickhouse::client::{Error, Request, code, settings};
@@ -24,15 +25,14 @@ pub struct TrialInsert<'a> {
 impl TrialInsert<'_> {
     /// Gives the server's words if the table or one of its views would refuse these rows.
     pub async fn run(&self, body: &Body) -> Result<Option<String>, Error> {
-        let mut body = body.clone();
-        Inserter { catalog: self.catalog }.fit_to_table(&mut body, false).await?;
+        let input = Inserter { catalog: self.catalog }.fitted_input(body, false).await?;
         let graph = self.catalog.graph(STEP, &body.table.name).await?;
         let on_cluster = self.catalog.clusters.ddl_scope().await?.clause();
         let run = format!("{PREFIX}{:08x}_{:08x}_", graph.root().described().server_time, fastrand::u32(..));
         let name = |index| self.catalog.own_table(&format!("{run}{index:03}"));
         let tables =
             TrialTables { graph: &graph, queries: self.view_queries(&graph).await?, on_cluster: &on_cluster, name };
-        let outcome = self.try_on(&tables, &body).await;
+        let outcome = self.try_on(&tables, &input, body).await;
         let abandoned =
             format!("{PREFIX}{:08x}", graph.root().described().server_time.saturating_sub(ABANDONED_AFTER_SECONDS));
         for table in own_tables::list(&self.catalog.client, None).await?.iter().rev() {
@@ -72,14 +72,15 @@ impl TrialInsert<'_> {
     async fn try_on(
         &self,
         tables: &TrialTables<'_, impl Fn(usize) -> TableName>,
+        input: &InputQuery,
         body: &Body,
     ) -> Result<Option<String>, Error> {
         for statement in tables.statements() {
             Ddl { catalog: self.catalog }.run(statement).await?;
         }
         let send = async |condition: Option<&str>| {
-            let sql = insert_statement(&(tables.name)(0), body, &[], condition);
-            let request = Inserter { catalog: self.catalog }.request(STEP, sql, body);
+            let sql = input.insert_into(&(tables.name)(0), condition);
+            let request = Inserter { catalog: self.catalog }.request(STEP, sql, input);
             self.catalog.client.upload(request.set_all(settings::KEEP_ALL), &body.bytes).await
         };
         let Err(error) = send(None).await else { return Ok(None) };
@@ -161,8 +162,8 @@ fn elements(node: &Node) -> String {
     let mut computed = vec![described.partition_key.as_str(), &described.sorting_key];
     let create = &described.create_table_query;
     let tokens = sql::tokens(create);
-    let list = tokens.iter().position(|token| token.is("(")).map_or(&[][..], |open| sql::bracketed(&tokens[open..]));
-    for item in sql::items(list) {
+
+    for item in sql::items(sql::first_bracketed(&tokens)) {
         if item[0].is("CONSTRAINT") {
             elements.push(sql::source(create, item).to_owned());
         } else if item[0].is("INDEX") {
@@ -179,13 +180,12 @@ fn elements(node: &Node) -> String {
 
 /// The view's query, reading from the copy under the name of the original.
 fn redirected(select: &str, source: &TableName, copy: &str) -> String {
-    let tokens = sql::tokens(select);
-    let (mut text, mut copied) = (String::new(), 0);
+    let (tokens, mut replacements, mut next) = (sql::tokens(select), Vec::new(), 0);
     for (index, token) in tokens.iter().enumerate() {
-        if sql::table_name(&tokens[index..]).as_ref() != Some(source) || token.span.start < copied {
+        if sql::table_name(&tokens[index..]).as_ref() != Some(source) || index < next {
             continue;
         }
-        let is_table = index > 0 && ["FROM", "JOIN"].iter().any(|word| tokens[index - 1].is(word));
+        let is_table = index > 0 && tokens[index - 1].is_any(&["FROM", "JOIN"]);
         let next_is = |text: &str| tokens.get(index + 3).is_some_and(|next| next.is(text));
         let replacement = match is_table {
             true if next_is("AS") => copy.to_owned(),
@@ -193,11 +193,10 @@ fn redirected(select: &str, source: &TableName, copy: &str) -> String {
             false if next_is(".") => quote_name(&source.name),
             false => continue,
         };
-        text += &select[copied..token.span.start];
-        text += &replacement;
-        copied = tokens[index + 2].span.end;
+        replacements.push((token.span.start..tokens[index + 2].span.end, replacement));
+        next = index + 3;
     }
-    text + &select[copied..]
+    sql::replace(select, replacements)
 }
 
 #[cfg(test)]

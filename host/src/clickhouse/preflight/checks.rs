@@ -79,7 +79,7 @@ impl Preflight<'_> {
         table: &TableName,
         findings: &mut Vec<Finding>,
     ) -> Result<Verdict, Error> {
-        self.catalog.tables(&[(String::new(), table.clone())]).await?;
+        self.catalog.table(table).await?;
         if let Some(grant) = self.missing_grant("INSERT", table).await? {
             let problem = format!("the user `{}` may not insert into {table}", self.catalog.config.user);
             findings.push(Finding::refusal(problem).remedy(grant));

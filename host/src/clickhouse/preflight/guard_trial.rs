@@ -1,16 +1,15 @@
 //! Tries the guarded insert on a scratch table, instead of trusting the server's version number or a proxy.
 
+use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::block::Body;
 use crate::clickhouse::catalog::{Catalog, own_tables};
 use crate::clickhouse::client::{Client, Error, Request, row_binary, settings};
-use crate::clickhouse::insert::{FENCED, Inserter, RENAMED, guard_condition, has_query_id, insert_statement};
+use crate::clickhouse::insert::{FENCED, InputQuery, Inserter, RENAMED, guard_condition, has_query_id};
 use crate::clickhouse::safety::Finding;
 use crate::clickhouse::state::Ledger;
 use crate::commit::PartitionId;
 use crate::config::Pipeline;
-use crate::schema::{Table, TableName};
 use crate::sql::{comma_separated, quote_table, quote_text, quote_texts};
 
 pub const STEP: &str = "preflight";
@@ -38,14 +37,17 @@ pub async fn try_guard(catalog: &Catalog, pipeline: &Pipeline) -> Result<Option<
     }
     let tickets =
         Ledger::new(catalog, pipeline).count_tickets(&PartitionId { topic: run.clone(), partition: -1 }, &run, 0);
+    let selects = vec![("run".into(), "run".into())];
+    let input = InputQuery { format: "Native", structure: "run String".into(), selects, ..InputQuery::default() };
     // Each row differs, or the server could tell a repeat by its bytes with no token at all.
     let send = async |wanted: u8, token: &str| {
         let id = format!("{run}-{:016x}", fastrand::u64(..));
         let guard = format!("{} AND {}", guard_condition(&tickets, wanted, u64::MAX, None), has_query_id(&id));
-        let body = trial_body(&table, &id);
-        let request = Inserter { catalog }.request(STEP, insert_statement(&table, &body, &[], Some(&guard)), &body);
+        let one_column_one_row = Bytes::from_static(&[1, 1]);
+        let body = [one_column_one_row, row_binary(&[b"run", b"String", id.as_bytes()])];
+        let request = Inserter { catalog }.request(STEP, input.insert_into(&table, Some(&guard)), &input);
         let request = request.set_all(settings::DEDUPLICATE).set("insert_deduplication_token", token);
-        catalog.client.upload(request.query_id(id).trial(), &body.bytes).await
+        catalog.client.upload(request.query_id(id).trial(), &body).await
     };
     match send(0, &run).await {
         Err(error) if error.is_thrown(RENAMED) => {
@@ -94,21 +96,4 @@ async fn changed_parameters(client: &Client, run: &str) -> Result<Vec<String>, E
     let read = client.rows_read_before_answer(request).await?;
     changed.extend(read.is_some_and(|read| read < ROWS).then(|| "wait_end_of_query".to_owned()));
     Ok(changed)
-}
-
-/// One Native block of one row.
-fn trial_body(table: &TableName, run: &str) -> Body {
-    let one_column_one_row = [1, 1];
-    Body {
-        name: own_tables::PROBE.into(),
-        table: Table { name: table.clone(), label: String::new(), columns: Vec::new(), computed: Vec::new() },
-        rows: 1,
-        bytes: vec![one_column_one_row.to_vec().into(), row_binary(&[b"run", b"String", run.as_bytes()])],
-        format: "Native",
-        structure: "run String".into(),
-        with: String::new(),
-        selects: vec![("run".into(), "run".into())],
-        checks: Vec::new(),
-        settings: Vec::new(),
-    }
 }

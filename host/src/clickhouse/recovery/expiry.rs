@@ -5,7 +5,7 @@ use super::row_values::RowValues;
 use crate::block::Body;
 use crate::clickhouse::catalog::{Location, Node, TtlRule};
 use crate::clickhouse::client::{Error, settings};
-use crate::clickhouse::insert::Inserter;
+use crate::clickhouse::insert::{InputQuery, Inserter};
 use crate::commit::Baseline;
 use crate::sql::quote_text;
 
@@ -31,18 +31,14 @@ pub async fn ttl_may_have_touched(
         return Ok(false);
     }
     // The rows may have met another TTL, or other defaults.
-    let is_unaltered = |step: &Node| {
-        step.copies.iter().all(|copy| {
-            let name = step.store_name(copy.shard);
-            copy.altered_at < then.server_time
-                || then.stores.iter().any(|store| store.name == name && store.altered_at == copy.altered_at)
-        })
-    };
+    let is_unaltered =
+        |step: &Node| step.copies.iter().all(|copy| then.is_unaltered(&step.store_name(copy.shard), copy.altered_at));
     let Some(body) = body.filter(|_| is_unaltered(node) && graph.ancestors(node).all(is_unaltered)) else {
         return Ok(true);
     };
     let functions = catalog.functions(STEP, graph).await?;
-    let values = RowValues::new(graph, body, &functions, then.server_time.saturating_sub(CLOCK_SKEW_SECONDS));
+    let (input, earliest) = (InputQuery::new(body), then.server_time.saturating_sub(CLOCK_SKEW_SECONDS));
+    let values = RowValues::new(graph, &body.table, &input, &functions, earliest);
     let skew = if node.location == Location::Local { CLOCK_SKEW_SECONDS } else { ZONE_SKEW_SECONDS };
     let is_due = |rule: &TtlRule| {
         // The server keeps the time in 32 bits, so a later one can wrap.
@@ -61,9 +57,9 @@ pub async fn ttl_may_have_touched(
         body.rows,
         quote_text(UNEXPIRED),
         values.select(&format!("ifNull({}, 1)", due.join(" OR ")), "penstock_is_due"),
-        body.format,
+        input.format,
     );
-    let request = Inserter { catalog }.request(STEP, sql, body).set_all(settings::KEEP_ALL);
+    let request = Inserter { catalog }.request(STEP, sql, &input).set_all(settings::KEEP_ALL);
     match catalog.client.upload(request, &body.bytes).await {
         Err(error) if error.is_thrown(UNEXPIRED) => Ok(false),
         Err(error @ Error::Exception { .. }) => {

@@ -68,19 +68,10 @@ impl RowCountProof<'_> {
         self.expected.iter().filter(|(_, rows)| !rows.is_empty()).map(offsets).collect()
     }
 
-    /// Whether no writer has added a part since before the block was first sent.
+    /// The replicas of a shared table lag in the parts that they list.
     fn is_untouched(&self, node: &Node, now: &Baseline) -> bool {
-        let written = |baseline: &Baseline, name: &str| {
-            baseline.stores.iter().find(|store| store.name == name).map(|store| store.parts_written)
-        };
-        // The log of a replicated table reads as 0 both when it is empty and with its first entry.
-        let least = u64::from(node.described().is_replicated());
-        let is_same = |name: String| {
-            written(&self.order.then, &name).is_some_and(|then| then >= least && Some(then) == written(now, &name))
-        };
-        self.order.then.layout() == now.layout()
-            && node.described().replication() != Replication::Shared
-            && node.copies.iter().all(|copy| is_same(node.store_name(copy.shard)))
+        node.described().replication() != Replication::Shared
+            && node.copies.iter().all(|copy| self.order.then.is_untouched(now, &node.store_name(copy.shard)))
     }
 
     async fn count(&self, node: &Node, now: &Baseline) -> Result<Verdict, Error> {
@@ -99,7 +90,7 @@ impl RowCountProof<'_> {
             Ok(missing) if !missing.is_empty() => missing,
             verdict => return Ok(verdict),
         };
-        if self.order.then.layout() != now.layout() {
+        if !self.order.then.has_layout_of(now) {
             return Ok(Err(format!("{table} lacks records of the block, which may be in the table that it replaced")));
         }
         // Looked at after the count, so that it covers all that could have changed the count.
@@ -143,8 +134,8 @@ impl RowCountProof<'_> {
         if ttl_may_have_touched(self.counter, node, self.body, then).await? {
             return Ok(Some("a TTL may have removed them"));
         }
-        let is_its = |name: &str| node.copies.iter().any(|copy| name == node.store_name(copy.shard));
-        let written = then.stores.iter().filter(|store| is_its(&store.name)).map(|store| store.parts_written).min();
+        let stores = node.copies.iter().filter_map(|copy| then.store(&node.store_name(copy.shard)));
+        let written = stores.map(|store| store.parts_written).min();
         let first_new_part = written.filter(|_| !node.described().is_replicated()).unwrap_or(0);
         self.counter.history(node, then.server_time).why_deleted(first_new_part).await
     }

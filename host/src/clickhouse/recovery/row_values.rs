@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
-use crate::block::Body;
 use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node, Role};
+use crate::clickhouse::insert::InputQuery;
 use crate::clickhouse::safety::{ViewQuery, is_supplied};
-use crate::sql::{self, Kind, Token, quote_name, quote_text};
+use crate::schema::Table;
+use crate::sql::{self, Kind, Token, cast, quote_name, quote_text};
 
 /// Each mention of a column is written out, so this bounds both the recursion and the SQL.
 const MAX_EXPRESSIONS: usize = 200;
@@ -17,7 +18,8 @@ const RISING: &str = "CAST toDate toDate32 toDateTime toDateTime64 toTimeZone to
 
 pub struct RowValues<'a> {
     graph: &'a InsertGraph,
-    body: &'a Body,
+    table: &'a Table,
+    input: &'a InputQuery,
     functions: &'a Functions,
     /// No sending began before this.
     earliest: u64,
@@ -31,8 +33,14 @@ struct Value {
 }
 
 impl<'a> RowValues<'a> {
-    pub fn new(graph: &'a InsertGraph, body: &'a Body, functions: &'a Functions, earliest: u64) -> Self {
-        Self { graph, body, functions, earliest, expressions: Cell::new(0) }
+    pub fn new(
+        graph: &'a InsertGraph,
+        table: &'a Table,
+        input: &'a InputQuery,
+        functions: &'a Functions,
+        earliest: u64,
+    ) -> Self {
+        Self { graph, table, input, functions, earliest, expressions: Cell::new(0) }
     }
 
     /// The least that an expression over the table's columns can be. `None` if that is not known.
@@ -46,7 +54,7 @@ impl<'a> RowValues<'a> {
 
     /// One column, from what the other methods gave, for each row of the body.
     pub fn select(&self, value: &str, name: &str) -> String {
-        let (with, structure) = (self.at_earliest(&self.body.with), quote_text(&self.body.structure));
+        let (with, structure) = (self.at_earliest(&self.input.with), quote_text(&self.input.structure));
         format!("{with}SELECT {value} AS {name} FROM input({structure})")
     }
 
@@ -62,7 +70,7 @@ impl<'a> RowValues<'a> {
                     .column(name)
                     .is_some_and(|its| (&its.type_name, &its.default) == (&column.type_name, &column.default))
         });
-        let sent = self.body.selects.iter().find(|(sent, _)| sent == name).filter(|_| source.is_none());
+        let sent = self.input.selects.iter().find(|(sent, _)| sent == name).filter(|_| source.is_none());
         let value = match (source, sent) {
             _ if !is_alike => return None,
             (Some(source), _) if matches!(node.role, Role::View) => self.in_view(node, source, name)?,
@@ -76,12 +84,10 @@ impl<'a> RowValues<'a> {
             (_, Some((_, sql))) => Value { sql: sql.clone(), reads_clock: false },
             _ if !column.default.is_empty() => self.in_table(node, &column.default)?,
             // The insert of dead letters has columns that their body lacks.
-            (None, _) if self.body.table.columns.iter().all(|filled| filled.name != name) => return None,
-            _ => {
-                Value { sql: format!("defaultValueOfTypeName({})", quote_text(&column.type_name)), reads_clock: false }
-            }
+            (None, _) if self.table.columns.iter().all(|filled| filled.name != name) => return None,
+            _ => Value { sql: sql::type_default(&column.type_name), reads_clock: false },
         };
-        Some(Value { sql: format!("CAST({}, {})", value.sql, quote_text(&column.type_name)), ..value })
+        Some(Value { sql: cast(&value.sql, &column.type_name), ..value })
     }
 
     fn in_view(&self, view: &Node, source: &Node, name: &str) -> Option<Value> {
@@ -102,13 +108,13 @@ impl<'a> RowValues<'a> {
             return None;
         }
         let tokens = sql::tokens(expression);
-        let (mut text, mut copied, mut reads_clock, mut is_rising) = (String::new(), 0, false, true);
+        let (mut values, mut reads_clock, mut is_rising) = (Vec::new(), false, true);
         for (index, token) in tokens.iter().enumerate() {
             let (rest, next) = (&tokens[index..], tokens.get(index + 1));
             match token.name() {
                 None if token.is("-") && next.is_some_and(|next| next.is(">")) => return None,
                 None if token.is("-") => is_rising &= next.is_some_and(|_| is_fixed_amount(&rest[1..])),
-                None => is_rising &= token.kind != Kind::Symbol || ["(", ")", ",", "+"].iter().any(|it| token.is(it)),
+                None => is_rising &= token.kind != Kind::Symbol || token.is_any(&["(", ")", ",", "+"]),
                 Some(_) if sql::is_call(rest) && clock(token).is_some() => reads_clock = true,
                 Some(_) if is_bare_clock(rest) => reads_clock = true,
                 Some(name) if sql::is_call(rest) => {
@@ -121,32 +127,26 @@ impl<'a> RowValues<'a> {
                 Some(name) => {
                     let value = column(name)?;
                     reads_clock |= value.reads_clock;
-                    text += &format!("{}({})", &expression[copied..token.span.start], value.sql);
-                    copied = token.span.end;
+                    values.push((token.span.clone(), format!("({})", value.sql)));
                 }
             }
         }
-        let sql = self.at_earliest(&(text + &expression[copied..]));
+        let sql = self.at_earliest(&sql::replace(expression, values));
         (is_rising || !reads_clock).then_some(Value { sql, reads_clock })
     }
 
     /// Puts the earliest time in the place of each call that reads the clock.
     fn at_earliest(&self, text: &str) -> String {
-        let (tokens, mut fixed, mut copied) = (sql::tokens(text), String::new(), 0);
-        for (index, token) in tokens.iter().enumerate() {
+        let (tokens, earliest) = (sql::tokens(text), format!("toDateTime({})", self.earliest));
+        let fixed = tokens.iter().enumerate().filter_map(|(index, token)| {
             if is_bare_clock(&tokens[index..]) {
-                fixed += &format!("{}toDateTime({})", &text[copied..token.span.start], self.earliest);
-                copied = token.span.end;
+                return Some((token.span.clone(), earliest.clone()));
             }
-            let Some((conversion, unless_given)) = clock(token).filter(|_| sql::is_call(&tokens[index..])) else {
-                continue;
-            };
+            let (conversion, unless_given) = clock(token).filter(|_| sql::is_call(&tokens[index..]))?;
             let arguments = if sql::bracketed(&tokens[index + 1..]).is_empty() { unless_given } else { ", " };
-            fixed +=
-                &format!("{}{conversion}(toDateTime({}){arguments}", &text[copied..token.span.start], self.earliest);
-            copied = tokens[index + 1].span.end;
-        }
-        fixed + &text[copied..]
+            Some((token.span.start..tokens[index + 1].span.end, format!("{conversion}({earliest}{arguments}")))
+        });
+        sql::replace(text, fixed)
     }
 }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node};
-use crate::sql::{self, Token};
+use crate::sql::{self, Expression, Token};
 
 /// Each takes the name of an aggregate function as a string.
 const TAKE_AN_AGGREGATE: &[&str] = &["arrayReduce", "arrayReduceInRanges", "initializeAggregation"];
@@ -100,9 +100,9 @@ impl<'a> ExpressionCheck<'a> {
                     determinism => determinism,
                 };
                 self.counts(determinism).then(|| format!("{name}(){within}"))
-            } else if let Some(cause) = unstable.get(name) {
-                Some(cause.clone())
-            } else if let Some(cause) = dotted(&expression[index..]).find_map(|name| unstable.get(&name)) {
+            } else if let Some(cause) =
+                sql::dotted_names(&expression[index..]).iter().find_map(|name| unstable.get(name))
+            {
                 Some(cause.clone())
             } else if is_value(name)
                 || sql::is_keyword(token)
@@ -125,15 +125,6 @@ fn aggregate_named(arguments: &[Token]) -> &str {
         Some([text]) if text.kind == sql::Kind::Text => text.text.split('(').next().unwrap_or_default(),
         _ => "",
     }
-}
-
-/// For `a.b.c`: `a.b` and `a.b.c`, each of which can name a column.
-fn dotted(tokens: &[Token]) -> impl Iterator<Item = String> {
-    let parts = tokens[1..].chunks_exact(2).map_while(|pair| pair[1].name().filter(|_| pair[0].is(".")));
-    parts.scan(tokens[0].text.clone(), |name, part| {
-        *name = format!("{name}.{part}");
-        Some(name.clone())
-    })
 }
 
 /// The aliases and the parameters of lambdas that an expression has.

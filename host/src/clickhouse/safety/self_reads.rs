@@ -9,7 +9,7 @@ use super::finding::{Finding, never_replayed};
 use super::stability;
 use crate::clickhouse::catalog::{Description, InsertGraph, Node, Role};
 use crate::clickhouse::client::{Client, Error};
-use crate::schema::{Table, TableName};
+use crate::schema::TableName;
 use crate::sql::{self, Kind, Token, quote_text};
 
 const MAX_LOOKUPS: usize = 64;
@@ -193,11 +193,10 @@ fn is_before_table(before: &[Token], token: &Token) -> bool {
     const CLAUSES: &[&str] = &["SELECT", "FROM", "JOIN", "WHERE", "BY", "WITH", "SETTINGS", "WINDOW", "LIMIT"];
     if token.is(",") {
         let mut clause = before.iter().enumerate().rev().take_while(|(_, it)| it.depth >= token.depth);
-        let start = clause.find(|(_, it)| it.depth == token.depth && sql::is_word(it, CLAUSES));
+        let start = clause.find(|(_, it)| it.depth == token.depth && it.is_word(CLAUSES));
         return start.is_some_and(|(index, start)| is_before_table(&before[..index], start));
     }
-    sql::is_word(token, &["FROM", "JOIN"])
-        && !before.last().is_some_and(|last| sql::is_word(last, &["ARRAY", "DISTINCT"]))
+    token.is_word(&["FROM", "JOIN"]) && !before.last().is_some_and(|last| last.is_word(&["ARRAY", "DISTINCT"]))
 }
 
 /// The table in `name`, `database.name`, or a string with either.

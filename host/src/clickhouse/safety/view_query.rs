@@ -22,7 +22,7 @@ impl<'a> ViewQuery<'a> {
         let (list, table) = (&self.tokens[..from], &self.tokens[from + 1..]);
         let Some((_, list)) = list.split_first().filter(|(first, _)| first.is("SELECT")) else { return false };
         let changes_rows = |token: &Token| {
-            ["DISTINCT", "TOP", "APPLY", "REPLACE", "EXCEPT"].iter().any(|word| token.is(word))
+            token.is_any(&["DISTINCT", "TOP", "APPLY", "REPLACE", "EXCEPT"])
                 || ["arrayjoin", "unnest"].contains(&token.text.to_ascii_lowercase().as_str())
         };
         let is_selected = |column: &str| {
@@ -85,7 +85,7 @@ impl<'a> ViewQuery<'a> {
             let token =
                 Some(&tokens[index]).filter(|token| sql::is_keyword(token) || sql::is_call(&tokens[index..]))?;
             let clause = clause(&tokens[index..]);
-            let is_any = |words: &[&str]| words.iter().any(|word| token.is(word));
+
             let has_keys =
                 (token.is("GROUP") && counts_groups) || token.is("LIMIT") || (token.is("ORDER") && has_limit);
             let is_by_position = |token: &Token| token.is("ALL") || token.kind == Kind::Number;
@@ -94,7 +94,7 @@ impl<'a> ViewQuery<'a> {
             let is_array_join = token.is("JOIN") && !self.introduces_table(index);
             if is_distinct || (has_keys && sql::items(by).any(|item| is_by_position(&item[0]))) {
                 self.outputs().find_map(|name| names.get(name).cloned())
-            } else if has_keys || is_array_join || is_any(&["PREWHERE", "WHERE", "HAVING", "QUALIFY"]) {
+            } else if has_keys || is_array_join || token.is_any(&["PREWHERE", "WHERE", "HAVING", "QUALIFY"]) {
                 self.cause(clause, &names, check, within)
             } else if ["arrayjoin", "unnest"].contains(&token.text.to_ascii_lowercase().as_str()) {
                 self.cause(sql::bracketed(&tokens[index + 1..]), &names, check, within)
@@ -150,8 +150,7 @@ impl<'a> ViewQuery<'a> {
             }
             let is_boundary = |before: &Token| {
                 before.depth < token.depth
-                    || (before.depth == token.depth
-                        && [",", "SELECT", "WITH", "FROM", "JOIN", "BY"].iter().any(|word| before.is(word)))
+                    || (before.depth == token.depth && before.is_any(&[",", "SELECT", "WITH", "FROM", "JOIN", "BY"]))
             };
             let start = self.tokens[..index].iter().rposition(is_boundary).map_or(0, |boundary| boundary + 1);
             let is_table = start > 0 && self.introduces_table(start - 1);
@@ -225,8 +224,7 @@ fn clause(tokens: &[Token]) -> &[Token] {
         "INTERSECT",
     ];
     let (depth, rest) = (tokens[0].depth, &tokens[1..]);
-    let is_inside =
-        |token: &&Token| token.depth > depth || (token.depth == depth && !NEXT.iter().any(|word| token.is(word)));
+    let is_inside = |token: &&Token| token.depth > depth || (token.depth == depth && !token.is_any(NEXT));
     &rest[..rest.iter().take_while(is_inside).count()]
 }
 

@@ -18,8 +18,6 @@ use crate::config::Pipeline;
 use crate::sql::{comma_separated, quote_table, quote_text, quote_texts};
 
 const STALE: &str = "penstock: a ledger row has changed";
-/// A write that only requires a row still rewrites it, so two can collide although both would be right.
-const COLLISION_TRIES: usize = 4;
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -91,7 +89,8 @@ impl Ledger {
         Ok(registered.collect())
     }
 
-    /// `Ok(false)` is a lost compare-and-set. After an error, the write may or may not be applied.
+    /// `Ok(false)` is a lost compare-and-set, or a collision with another write: read again, and then retry.
+    /// After an error, the write may or may not be applied.
     pub async fn write(&self, write: &Write, step: Step) -> Result<bool, Error> {
         let pipeline = write.pipeline.iter().map(|change| NewRow::new(self.key.clone(), change));
         let partitions = write.partitions.iter().map(|(id, change)| NewRow::new(self.partition_key(id), change));
@@ -102,15 +101,14 @@ impl Ledger {
             updates if updates == rows.len() => self.update(&rows),
             _ => return Err(Error::Unusable("one write to the ledger cannot both create and update rows".into())),
         };
-        for _ in 0..COLLISION_TRIES {
-            match self.client.execute(Request::new(step.name(), &sql).set_all(settings::LEDGER_WRITE)).await {
-                Ok(()) => return Ok(true),
-                Err(error) if error.says(code::KEEPER_EXCEPTION, "Bad version") => {}
-                Err(error) if error.is_thrown(STALE) || error.says(code::KEEPER_EXCEPTION, "Node exists") => break,
-                Err(error) => return Err(error),
-            }
+        let is_lost = |error: &Error| {
+            error.is_thrown(STALE)
+                || ["Bad version", "Node exists"].iter().any(|it| error.says(code::KEEPER_EXCEPTION, it))
+        };
+        match self.client.execute(Request::new(step.name(), sql).set_all(settings::LEDGER_WRITE)).await {
+            Err(error) if is_lost(&error) => Ok(false),
+            outcome => outcome.map(|()| true),
         }
-        Ok(false)
     }
 
     /// A subquery that counts the rows which show this token and this ticket: one or none.

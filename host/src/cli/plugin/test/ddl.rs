@@ -3,9 +3,9 @@
 use anyhow::{Context, bail, ensure};
 use penstock_columns::Type;
 
-use super::sql::{self, Token};
 use crate::clickhouse::with_zone;
 use crate::schema::{Column, Table, TableName};
+use crate::sql::{self, Token};
 
 const EXPRESSIONS: [&str; 4] = ["DEFAULT", "EPHEMERAL", "MATERIALIZED", "ALIAS"];
 const CLAUSES: [&str; 6] = ["COMMENT", "CODEC", "STATISTICS", "TTL", "PRIMARY", "SETTINGS"];
@@ -23,16 +23,16 @@ const SQL_TYPES: [(&[&str], &str); 9] = [
 
 /// Other statements are skipped, and so are the tables that materialized views fill.
 pub fn tables(sql: &str, zone: &str) -> anyhow::Result<Vec<Table>> {
-    let sql = sql::without_comments(sql)?;
+    let sql = sql::without_comments(sql).map_err(anyhow::Error::msg)?;
     let (mut tables, mut view_targets) = (Vec::new(), Vec::new());
-    for statement in sql::tokens(&sql)?.split(|token| token.is(";")) {
+    for statement in sql::tokens(&sql).split(|token| token.is(";")) {
         let Some(created) = after(statement, &["CREATE"]) else { continue };
         let created = after(created, &["OR", "REPLACE"]).unwrap_or(created);
         if let Some(rest) = after(created, &["TABLE"]) {
             let (name, rest) = table_name(after(rest, &["IF", "NOT", "EXISTS"]).unwrap_or(rest))?;
-            tables.push(table(&name, rest, zone).with_context(|| format!("table `{}`", name.name))?);
+            tables.push(table(&sql, &name, rest, zone).with_context(|| format!("table `{}`", name.name))?);
         } else if let Some(view) = after(created, &["MATERIALIZED", "VIEW"])
-            && let Some(to) = view.iter().take_while(|token| !token.is("AS")).position(|token| token.is("TO"))
+            && let Some(to) = find_all(before(view, &["AS"]), &["TO"]).next()
         {
             view_targets.push(table_name(&view[to + 1..])?.0);
         }
@@ -48,29 +48,37 @@ pub fn tables(sql: &str, zone: &str) -> anyhow::Result<Vec<Table>> {
     Ok(tables)
 }
 
-fn after<'t, 'a>(tokens: &'t [Token<'a>], words: &[&str]) -> Option<&'t [Token<'a>]> {
+fn after<'a>(tokens: &'a [Token], words: &[&str]) -> Option<&'a [Token]> {
     let (start, rest) = tokens.split_at_checked(words.len())?;
-    start.iter().zip(words).all(|(token, word)| token.is(word)).then_some(rest)
+    start.iter().zip(words).all(|(token, word)| token.is_word(&[word])).then_some(rest)
 }
 
-fn table_name<'t, 'a>(tokens: &'t [Token<'a>]) -> anyhow::Result<(TableName, &'t [Token<'a>])> {
+/// The places of these keywords, where they are in no deeper bracket than the first token.
+fn find_all(tokens: &[Token], words: &[&str]) -> impl Iterator<Item = usize> {
+    (0..tokens.len()).filter(move |&at| tokens[at].depth == tokens[0].depth && tokens[at].is_word(words))
+}
+
+fn before<'a>(tokens: &'a [Token], words: &[&str]) -> &'a [Token] {
+    &tokens[..find_all(tokens, words).next().unwrap_or(tokens.len())]
+}
+
+fn table_name(tokens: &[Token]) -> anyhow::Result<(TableName, &[Token])> {
     match tokens {
         [database, dot, name, rest @ ..] if dot.is(".") => {
-            Ok((TableName { database: database.name(), name: name.name() }, rest))
+            Ok((TableName { database: database.text.clone(), name: name.text.clone() }, rest))
         }
-        [name, rest @ ..] => Ok((TableName { database: "default".into(), name: name.name() }, rest)),
+        [name, rest @ ..] => Ok((TableName { database: "default".into(), name: name.text.clone() }, rest)),
         [] => bail!("a table has no name"),
     }
 }
 
-fn table(name: &TableName, tokens: &[Token], zone: &str) -> anyhow::Result<Table> {
-    let list = tokens.iter().take_while(|token| !token.is_any(&["AS", "ENGINE"])).find_map(Token::inside);
-    let list =
-        sql::tokens(list.context("it does not list its columns; SHOW CREATE TABLE prints a statement that does")?)?;
+fn table(sql: &str, name: &TableName, tokens: &[Token], zone: &str) -> anyhow::Result<Table> {
+    let list = sql::first_bracketed(before(tokens, &["AS", "ENGINE"]));
+    ensure!(!list.is_empty(), "it does not list its columns; SHOW CREATE TABLE prints a statement that does");
     let mut table = Table { name: name.clone(), label: name.name.clone(), columns: Vec::new(), computed: Vec::new() };
-    for entry in list.split(|token| token.is(",")).filter(|entry| is_column(entry)) {
-        let name = entry[0].name();
-        add_column(&mut table, &name, &entry[1..], zone).with_context(|| format!("column `{name}`"))?;
+    for entry in sql::items(list).filter(|entry| is_column(entry)) {
+        let name = &entry[0].text;
+        add_column(sql, &mut table, name, &entry[1..], zone).with_context(|| format!("column `{name}`"))?;
     }
     Ok(table)
 }
@@ -78,24 +86,21 @@ fn table(name: &TableName, tokens: &[Token], zone: &str) -> anyhow::Result<Table
 /// A column too may be called `index`.
 fn is_column(entry: &[Token]) -> bool {
     let Some((first, rest)) = entry.split_first() else { return false };
-    let has = |words| rest.iter().any(|token| token.is_any(words));
-    let is_query = |token: &Token| token.inside().is_some_and(|text| text.to_ascii_uppercase().contains("SELECT"));
-    !(first.is("INDEX") && has(&["TYPE"])
-        || first.is("CONSTRAINT") && has(&["CHECK", "ASSUME"])
-        || first.is("PROJECTION") && (has(&["INDEX"]) || rest.iter().any(is_query))
+    let has = |words| find_all(rest, words).next().is_some();
+    !(first.is_word(&["INDEX"]) && has(&["TYPE"])
+        || first.is_word(&["CONSTRAINT"]) && has(&["CHECK", "ASSUME"])
+        || first.is_word(&["PROJECTION"]) && (has(&["INDEX"]) || rest.iter().any(|token| token.is_word(&["SELECT"])))
         || after(entry, &["PRIMARY", "KEY"]).is_some())
 }
 
-fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> anyhow::Result<()> {
-    let tokens =
-        &tokens[..tokens.iter().enumerate().position(|(at, _)| starts_clause(tokens, at)).unwrap_or(tokens.len())];
-    let (declared, expression) =
-        tokens.split_at(tokens.iter().position(|token| token.is_any(&EXPRESSIONS)).unwrap_or(tokens.len()));
-    let default = expression.get(1..).map(|expression| sql::text(expression).to_owned());
-    if expression.first().is_some_and(|kind| kind.is_any(&["MATERIALIZED", "ALIAS"])) {
+fn add_column(sql: &str, table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> anyhow::Result<()> {
+    let tokens = &tokens[..find_all(tokens, &CLAUSES).find(|&at| starts_clause(tokens, at)).unwrap_or(tokens.len())];
+    let (declared, expression) = tokens.split_at(before(tokens, &EXPRESSIONS).len());
+    let default = expression.get(1..).map(|expression| sql::source(sql, expression).to_owned());
+    if expression.first().is_some_and(|kind| kind.is_word(&["MATERIALIZED", "ALIAS"])) {
         table.computed.push(Column {
             name: name.to_owned(),
-            type_name: sql::text(declared).to_owned(),
+            type_name: sql::source(sql, declared).to_owned(),
             declared: None,
             default,
         });
@@ -103,12 +108,12 @@ fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> an
     }
     let column = |name: String, ty: Type| {
         let type_name = with_zone(&ty.to_string(), zone);
-        let implicit = || format!("defaultValueOfTypeName({})", crate::sql::quote_text(&type_name));
+        let implicit = || sql::type_default(&type_name);
         let default = default.clone().map(|text| if text.is_empty() { implicit() } else { text });
         let declared = Some(ty.to_string()).filter(|declared| *declared != type_name);
         Column { name, type_name, declared, default }
     };
-    match column_type(declared)? {
+    match column_type(sql, declared)? {
         Type::Nested(fields) => table.columns.extend(fields.into_iter().map(|field| {
             column(format!("{name}.{}", field.name.unwrap_or_default()), Type::Array(Box::new(field.ty)))
         })),
@@ -119,20 +124,22 @@ fn add_column(table: &mut Table, name: &str, tokens: &[Token], zone: &str) -> an
 
 /// In `DEFAULT comment` and `a + ttl`, those words are columns.
 fn starts_clause(tokens: &[Token], at: usize) -> bool {
-    let is_operand =
-        |before: &Token| before.is_any(&["DEFAULT", "MATERIALIZED", "ALIAS"]) || "+-*/%|=<>".contains(before.text);
-    tokens[at].is_any(&CLAUSES) && at + 1 < tokens.len() && !tokens[..at].last().is_some_and(is_operand)
+    let is_operand = |before: &Token| {
+        before.is_word(&["DEFAULT", "MATERIALIZED", "ALIAS"])
+            || before.is_any(&["+", "-", "*", "/", "%", "|", "=", "<", ">"])
+    };
+    at + 1 < tokens.len() && !tokens[..at].last().is_some_and(is_operand)
 }
 
-fn column_type(tokens: &[Token]) -> anyhow::Result<Type> {
+fn column_type(sql: &str, tokens: &[Token]) -> anyhow::Result<Type> {
     Ok(match tokens {
         [] => bail!("it has no type; write one, as only a server can infer it"),
-        [ty @ .., not, null] if not.is("NOT") && null.is("NULL") => column_type(ty)?,
-        [ty @ .., null] if null.is("NULL") => Type::Nullable(Box::new(column_type(ty)?)),
+        [ty @ .., not, null] if not.is_word(&["NOT"]) && null.is_word(&["NULL"]) => column_type(sql, ty)?,
+        [ty @ .., null] if null.is_word(&["NULL"]) => Type::Nullable(Box::new(column_type(sql, ty)?)),
         [name, arguments @ ..] => {
-            let is_plain = arguments.iter().all(|token| token.inside().is_some());
-            let alias = SQL_TYPES.iter().find(|(names, _)| is_plain && name.is_any(names));
-            alias.map_or(sql::text(tokens), |(_, native)| native).parse()?
+            let is_plain = arguments.iter().all(|token| token.depth > name.depth || token.is_any(&["(", ")"]));
+            let alias = SQL_TYPES.iter().find(|(names, _)| is_plain && name.is_word(names));
+            alias.map_or(sql::source(sql, tokens), |(_, native)| native).parse()?
         }
     })
 }

@@ -5,7 +5,6 @@ mod expected;
 mod inputs;
 mod report;
 mod sample;
-mod sql;
 mod trial;
 
 use std::io;
