@@ -20,7 +20,7 @@ use self::client::Client;
 use self::ddl::Ddl;
 use self::insert::{Inserter, TrialInsert};
 use self::preflight::Preflight;
-use self::recovery::{Baselines, Inspector, OffsetQueries, Prover};
+use self::recovery::{Baselines, FirstParts, Inspector, OffsetQueries, Prover};
 use self::safety::ReplayRisks;
 use self::state::{Blobs, DeadLetters, FirstStarts, Setup};
 use crate::config;
@@ -39,13 +39,14 @@ pub struct Server {
     catalog: Arc<Catalog>,
     blobs: Arc<Blobs>,
     risks: Arc<ReplayRisks>,
+    first_parts: Arc<FirstParts>,
 }
 
 impl Server {
     pub fn new(config: &config::ClickHouse) -> Result<Self, Error> {
         let catalog = Arc::new(Catalog::new(Client::new(config)?));
         let (blobs, risks) = (Blobs::new(catalog.clone()), ReplayRisks::new(catalog.clone()));
-        Ok(Self { catalog, blobs: Arc::new(blobs), risks: Arc::new(risks) })
+        Ok(Self { catalog, blobs: Arc::new(blobs), risks: Arc::new(risks), first_parts: Arc::default() })
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -93,7 +94,7 @@ impl Server {
     }
 
     pub fn inspector(&self) -> Inspector<'_> {
-        Inspector { catalog: &self.catalog, blobs: &self.blobs }
+        Inspector { catalog: &self.catalog, blobs: &self.blobs, first_parts: &self.first_parts }
     }
 
     pub fn offset_queries(&self) -> OffsetQueries<'_> {

@@ -153,7 +153,7 @@ impl Baseline {
     }
 
     /// Those whose newest parts a power cut can take without a trace, each with the run of its server.
-    pub(super) fn unsynced_stores(&self) -> impl Iterator<Item = (&Store, &String)> {
+    pub fn unsynced_stores(&self) -> impl Iterator<Item = (&Store, &String)> {
         self.stores
             .iter()
             .filter(|store| !store.is_synced)

@@ -143,7 +143,7 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
 /// The stores that keep a single copy, and the damage. A table that cannot be inspected must not hide a halt.
 async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) {
     let inspection = desk.services.server.inspector().inspect(&desk.pipeline).await.unwrap_or_default();
-    let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.active.len() < 2);
+    let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.in_sync().count() < 2);
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
     let mut damage: Vec<_> = lacking.map(|(store, _)| replicas_behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
@@ -207,7 +207,11 @@ impl fmt::Display for Status {
             }
             pipeline.damage.iter().try_for_each(|damage| writeln!(f, "  Damage: {}", printable(damage)))?;
             for store in &pipeline.single_copy {
-                writeln!(f, "  Only one replica of {} is active, so inserts get no second copy.", printable(store))?;
+                writeln!(
+                    f,
+                    "  Only one replica of {} is active and in sync, so inserts get no second copy.",
+                    printable(store)
+                )?;
             }
             if pipeline.replay_pending {
                 writeln!(f, "  A replay of dead letters is not finished. If it was cut off, run it again.")?;

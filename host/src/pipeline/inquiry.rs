@@ -44,7 +44,15 @@ pub async fn prove(
     let body = cargo.block.bodies().iter().find(|body| body.name == order.body);
     let tables: Vec<_> = cargo.encoder.tables().map(|(_, table)| table.clone()).collect();
     let ledger = &server.ledger(pipeline);
-    let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
+    let pending = PendingBody {
+        pipeline: &pipeline.name,
+        ledger,
+        tables: &tables,
+        table,
+        block: &cargo.block,
+        body,
+        expected: &expected,
+    };
     let began = Instant::now();
     loop {
         if let Some(proof) = server.prover().prove(order, &pending, ticketed_at.elapsed()).await? {

@@ -50,11 +50,22 @@ impl Replica {
     }
 }
 
+/// Without its failed quorums.
+fn state_of(replicas: &[Replica]) -> ReplicatedState {
+    ReplicatedState {
+        lost_parts: replicas.iter().map(|replica| replica.lost_part_count).max().unwrap_or(0),
+        replicas: replicas[0].replica_is_active.keys().cloned().collect(),
+        active: replicas[0].active().cloned().collect(),
+        failed_quorums: BTreeMap::new(),
+        delays: replicas.iter().map(|replica| (replica.replica_name.clone(), replica.delay())).collect(),
+    }
+}
+
 /// How many replicas of each shard must have caught up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RequiredReplicas {
     One,
-    /// Or the only one that is active. A part that one replica has can still be given up, if its quorum fails.
+    /// Or the only one that is in sync. A part that one replica has can still be given up, if its quorum fails.
     Two,
 }
 
@@ -105,14 +116,8 @@ impl Replicas<'_> {
         let failed = self.failed_quorums(step, node).await?;
         let state = |(&shard, replicas): (&u32, &Vec<Replica>)| {
             let failed = |it: &Replica| Some((it.replica_name.clone(), *failed.get(&it.server_run)?));
-            let state = ReplicatedState {
-                lost_parts: replicas.iter().map(|replica| replica.lost_part_count).max().unwrap_or(0),
-                replicas: replicas[0].replica_is_active.keys().cloned().collect(),
-                active: replicas[0].active().cloned().collect(),
-                failed_quorums: replicas.iter().filter_map(failed).collect(),
-                delays: replicas.iter().map(Replica::delay).collect(),
-            };
-            (shard, state)
+            let failed_quorums = replicas.iter().filter_map(failed).collect();
+            (shard, ReplicatedState { failed_quorums, ..state_of(replicas) })
         };
         let server_time = shards.values().flatten().map(|replica| replica.server_time).max().unwrap_or(0);
         Ok((shards.iter().map(state).collect(), server_time))
@@ -154,7 +159,8 @@ impl Replicas<'_> {
                     let has_fetched = it.delay().is_some() && it.fetches.iter().all(|&(_, at)| at > goals[shard].1);
                     has_fetched && has_read_log.contains(&it.server_run)
                 };
-                let needed = if wanted == RequiredReplicas::Two { replicas[0].active().count().clamp(1, 2) } else { 1 };
+                let most = if wanted == RequiredReplicas::Two { 2 } else { 1 };
+                let needed = state_of(replicas).in_sync().count().clamp(1, most);
                 if let Some(replica) = replicas.iter().filter(has_all).nth(needed - 1) {
                     chosen.insert(*shard, replica.server_run.clone());
                 }

@@ -16,7 +16,7 @@ struct Statements {
     async_inserts: u64,
     /// Those that make a table forget the tokens of rows that it keeps.
     forgetting: u64,
-    /// Those that take parts out of it.
+    /// Those that take rows out of it. The tokens of parts that are dropped go with them.
     dropping: u64,
 }
 
@@ -43,7 +43,7 @@ impl TableHistory<'_> {
         let states = if is_short { self.catalog.replicas().states(step, node).await?.0 } else { BTreeMap::new() };
         let of_shard = |shard: u32| History {
             async_inserts: statements.async_inserts,
-            forgot_tokens: statements.forgetting > 0,
+            forgot_tokens: statements.forgetting + statements.dropping > 0,
             lacks_parts: states.get(&shard).is_some_and(ReplicatedState::lacks_parts),
         };
         Ok(node.shards().map(|copies| (node.store_name(copies[0].shard), of_shard(copies[0].shard))).collect())
@@ -70,7 +70,8 @@ impl TableHistory<'_> {
             "SELECT countIf(query_kind = 'Insert' AND Settings['async_insert'] != '0' \
              AND NOT startsWith(log_comment, 'penstock:')) AS async_inserts, \
              countIf(has(tables, {name}) AND {forgets}) AS forgetting, \
-             countIf(has(tables, {name}) AND (query_kind = 'Drop' OR {drops})) AS dropping \
+             countIf(has(tables, {name}) AND (query_kind = 'Drop' OR {drops} \
+             OR (query_kind = 'Optimize' AND query ILIKE '%deduplicate%'))) AS dropping \
              FROM merge('system', '^query_log(_[0-9]+)?$') WHERE event_date >= toDate(toDateTime({since})) - 1 \
              AND event_time >= {since} AND type = 'QueryFinish' AND hasAny(tables, [{feeding}])"
         );
@@ -87,8 +88,8 @@ impl TableHistory<'_> {
     }
 
     /// Why rows that the table had then may have been removed on purpose.
-    /// Detached parts count from the number `first_part` on.
-    pub async fn why_deleted(&self, first_part: u64) -> Result<Option<&'static str>, Error> {
+    /// Detached parts count from the number `first_part` on. A repair looks far back, and so needs the query log.
+    pub async fn why_deleted(&self, first_part: u64, is_repair: bool) -> Result<Option<&'static str>, Error> {
         let Self { step, node, since, .. } = *self;
         let (is_table, location) = (is_table(&node.table), self.catalog.replicas().location(node).await?);
         let plan = format!(
@@ -115,10 +116,9 @@ impl TableHistory<'_> {
                 return Ok(Some(why));
             }
         }
-        Ok(self
-            .statements()
-            .await?
-            .is_some_and(|it| it.dropping > 0)
-            .then_some("someone has dropped parts of the table"))
+        Ok(match self.statements().await? {
+            Some(statements) => (statements.dropping > 0).then_some("someone has dropped parts of the table"),
+            None => is_repair.then_some("system.query_log cannot be read to show that nobody dropped them"),
+        })
     }
 }

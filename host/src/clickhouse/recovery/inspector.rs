@@ -1,6 +1,7 @@
 //! Looks at a pipeline's tables for signs that parts were lost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
 
@@ -18,6 +19,7 @@ use crate::schema::{Table, TableName};
 use crate::sql::{is_table, quote_text};
 
 const STEP: &str = "storage";
+const PART_NUMBER: &str = "toUInt64OrZero(splitByChar('_', part_name)[3])";
 
 #[derive(Deserialize)]
 struct LocalShard {
@@ -30,7 +32,11 @@ struct LocalShard {
 pub struct Inspector<'a> {
     pub(in crate::clickhouse) catalog: &'a Catalog,
     pub(in crate::clickhouse) blobs: &'a Blobs,
+    pub(in crate::clickhouse) first_parts: &'a FirstParts,
 }
+
+/// For each store: a run of its server, and the number of the first part that it wrote.
+pub type FirstParts = Mutex<BTreeMap<String, (String, Option<u64>)>>;
 
 impl Inspector<'_> {
     pub async fn inspect(&self, pipeline: &Pipeline) -> Result<Inspection, Error> {
@@ -49,10 +55,12 @@ impl Inspector<'_> {
         for node in graph.stores() {
             match node.described().replication() {
                 Replication::None => {
-                    for LocalShard { shard, server_time, state } in self.local_states(node).await? {
+                    for LocalShard { shard, server_time, mut state } in self.local_states(node).await? {
                         let copy = node.copies.iter().find(|copy| copy.shard == shard);
-                        let state =
-                            LocalState { table_id: copy.map(Description::table_id).unwrap_or_default(), ..state };
+                        state.table_id = copy.map(Description::table_id).unwrap_or_default();
+                        if let Some(first) = self.first_part(node, shard, &state.server_run).await? {
+                            state.parts_at_start = state.parts_at_start.min(first - 1);
+                        }
                         stores.insert(node.store_name(shard), InspectedStore::Local(state));
                         latest = latest.max(server_time);
                     }
@@ -119,19 +127,18 @@ impl Inspector<'_> {
                 continue;
             }
             let uncountable = obstacle.clone().or_else(|| counter.why_not_repairable(node));
-            let deleted = or_reason(counter.history(node, order.since).why_deleted(0).await)?;
-            // To load expired rows again does no harm, so only a table that cannot be repaired needs this excuse.
-            let empties_parts = uncountable.is_some()
-                && (node.described().ttl_removes_rows() || node.described().merging().ends_with("Collapsing"));
+            let deleted = or_reason(counter.history(node, order.since).why_deleted(0, true).await)?;
             for copies in node.shards().filter(|copies| signs.contains_key(&node.store_name(copies[0].shard))) {
-                let is_dropped = match &signs[&node.store_name(copies[0].shard)] {
-                    Sign::FewerParts { newest_partition } => {
-                        self.lacks_partition(node, copies[0].shard, newest_partition).await?
+                let shard = copies[0].shard;
+                let may_drop_parts = match &signs[&node.store_name(shard)] {
+                    Sign::FewerParts { newest_partition, parts_at_start } => {
+                        self.lacks_partition(node, shard, newest_partition).await?
+                            || self.last_emptied_part(node, shard, order.since).await? > *parts_at_start
                     }
                     _ => false,
                 };
                 let assessment = Assessment {
-                    may_drop_parts: is_dropped || empties_parts || deleted.as_ref().is_ok_and(Option::is_some),
+                    may_drop_parts,
                     obstacle: uncountable.clone().or(deleted.clone().map_or_else(Some, |why| why.map(String::from))),
                 };
                 assessed.insert(node.store_name(copies[0].shard), assessment);
@@ -149,6 +156,41 @@ impl Inspector<'_> {
         let counts: Vec<(u32, u64)> =
             self.catalog.client.arrays(Request::new(STEP, node.location.select(&select))).await?;
         Ok(counts.contains(&(shard, 0)))
+    }
+
+    /// The highest number of a part that a TTL, a mutation, a merge or a drop left empty before the server started.
+    /// The server removes such a part, and its number with it.
+    async fn last_emptied_part(&self, node: &Node, shard: u32, since: u64) -> Result<u64, Error> {
+        let select = format!(
+            "SELECT max({PART_NUMBER}) FROM system.part_log WHERE {} AND rows = 0 AND error = 0 \
+             AND event_type IN ('NewPart', 'MergeParts', 'MutatePart') AND event_date >= toDate(toDateTime({since})) - 1 \
+             AND event_time BETWEEN {since} AND now() - uptime()",
+            is_table(&node.table)
+        );
+        Ok(self.ask_part_log(node, shard, &select).await?.unwrap_or(0))
+    }
+
+    /// The number that this run of the server gave its first part. Once parts merge, only the part log shows it.
+    async fn first_part(&self, node: &Node, shard: u32, server_run: &str) -> Result<Option<u64>, Error> {
+        let known = || self.first_parts.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, first)) = known().get(&node.store_name(shard)).filter(|(run, _)| run == server_run) {
+            return Ok(*first);
+        }
+        unless_refused(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS part_log")).await)?;
+        let select = format!(
+            "SELECT min(part) FROM (SELECT {PART_NUMBER} AS part FROM system.part_log WHERE {} AND rows > 0 AND error = 0 \
+             AND event_type = 'NewPart' AND event_date >= toDate(now() - uptime()) AND event_time > now() - uptime() + 1 \
+             ORDER BY event_date, event_time LIMIT 100)",
+            is_table(&node.table)
+        );
+        let first = self.ask_part_log(node, shard, &select).await?.filter(|&first| first > 0);
+        known().insert(node.store_name(shard), (server_run.to_owned(), first));
+        Ok(first)
+    }
+
+    async fn ask_part_log(&self, node: &Node, shard: u32, select: &str) -> Result<Option<u64>, Error> {
+        let answers = self.catalog.client.arrays::<(u32, u64)>(Request::new(STEP, node.location.select(select))).await;
+        Ok(unless_refused(answers)?.into_iter().find(|answer| answer.0 == shard).map(|answer| answer.1))
     }
 }
 

@@ -12,7 +12,7 @@ mod row_counter;
 mod row_values;
 
 pub use self::baselines::Baselines;
-pub use self::inspector::Inspector;
+pub use self::inspector::{FirstParts, Inspector};
 pub use self::offset_queries::OffsetQueries;
 pub use self::prover::Prover;
 pub use self::row_counter::PendingBody;

@@ -47,7 +47,12 @@ impl Prover<'_> {
         let (id, table) = (query_id(&order.token, &order.body), pending.table);
         let peers = self.catalog.clusters.peers(&table.name.database).await?;
         let is_flushed = self.flush_query_log().await?;
+        let graph = self.catalog.graph(STEP, &table.name).await?;
+        let runs: BTreeSet<_> = graph.stores().flat_map(|node| &node.copies).map(|copy| &copy.server_run).collect();
+        let has_restarted = order.then.unsynced_stores().any(|(_, run)| !runs.contains(run));
         let why_not_logged = match self.logged(order, &id, peers.as_deref()).await? {
+            // A power cut can take a part and leave its line in a log, so a count goes first.
+            Logged::Finished if has_restarted => String::new(),
             Logged::Finished => return Ok(Some(Proof::Landed)),
             Logged::Not(why) => why,
         };
@@ -56,7 +61,6 @@ impl Prover<'_> {
             tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             return Ok(None);
         }
-        let graph = self.catalog.graph(STEP, &table.name).await?;
         let clusters: BTreeSet<_> =
             graph.shardings().map(|sharding| sharding.cluster.clone()).chain(peers.clone()).collect();
         // A server that does not answer may be gone for good. By this time, it has ended any insert of the block.

@@ -5,7 +5,6 @@ use crate::block::dead_letter_table;
 use crate::clickhouse::client::Error;
 use crate::clickhouse::state::DeadLetters;
 use crate::commit::{Proof, Records};
-use crate::schema::Table;
 
 /// A table that cannot be counted, or that a person has deleted from, is left as it is: had it shown a sign of
 /// loss, the pipeline would have halted.
@@ -15,7 +14,7 @@ pub async fn prove_repair(
     since: u64,
     has_lost_rows: bool,
 ) -> Result<Proof, Error> {
-    let PendingBody { pipeline, ledger, tables, expected, .. } = *pending;
+    let PendingBody { pipeline, ledger, expected, .. } = *pending;
     if let Some(why) = counter.obstacle(ledger).await? {
         return Ok(if has_lost_rows { Proof::None(why) } else { Proof::Landed });
     }
@@ -28,7 +27,7 @@ pub async fn prove_repair(
         let found = counter.find(node, &scope(counter, pipeline), 0).await?;
         let absent = absent(expected, &found);
         let is_whole = absent.as_ref().is_ok_and(Records::is_empty);
-        let deleted = if is_whole { None } else { counter.history(node, since).why_deleted(0).await? };
+        let deleted = if is_whole { None } else { counter.history(node, since).why_deleted(0, true).await? };
         let records = match (absent, deleted) {
             (_, Some(why)) if has_lost_rows => {
                 return Ok(Proof::None(format!("{} lacks rows, but {why}", node.table)));
@@ -40,8 +39,13 @@ pub async fn prove_repair(
         missing.push((node, records));
     }
     if missing.iter().any(|(_, records)| records.as_ref().is_some_and(|records| !records.is_empty())) {
-        for found in found_elsewhere(counter, pipeline, tables).await? {
-            missing.iter_mut().filter_map(|(_, records)| records.as_mut()).for_each(|it| remove(it, &found));
+        for (is_rerouted, found) in found_elsewhere(counter, pending).await? {
+            for (node, records) in missing.iter_mut().filter_map(|(node, it)| Some((node, it.as_mut()?))) {
+                if remove(records, &found) && is_rerouted && has_lost_rows {
+                    let why = "lacks records that an earlier config sent to another table, and perhaps to it too";
+                    return Ok(Proof::None(format!("{} {why}", node.table)));
+                }
+            }
         }
     }
     Ok(counter.agree_or_fill(&missing))
@@ -52,15 +56,23 @@ fn scope(counter: &RowCounter<'_>, pipeline: &str) -> String {
     if counter.is_dead_letters() { DeadLetters { catalog: counter.catalog }.is_of(pipeline) } else { "1".into() }
 }
 
-/// Today's plugin may accept a record that is a dead letter, or reject one that has rows. Each stays what it is.
-async fn found_elsewhere(counter: &RowCounter<'_>, pipeline: &str, tables: &[Table]) -> Result<Vec<Found>, Error> {
-    let (dead_letters, mut all) = ([dead_letter_table(counter.catalog.dead_letters())], Vec::new());
-    let others = if counter.is_dead_letters() { tables } else { &dead_letters };
-    for table in others.iter().filter(|table| table.name != counter.table.name) {
+/// The records that are where today's plugin would not send them, as rows or dead letters. Each stays where it is.
+/// With each table's records: whether they were routed otherwise, as opposed to accepted or rejected.
+async fn found_elsewhere(counter: &RowCounter<'_>, pending: &PendingBody<'_>) -> Result<Vec<(bool, Found)>, Error> {
+    let (dead_letters, mut all) = (dead_letter_table(counter.catalog.dead_letters()), Vec::new());
+    for table in pending.tables.iter().chain([&dead_letters]).filter(|table| table.name != counter.table.name) {
         let graph = counter.catalog.graph(STEP, &table.name).await?;
         let other = RowCounter { graph: &graph, table, ..*counter };
         if let Some(node) = graph.stores().find(|node| other.has_offsets() && other.why_uncountable(node).is_none()) {
-            all.push(other.find(node, &scope(&other, pipeline), 0).await?);
+            let mut found = other.find(node, &scope(&other, pending.pipeline), 0).await?;
+            let is_rerouted = !counter.is_dead_letters() && !other.is_dead_letters();
+            if is_rerouted {
+                for (id, records) in pending.block.rows_per_record(&table.name.to_string()) {
+                    let offsets = found.entry(id).or_default();
+                    records.iter().for_each(|(offset, _)| _ = offsets.remove(offset));
+                }
+            }
+            all.push((is_rerouted, found));
         }
     }
     Ok(all)
@@ -81,9 +93,13 @@ fn absent(expected: &Expected, found: &Found) -> Result<Records, String> {
     Ok(missing)
 }
 
-fn remove(records: &mut Records, found: &Found) {
+/// Returns whether any was removed.
+fn remove(records: &mut Records, found: &Found) -> bool {
+    let count = |records: &Records| records.values().map(Vec::len).sum::<usize>();
+    let before = count(records);
     records.retain(|id, offsets| {
         offsets.retain(|offset| found.get(id).is_none_or(|found| !found.contains_key(offset)));
         !offsets.is_empty()
     });
+    count(records) < before
 }

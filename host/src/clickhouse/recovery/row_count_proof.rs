@@ -137,6 +137,6 @@ impl RowCountProof<'_> {
         let stores = node.copies.iter().filter_map(|copy| then.store(&node.store_name(copy.shard)));
         let written = stores.map(|store| store.parts_written).min();
         let first_new_part = written.filter(|_| !node.described().is_replicated()).unwrap_or(0);
-        self.counter.history(node, then.server_time).why_deleted(first_new_part).await
+        self.counter.history(node, then.server_time).why_deleted(first_new_part, false).await
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::history::TableHistory;
-use crate::block::{Body, Recipe};
+use crate::block::{Block, Body, Recipe};
 use crate::clickhouse::catalog::{Catalog, InsertGraph, Node, RequiredReplicas, Role, record_expressions};
 use crate::clickhouse::client::{Error, Request};
 use crate::clickhouse::insert::fill;
@@ -41,6 +41,7 @@ pub struct PendingBody<'a> {
     /// All of the recipe's, and the one that it is for.
     pub tables: &'a [Table],
     pub table: &'a Table,
+    pub block: &'a Block,
     /// Absent if it has no rows any more.
     pub body: Option<&'a Body>,
     pub expected: &'a Expected,
