@@ -102,6 +102,7 @@ fn store(node: &Node, copies: &[Description]) -> Store {
         is_synced: ["fsync_after_insert", "fsync_part_directory"].iter().all(|name| first.setting(name) > 0),
         active_replicas: copies.iter().map(|copy| copy.storage.active_replicas).max().unwrap_or(0),
         lost_parts: copies.iter().map(|copy| copy.storage.lost_parts).max().unwrap_or(0),
+        is_lagging: false,
         history: History::default(),
     }
 }
