@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::columns::{BodyColumns, Given, SentColumn};
 use crate::schema::Table;
-use crate::sql::{quote_name, quote_text};
 
 /// The rows of one table.
 #[derive(Clone, Debug)]

@@ -20,6 +20,7 @@ pub use built::Block;
 pub use columns::Given;
 pub use dead_letters::dead_letter_table;
 pub use encoder::{Encoder, Piece};
+pub use native::row_binary;
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
 pub use render::render_rows;
 pub use wire::{carrier, travels_whole};

@@ -23,6 +23,13 @@ pub(super) fn write_header(out: &mut Vec<u8>, columns: usize, rows: usize) {
     write_varint(out, rows);
 }
 
+/// Strings as RowBinary and Native write them: each after its length.
+pub fn row_binary(strings: &[&[u8]]) -> bytes::Bytes {
+    let mut out = Vec::new();
+    strings.iter().for_each(|string| write_text(&mut out, string));
+    out.into()
+}
+
 /// A block, in parts that end with a column. `take` gives up each column's arrays in turn.
 pub(super) fn write(
     columns: &[SentColumn],

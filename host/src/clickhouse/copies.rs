@@ -20,13 +20,13 @@ pub async fn wait_for_second(catalog: &Catalog, table: &TableName) -> Result<(),
 /// For an insert that has no baseline of its own. A table that cannot be described is left for the insert to fail on.
 pub async fn for_table(catalog: &Catalog, table: &TableName) -> Result<Copies, Error> {
     let graph = unless_refused(catalog.refreshed_graph("copies", table).await.map(Some))?;
-    Ok(graph.map_or(Copies::One, |graph| baseline_of(&graph, &[]).copies(None)))
+    unless_user_decides(catalog, graph.map_or(Copies::One, |graph| baseline_of(&graph, &[]).copies(None))).await
 }
 
 /// A user's own `insert_quorum`, in the config or in a profile, decides in place of `copies`.
 pub async fn unless_user_decides(catalog: &Catalog, copies: Copies) -> Result<Copies, Error> {
-    let has_own =
-        catalog.config.settings.contains_key("insert_quorum") || catalog.client.server_info().await?.has_quorum;
+    let Catalog { client, config, .. } = catalog;
+    let has_own = config.settings.contains_key("insert_quorum") || client.server_info().await?.has_quorum;
     Ok(if has_own { Copies::One } else { copies })
 }
 
@@ -42,6 +42,6 @@ pub fn apply(config: &config::ClickHouse, request: Request, copies: Copies) -> R
 
 /// An insert into one of Penstock's own tables, which has no token.
 pub async fn own_insert(catalog: &Catalog, request: Request, own_table: &str) -> Result<Request, Error> {
-    let copies = unless_user_decides(catalog, for_table(catalog, &catalog.own_table(own_table)).await?).await?;
+    let copies = for_table(catalog, &catalog.own_table(own_table)).await?;
     Ok(apply(&catalog.config, request.user_settings(&catalog.config).set_all(settings::KEEP_ALL), copies))
 }

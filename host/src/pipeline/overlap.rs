@@ -75,7 +75,7 @@ impl Registration {
         let (end_time, end_offsets) = match pipeline.end.clone() {
             None => (None, Vec::new()),
             Some(End::Time(time)) => (Some(time), Vec::new()),
-            Some(End::OffsetColumns(offsets)) => (None, Vec::from_iter(offsets)),
+            Some(End::Offsets(offsets)) => (None, Vec::from_iter(offsets)),
         };
         Ok(Self {
             name: pipeline.name.clone(),
@@ -284,7 +284,7 @@ impl Candidate<'_> {
             let choice = progress.choose(services, sibling, &mut Vec::new()).await?;
             ranges_ahead(services, sibling, &progress, &choice).await?
         } else {
-            let offsets = theirs.has_end().then(|| End::OffsetColumns(theirs.end_offsets.iter().cloned().collect()));
+            let offsets = theirs.has_end().then(|| End::Offsets(theirs.end_offsets.iter().cloned().collect()));
             let like = Pipeline { end: theirs.end_time.map(End::Time).or(offsets), ..self.pipeline.clone() };
             ranges_ahead(services, &like, &progress, &progress.unchanged()).await?
         };

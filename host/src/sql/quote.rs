@@ -40,6 +40,11 @@ pub fn is_table(table: &TableName) -> String {
     format!("database = {} AND table = {}", quote_text(&table.database), quote_text(&table.name))
 }
 
+/// The same for `system.tables`.
+pub fn is_table_named(table: &TableName) -> String {
+    format!("database = {} AND name = {}", quote_text(&table.database), quote_text(&table.name))
+}
+
 pub fn cast(expression: &str, type_name: &str) -> String {
     format!("CAST({expression}, {})", quote_text(type_name))
 }

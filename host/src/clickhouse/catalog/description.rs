@@ -192,6 +192,10 @@ pub fn parts_select(table: &TableName, replication: Replication) -> String {
     }
 }
 
+pub fn is_at_least(version: &str, year_and_month: [u32; 2]) -> bool {
+    version.split('.').map_while(|number| number.parse::<u32>().ok()).ge(year_and_month)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Deserialize;
 
 use crate::clickhouse::client::{Client, Error, Request};
-use crate::clickhouse::safety::Unstable;
 
 /// For servers such as 25.8, whose `system.functions` has no column `deterministic`: what 26.11 says in it.
 const DETERMINISTIC: &str = include_str!("deterministic_functions.txt");

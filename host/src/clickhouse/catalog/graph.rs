@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use super::description::Description;
 use super::location::Location;
-use crate::commit::Store;
 use crate::schema::TableName;
 use crate::sql::{self, Token};
 
@@ -73,6 +72,10 @@ impl Node {
         &self.copies[0]
     }
 
+    pub fn is_view(&self) -> bool {
+        matches!(self.role, Role::View)
+    }
+
     pub fn shards(&self) -> impl Iterator<Item = &[Description]> {
         self.copies.chunk_by(|a, b| a.shard == b.shard)
     }
@@ -119,14 +122,14 @@ impl InsertGraph {
 
     /// The nearest view that the node's rows come through, and the table that it reads.
     pub fn view_above<'a>(&'a self, node: &'a Node) -> Option<(&'a Node, &'a Node)> {
-        let view = self.ancestors(node).find(|above| matches!(above.role, Role::View))?;
+        let view = self.ancestors(node).find(|above| above.is_view())?;
         Some((view, self.parent(view)?))
     }
 
     /// The columns that an insert fills, behind the sorting, partition and sharding keys.
     pub fn key_columns(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        let on_shards = self.nodes.iter().filter(|node| node.parent == Some(0) && !matches!(node.role, Role::View));
+        let on_shards = self.nodes.iter().filter(|node| node.parent == Some(0) && !node.is_view());
         for node in on_shards.chain([self.root()]) {
             let (described, mut seen) = (node.described(), BTreeSet::new());
             let mut waiting = [sql::tokens(&described.sorting_key), sql::tokens(&described.partition_key)].concat();

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use self::clusters::Clusters;
 pub use self::clusters::DdlScope;
 pub use self::columns::with_zone;
-pub use self::description::{DescribedColumn, Description, Replication, SERVER_ID, SERVER_RUN};
+pub use self::description::{DescribedColumn, Description, Replication, SERVER_ID, SERVER_RUN, is_at_least};
 use self::functions::FunctionCache;
 pub use self::functions::{Determinism, Functions};
 pub use self::graph::{InsertGraph, Node, Role};
@@ -34,7 +34,7 @@ pub use self::ttl::TtlRule;
 use super::client::{Client, Error, Request};
 use crate::config;
 use crate::schema::{Table, TableName};
-use crate::sql::{quote_table, quote_text};
+use crate::sql::{is_table_named, quote_table};
 
 pub struct Catalog {
     pub(super) client: Client,
@@ -60,16 +60,13 @@ impl Catalog {
     }
 
     pub async fn has_table(&self, table: &TableName) -> Result<bool, Error> {
-        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
-        let sql = format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name}");
-        Ok(self.client.has_rows(Request::new("tables", sql)).await?)
+        let sql = format!("SELECT 1 FROM system.tables WHERE {}", is_table_named(table));
+        self.client.has_rows(Request::new("tables", sql)).await
     }
 
     /// `None` for a table that only passes its rows on to views.
     pub async fn has_rows(&self, table: &TableName) -> Result<Option<bool>, Error> {
-        let (database, name) = (quote_text(&table.database), quote_text(&table.name));
-        let is_null =
-            format!("SELECT 1 FROM system.tables WHERE database = {database} AND name = {name} AND engine = 'Null'");
+        let is_null = format!("SELECT 1 FROM system.tables WHERE {} AND engine = 'Null'", is_table_named(table));
         if self.client.has_rows(Request::new("start", is_null)).await? {
             return Ok(None);
         }
@@ -107,6 +104,11 @@ impl Catalog {
 
     pub(super) fn replicas(&self) -> Replicas<'_> {
         Replicas { client: &self.client, clusters: &self.clusters }
+    }
+
+    /// Those that exist on this server, or on each of a cluster's that answers.
+    pub(super) async fn own_tables(&self, cluster: Option<&str>) -> Result<Vec<OwnTable>, Error> {
+        own_tables::list(&self.client, cluster).await
     }
 
     pub(super) fn own_table(&self, name: &str) -> TableName {

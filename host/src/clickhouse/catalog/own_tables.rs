@@ -30,12 +30,10 @@ pub fn name(client: &Client, name: &str) -> TableName {
     TableName { database: client.config.state_database.clone(), name: name.to_owned() }
 }
 
-/// On this server, or on each of a cluster's that answers.
 pub async fn list(client: &Client, cluster: Option<&str>) -> Result<Vec<OwnTable>, Error> {
     let here = format!(
         "SELECT name, engine_full FROM system.tables WHERE database = {} AND startsWith(name, 'penstock_')",
         quote_text(&client.config.state_database)
     );
-
     client.rows(Request::new("preflight", on_peers(cluster, &here)).skip_unavailable()).await
 }

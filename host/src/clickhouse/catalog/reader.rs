@@ -12,7 +12,7 @@ use super::graph::{ClusterMember, InsertGraph, Node, Role, Sharding};
 use super::location::Location;
 use crate::clickhouse::client::{Client, Error, Request};
 use crate::schema::TableName;
-use crate::sql::{self, is_table, quote_text};
+use crate::sql::{self, is_table, is_table_named, quote_text};
 
 /// Ends the walk round a cycle of views, too.
 const MAX_NODES: usize = 256;
@@ -34,10 +34,9 @@ impl TableReader<'_> {
             "SELECT {SERVER_TIMES}, {SERVER_ID} AS server_id, {SERVER_RUN} AS server_run, version() AS server_version, \
              {ALTERATION}, engine, engine_full, as_select, partition_key, sorting_key, \
              (SELECT groupArray((name, type, default_kind, default_expression)) FROM system.columns WHERE {}) AS column_list \
-             FROM system.tables WHERE database = {} AND name = {}",
+             FROM system.tables WHERE {}",
             is_table(table),
-            quote_text(&table.database),
-            quote_text(&table.name),
+            is_table_named(table),
         );
         let mut copies: Vec<Description> = self.client.rows(location.request(step, &select)).await?;
         copies.sort_by(|a, b| (a.shard, &a.server_id).cmp(&(b.shard, &b.server_id)));
@@ -131,11 +130,7 @@ impl TableReader<'_> {
             return Ok(());
         };
         let (table, shard) = (&node.table, silent.shard_num);
-        let select = format!(
-            "SELECT count() AS found FROM system.tables WHERE database = {} AND name = {}",
-            quote_text(&table.database),
-            quote_text(&table.name)
-        );
+        let select = format!("SELECT count() AS found FROM system.tables WHERE {}", is_table_named(table));
         let sql = format!("SELECT 1 FROM ({}) WHERE shard = {shard} AND found = 0", node.location.select(&select));
         let request = Request::new(step, sql).skip_unavailable();
         Err(if !self.client.has_rows(request).await? {

@@ -73,7 +73,6 @@ impl Description {
     /// Each column with a TTL of its own, which resets its values.
     fn column_ttls(&self) -> Vec<(String, TtlRule<'_>)> {
         let tokens = sql::tokens(&self.create_table_query);
-
         let rule = |item: &[Token]| {
             let outside = |token: &Token, word: &str| token.depth == item[0].depth && token.is(word);
             let rest = &item[item.iter().position(|token| outside(token, "TTL"))? + 1..];

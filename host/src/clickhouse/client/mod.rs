@@ -6,7 +6,6 @@ pub mod code;
 mod error;
 mod receipt;
 mod request;
-mod row_binary;
 pub mod settings;
 mod unknown_codes;
 
@@ -24,7 +23,6 @@ use tracing::Instrument;
 pub use self::error::{Error, unless_refused};
 use self::receipt::{Receipt, RowLayout};
 pub use self::request::Request;
-pub use self::row_binary::row_binary;
 use self::settings::Settings;
 use self::unknown_codes::UnknownCodes;
 use crate::{config, https};
@@ -143,6 +141,11 @@ impl Client {
 
     pub async fn execute(&self, request: Request) -> Result<(), Error> {
         self.send(&request, Exchange::Execute).await.map(drop)
+    }
+
+    /// Writes out a system log. False if the user may not.
+    pub async fn flush_log(&self, step: &str, log: &str) -> Result<bool, Error> {
+        unless_refused(self.execute(Request::new(step, format!("SYSTEM FLUSH LOGS {log}"))).await.map(|()| true))
     }
 
     /// Runs an `INSERT … FORMAT` with its data.

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::clickhouse::catalog::{InsertGraph, Location, Node, Role, record_expressions};
+use crate::clickhouse::catalog::{InsertGraph, Location, Node, is_at_least, record_expressions};
 use crate::clickhouse::client::Request;
 use crate::commit::Records;
 use crate::schema::Table;
 use crate::sql::{self, comma_separated, quote_name, quote_table, quote_text};
 
 /// The step of an insert that fills one table. That it finished does not prove that its block landed.
-pub const FILL_STEP: &str = "fill";
+pub const STEP: &str = "fill";
 /// The oldest version that is known to apply `additional_table_filters` to what a view reads.
 const FILTERS_VIEWS_SINCE: [u32; 2] = [26, 11];
 
@@ -22,13 +22,12 @@ fn entered_for<'a>(graph: &'a InsertGraph, node: &'a Node) -> Vec<&'a Node> {
 pub fn can_skip_views_of(graph: &InsertGraph, node: &Node) -> bool {
     let entered = entered_for(graph, node);
     let reads_entered = |view: &&Node| graph.parent(view).is_some_and(|it| entered.iter().any(|e| e.table == it.table));
-    let mut views = graph.nodes.iter().filter(|view| matches!(view.role, Role::View)).filter(reads_entered);
+    let mut views = graph.nodes.iter().filter(|view| view.is_view()).filter(reads_entered);
     let gives_nothing_for_nothing = |view: &Node| {
         view.copies.iter().all(|copy| {
-            let version: Vec<u32> = copy.server_version.split('.').map_while(|it| it.parse().ok()).collect();
             let words = ["UNION", "RIGHT", "FULL", "FILL", "TOTALS", "ROLLUP", "CUBE", "GROUPING", "SETTINGS"];
             let may_add_rows = sql::tokens(&copy.as_select).iter().any(|it| it.is_any(&words));
-            version.as_slice() >= &FILTERS_VIEWS_SINCE[..] && !may_add_rows
+            is_at_least(&copy.server_version, FILTERS_VIEWS_SINCE) && !may_add_rows
         })
     };
     let is_beside_source = graph.view_above(node).is_none_or(|(_, source)| source.location == node.location);

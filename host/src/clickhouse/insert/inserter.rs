@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::fill;
-use super::fill::FILL_STEP;
 use super::guard::{UPGRADED, guard_condition, has_query_id, is_at_home};
 use super::input_query::InputQuery;
 use super::outcome::outcome_of;
@@ -33,14 +32,12 @@ impl Inserter<'_> {
             Err(error) => return (Sent::NotStarted, Some(error)),
         };
         for (sent_before, (request, bytes)) in requests.into_iter().enumerate() {
-            let sent = if bytes.is_empty() {
-                self.catalog.client.execute(request).await
-            } else {
-                self.catalog.client.upload(request, bytes).await
-            };
+            let client = &self.catalog.client;
+            let sent =
+                if bytes.is_empty() { client.execute(request).await } else { client.upload(request, bytes).await };
             if let Err(error) = sent {
                 if error.is_thrown(UPGRADED) {
-                    self.catalog.client.forget_server_info();
+                    client.forget_server_info();
                 }
                 let is_rationed = guard.is_some_and(|(_, order)| order.max_parts.is_some());
                 let (sent, error) = outcome_of(&error, &body.table.name, is_rationed);
@@ -62,25 +59,21 @@ impl Inserter<'_> {
         body: &'a Body,
         guard: Option<(&Ledger, &InsertOrder)>,
     ) -> Result<(Vec<(Request, &'a [Bytes])>, Copies), Error> {
-        let version = self.catalog.client.server_info().await?.version.clone();
+        let (Catalog { client, config, .. }, table) = (self.catalog, &body.table.name);
+        let version = client.server_info().await?.version.clone();
         let mut input = match guard.filter(|(_, order)| !order.is_first) {
             Some((_, order)) => self.fitted_input(body, order.omit_gone_columns).await?,
             None => InputQuery::new(body),
         };
-        let is_dead_letters = body.table.name == self.catalog.dead_letters();
+        let is_dead_letters = *table == self.catalog.dead_letters();
         if is_dead_letters {
-            input.selects.push(("database".into(), quote_text(&self.catalog.config.database)));
+            input.selects.push(("database".into(), quote_text(&config.database)));
             input.selects.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
         }
         let Some((ledger, order)) = guard else {
-            let copies =
-                copies::unless_user_decides(self.catalog, copies::for_table(self.catalog, &body.table.name).await?)
-                    .await?;
-            let request = self.request("insert", input.insert_into(&body.table.name, None), &input);
-            return Ok((
-                vec![(copies::apply(&self.catalog.config, request.set_all(settings::KEEP_ALL), copies), &body.bytes)],
-                copies,
-            ));
+            let copies = copies::for_table(self.catalog, table).await?;
+            let request = self.request("insert", input.insert_into(table, None), &input).set_all(settings::KEEP_ALL);
+            return Ok((vec![(copies::apply(config, request, copies), &body.bytes)], copies));
         };
         let (id, copies) =
             (query_id(&order.token, &order.body), copies::unless_user_decides(self.catalog, order.copies).await?);
@@ -97,27 +90,22 @@ impl Inserter<'_> {
                 .query_id(id.clone());
             let limit = self.configured_limit(MAX_PARTITIONS).map_or(u64::MAX, u64::from);
             let room = order.max_parts.map(|room| room.clamp(1, limit));
-            copies::apply(
-                &self.catalog.config,
-                room.into_iter().fold(request, |request, room| request.set(MAX_PARTITIONS, room)),
-                copies,
-            )
+            let request = room.into_iter().fold(request, |request, room| request.set(MAX_PARTITIONS, room));
+            copies::apply(config, request, copies)
         };
-        let whole =
-            |step| request(step, input.insert_into(&body.table.name, Some(&condition)), order.shard.unwrap_or(0));
+        let whole = |step| request(step, input.insert_into(table, Some(&condition)), order.shard.unwrap_or(0));
         let Some((into, records)) = order.into.as_ref().zip(order.only.as_ref()) else {
             return Ok((vec![(whole("insert"), &body.bytes)], copies));
         };
-        let graph = self.catalog.graph(FILL_STEP, &body.table.name).await?;
+        let graph = self.catalog.graph(fill::STEP, table).await?;
         let node = graph.stores().find(|node| node.table.to_string() == *into);
-        let node = node.ok_or_else(|| Error::Unavailable(format!("{} no longer feeds {into}", body.table.name)))?;
+        let node = node.ok_or_else(|| Error::Unavailable(format!("{table} no longer feeds {into}")))?;
+        let alone = |request| fill::skipping_views(&graph, node, request);
         let requests = match graph.view_above(node) {
-            None => vec![(fill::skipping_views(&graph, node, whole(FILL_STEP)), &body.bytes[..])],
+            None => vec![(alone(whole(fill::STEP)), &body.bytes[..])],
             Some((view, _)) => {
                 let fills = fill::from_view(view, node, &body.table, is_dead_letters, records, &condition).into_iter();
-                fills
-                    .map(|(shard, sql)| (fill::skipping_views(&graph, node, request(FILL_STEP, sql, shard)), &[][..]))
-                    .collect()
+                fills.map(|(shard, sql)| (alone(request(fill::STEP, sql, shard)), &[][..])).collect()
             }
         };
         Ok((requests, copies))

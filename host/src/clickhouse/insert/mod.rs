@@ -8,7 +8,6 @@ mod outcome;
 mod restore;
 mod trial;
 
-pub use self::fill::FILL_STEP;
 pub use self::guard::{FENCED, RENAMED, guard_condition, has_query_id};
 pub use self::input_query::InputQuery;
 pub use self::inserter::Inserter;

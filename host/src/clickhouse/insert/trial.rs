@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use super::input_query::InputQuery;
 use super::inserter::Inserter;
 use crate::block::Body;
-use crate::clickhouse::catalog::{Catalog, DescribedColumn, InsertGraph, Location, Node, Role, own_tables};
+use crate::clickhouse::catalog::{Catalog, DescribedColumn, InsertGraph, Node};
 use crate::clickhouse::client::{Error, Request, code, settings};
 use crate::clickhouse::ddl::Ddl;
 use crate::schema::TableName;
-use crate::sql::{self, comma_separated, quote_name, quote_table, quote_text};
+use crate::sql::{self, comma_separated, is_table_named, quote_name, quote_table};
 
 const STEP: &str = "rehearse";
 const PREFIX: &str = "penstock_rehearsal_";
@@ -28,21 +28,17 @@ impl TrialInsert<'_> {
         let input = Inserter { catalog: self.catalog }.fitted_input(body, false).await?;
         let graph = self.catalog.graph(STEP, &body.table.name).await?;
         let on_cluster = self.catalog.clusters.ddl_scope().await?.clause();
-        let run = format!("{PREFIX}{:08x}_{:08x}_", graph.root().described().server_time, fastrand::u32(..));
-        let name = |index| self.catalog.own_table(&format!("{run}{index:03}"));
+        let now = graph.root().described().server_time;
+        let run = format!("{PREFIX}{now:08x}_{:08x}_", fastrand::u32(..));
+        let name = &|index: usize| self.catalog.own_table(&format!("{run}{index:03}"));
         let tables =
             TrialTables { graph: &graph, queries: self.view_queries(&graph).await?, on_cluster: &on_cluster, name };
         let outcome = self.try_on(&tables, &input, body).await;
-        let abandoned =
-            format!("{PREFIX}{:08x}", graph.root().described().server_time.saturating_sub(ABANDONED_AFTER_SECONDS));
-        for table in own_tables::list(&self.catalog.client, None).await?.iter().rev() {
+        let abandoned = format!("{PREFIX}{:08x}", now.saturating_sub(ABANDONED_AFTER_SECONDS));
+        for table in self.catalog.own_tables(None).await?.iter().rev() {
             if table.name.starts_with(&run) || (table.name.starts_with(PREFIX) && table.name < abandoned) {
-                Ddl { catalog: self.catalog }
-                    .run(format!(
-                        "DROP TABLE IF EXISTS {}{on_cluster}",
-                        quote_table(&self.catalog.own_table(&table.name))
-                    ))
-                    .await?;
+                let table = quote_table(&self.catalog.own_table(&table.name));
+                Ddl { catalog: self.catalog }.run(format!("DROP TABLE IF EXISTS {table}{on_cluster}")).await?;
             }
         }
         outcome
@@ -51,30 +47,19 @@ impl TrialInsert<'_> {
     /// By node. A view with a secret that the user may not see cannot be copied, and is left out.
     async fn view_queries(&self, graph: &InsertGraph) -> Result<BTreeMap<usize, String>, Error> {
         let mut queries = BTreeMap::new();
-        for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| matches!(node.role, Role::View)) {
-            let mut shown = vec![(0, node.described().as_select.clone())];
+        for (index, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.is_view()) {
+            let mut shown = vec![(0_u32, node.described().as_select.clone())];
             if shown[0].1.contains(HIDDEN) {
-                let (database, name) = (quote_text(&node.table.database), quote_text(&node.table.name));
-                let select =
-                    format!("SELECT as_select FROM system.tables WHERE database = {database} AND name = {name}");
+                let select = format!("SELECT as_select FROM system.tables WHERE {}", is_table_named(&node.table));
                 let request = Request::new(STEP, node.location.select(&select));
-                shown = self
-                    .catalog
-                    .client
-                    .arrays::<(u32, String)>(request.set("format_display_secrets_in_show_and_select", 1))
-                    .await?;
+                shown = self.catalog.client.arrays(request.set("format_display_secrets_in_show_and_select", 1)).await?;
             }
             queries.extend(shown.pop().filter(|(_, query)| !query.contains(HIDDEN)).map(|(_, query)| (index, query)));
         }
         Ok(queries)
     }
 
-    async fn try_on(
-        &self,
-        tables: &TrialTables<'_, impl Fn(usize) -> TableName>,
-        input: &InputQuery,
-        body: &Body,
-    ) -> Result<Option<String>, Error> {
+    async fn try_on(&self, tables: &TrialTables<'_>, input: &InputQuery, body: &Body) -> Result<Option<String>, Error> {
         for statement in tables.statements() {
             Ddl { catalog: self.catalog }.run(statement).await?;
         }
@@ -106,18 +91,18 @@ fn may_come_from_rows(code: u32, message: &str) -> bool {
 }
 
 /// Each node has a copy with its number: a `Null` table or a view.
-struct TrialTables<'a, Name> {
+struct TrialTables<'a> {
     graph: &'a InsertGraph,
     queries: BTreeMap<usize, String>,
     on_cluster: &'a str,
-    name: Name,
+    name: &'a (dyn Fn(usize) -> TableName + Sync),
 }
 
-impl<Name: Fn(usize) -> TableName> TrialTables<'_, Name> {
+impl TrialTables<'_> {
     fn statements(&self) -> Vec<String> {
-        let (nodes, on_cluster) = (&self.catalog.graph.nodes, self.on_cluster);
+        let (nodes, on_cluster) = (&self.graph.nodes, self.on_cluster);
         let copy = |index: usize| quote_table(&(self.name)(index));
-        let is_view = |index: usize| matches!(nodes[index].role, Role::View);
+        let is_view = |index: usize| nodes[index].is_view();
         let mut statements = Vec::new();
         for (index, node) in nodes.iter().enumerate().filter(|&(index, _)| !is_view(index)) {
             statements.push(format!("CREATE TABLE {}{on_cluster} ({}) ENGINE = Null", copy(index), elements(node)));
@@ -133,10 +118,7 @@ impl<Name: Fn(usize) -> TableName> TrialTables<'_, Name> {
                 let Some(query) = self.queries.get(&parent) else { continue };
                 (copy(parent), redirected(query, &nodes[source].table, &copy(read)))
             } else {
-                debug_assert!(
-                    node.location != Location::Local,
-                    "only a Distributed table feeds another without a view"
-                );
+                debug_assert!(nodes[parent].sharding().is_some(), "no other table feeds one without a view");
                 (copy(nodes.len() + index), format!("SELECT * FROM {}", copy(parent)))
             };
             statements.push(format!("CREATE MATERIALIZED VIEW {view}{on_cluster} TO {} AS {select}", copy(index)));
@@ -145,7 +127,7 @@ impl<Name: Fn(usize) -> TableName> TrialTables<'_, Name> {
     }
 
     fn in_real_names(&self, message: String) -> String {
-        let nodes = self.catalog.graph.nodes.iter().enumerate();
+        let nodes = self.graph.nodes.iter().enumerate();
         nodes.fold(message, |message, (index, node)| {
             message.replace(&(self.name)(index).to_string(), &node.table.to_string())
         })
@@ -161,9 +143,7 @@ fn elements(node: &Node) -> String {
     let mut elements: Vec<_> = described.column_list.iter().map(column).collect();
     let mut computed = vec![described.partition_key.as_str(), &described.sorting_key];
     let create = &described.create_table_query;
-    let tokens = sql::tokens(create);
-
-    for item in sql::items(sql::first_bracketed(&tokens)) {
+    for item in sql::items(sql::first_bracketed(&sql::tokens(create))) {
         if item[0].is("CONSTRAINT") {
             elements.push(sql::source(create, item).to_owned());
         } else if item[0].is("INDEX") {

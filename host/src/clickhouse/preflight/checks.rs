@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::guard_trial::{STEP, try_guard};
 use super::servers::{check_servers, unknown_replicas, unshared_tokens};
-use crate::clickhouse::catalog::{Catalog, InsertGraph, Location};
+use crate::clickhouse::catalog::{Catalog, InsertGraph, Location, is_at_least};
 use crate::clickhouse::client::{Error, Request, code, settings};
 use crate::clickhouse::recovery::{Inspector, Prover};
 use crate::clickhouse::safety::{Finding, ReplayRisks, rules};
@@ -232,9 +232,8 @@ struct Setting {
 }
 
 fn too_old(version: &str) -> Option<Finding> {
-    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
     let [year, month] = MIN_VERSION;
-    (numbers.as_slice() < &MIN_VERSION[..]).then(|| {
+    (!is_at_least(version, MIN_VERSION)).then(|| {
         Finding::refusal(format!("ClickHouse {version} is too old"))
             .remedy(format!("upgrade to {year}.{month} or later"))
     })

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use serde::Deserialize;
 
+use crate::block::row_binary;
 use crate::clickhouse::catalog::{Catalog, own_tables};
-use crate::clickhouse::client::{Client, Error, Request, row_binary, settings};
+use crate::clickhouse::client::{Client, Error, Request, settings};
 use crate::clickhouse::insert::{FENCED, InputQuery, Inserter, RENAMED, guard_condition, has_query_id};
 use crate::clickhouse::safety::Finding;
 use crate::clickhouse::state::Ledger;

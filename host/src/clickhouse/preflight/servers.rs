@@ -55,7 +55,7 @@ pub async fn unshared_tokens(catalog: &Catalog, graph: &InsertGraph) -> Result<O
 pub async fn check_servers(catalog: &Catalog, pipeline: &Pipeline) -> Result<Vec<Finding>, Error> {
     let (mut findings, mut by_url) = (Vec::new(), Vec::new());
     if let Some(cluster) = catalog.clusters.peers(&catalog.config.state_database).await? {
-        findings.extend(split_own_tables(&cluster, &own_tables::list(&catalog.client, Some(&cluster)).await?));
+        findings.extend(split_own_tables(&cluster, &catalog.own_tables(Some(&cluster)).await?));
     }
     if catalog.config.urls.len() == 1 {
         return Ok(findings);

@@ -2,7 +2,7 @@
 
 use super::history::TableHistory;
 use crate::clickhouse::catalog::Catalog;
-use crate::clickhouse::client::{Error, Request, unless_refused};
+use crate::clickhouse::client::{Error, unless_refused};
 use crate::clickhouse::safety::{ReplayRisks, baseline_of, checked_baseline};
 use crate::commit::Baseline;
 use crate::schema::TableName;
@@ -32,7 +32,7 @@ impl Baselines<'_> {
         let mut baseline = checked_baseline(&graph, &self.risks.find("baseline", &graph).await?)?;
         let local: Vec<_> = graph.stores().filter(|node| !node.described().is_replicated()).collect();
         if !local.is_empty() {
-            unless_refused(self.catalog.client.execute(Request::new("baseline", "SYSTEM FLUSH LOGS part_log")).await)?;
+            self.catalog.client.flush_log("baseline", "part_log").await?;
         }
         for node in local {
             let select = format!(
@@ -47,7 +47,7 @@ impl Baselines<'_> {
                 }
             }
         }
-        unless_refused(self.catalog.client.execute(Request::new("baseline", "SYSTEM FLUSH LOGS query_log")).await)?;
+        self.catalog.client.flush_log("baseline", "query_log").await?;
         for node in graph.stores() {
             let table = TableHistory { catalog: self.catalog, step: "baseline", graph: &graph, node, since };
             for (name, history) in table.of_stores().await? {

@@ -87,7 +87,7 @@ impl Inspector<'_> {
     pub async fn assess(&self, pipeline: &Pipeline, order: &AssessOrder) -> Result<Assessments, Error> {
         let mut tables = self.catalog.tables(&pipeline.tables).await?;
         tables.push(dead_letter_table(self.catalog.dead_letters()));
-        unless_refused(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS query_log")).await)?;
+        self.catalog.client.flush_log(STEP, "query_log").await?;
         let (ledger, mut assessments) = (Ledger::new(self.catalog, pipeline), Assessments::new());
         for (body, signs) in &order.signs {
             let changed = || Error::Unavailable(format!("{body} changed while it was inspected"));

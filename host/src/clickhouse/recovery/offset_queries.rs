@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use crate::clickhouse::catalog::{Catalog, OffsetColumns, RequiredReplicas, Role};
+use crate::clickhouse::catalog::{Catalog, OffsetColumns, RequiredReplicas};
 use crate::clickhouse::client::{Error, Request};
 use crate::commit::{PartitionId, Range};
 use crate::schema::TableName;
@@ -78,7 +78,7 @@ impl OffsetQueries<'_> {
     /// Why the table may not hold every row that was inserted, if there is a reason.
     pub async fn why_rows_may_be_gone(&self, table: &TableName) -> Result<Option<String>, Error> {
         let graph = self.catalog.graph("audit", table).await?;
-        let on_shards = graph.nodes.iter().find(|node| node.parent == Some(0) && !matches!(node.role, Role::View));
+        let on_shards = graph.nodes.iter().find(|node| node.parent == Some(0) && !node.is_view());
         let kept = on_shards.unwrap_or(graph.root()).described();
         let engine = kept.engine.trim_start_matches("Replicated").trim_start_matches("Shared");
         Ok(if engine != "MergeTree" {

@@ -10,7 +10,7 @@ use super::row_count_proof::RowCountProof;
 use super::row_counter::{PendingBody, RowCounter, STEP, or_reason};
 use crate::clickhouse::catalog::{Catalog, on_every_replica, on_peers};
 use crate::clickhouse::client::{Error, Request, code};
-use crate::clickhouse::insert::{FILL_STEP, Inserter};
+use crate::clickhouse::insert::{Inserter, fill};
 use crate::clickhouse::safety::ReplayRisks;
 use crate::clickhouse::state::Blobs;
 use crate::commit::{Proof, ProofOrder, SEND_DEADLINE, query_id};
@@ -44,9 +44,10 @@ impl Prover<'_> {
         pending: &PendingBody<'_>,
         since_ticket: Duration,
     ) -> Result<Option<Proof>, Error> {
+        let Self { catalog, blobs, risks } = *self;
         let (id, table) = (query_id(&order.token, &order.body), pending.table);
         let peers = self.catalog.clusters.peers(&table.name.database).await?;
-        let is_flushed = self.flush_query_log().await?;
+        let is_flushed = self.catalog.client.flush_log(STEP, "query_log").await?;
         let why_not_logged = match self.logged(order, &id, peers.as_deref()).await? {
             Logged::Finished => return Ok(Some(Proof::Landed)),
             Logged::Not(why) => why,
@@ -60,12 +61,11 @@ impl Prover<'_> {
         let clusters: BTreeSet<_> =
             graph.shardings().map(|sharding| sharding.cluster.clone()).chain(peers.clone()).collect();
         // A server that does not answer may be gone for good. By this time, it has ended any insert of the block.
-        let has_timed_out = since_ticket > SEND_DEADLINE + CLOCK_SKEW + Inserter { catalog: self.catalog }.time_limit();
+        let has_timed_out = since_ticket > SEND_DEADLINE + CLOCK_SKEW + Inserter { catalog }.time_limit();
         if order.may_be_running && self.runs_on(&clusters, std::slice::from_ref(&id), has_timed_out).await? {
             return Ok(None);
         }
-        let counter =
-            RowCounter { catalog: self.catalog, blobs: self.blobs, graph: &graph, table, ranges: &order.ranges };
+        let counter = RowCounter { catalog, blobs, graph: &graph, table, ranges: &order.ranges };
         let counted = match (&order.counts_are_void, order.repair_since) {
             (Some(why), _) => Ok(Proof::None(why.clone())),
             (None, Some(since)) => prove_repair(&counter, pending, since, order.has_lost_rows).await,
@@ -78,13 +78,12 @@ impl Prover<'_> {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,
             Proof::None(why) => {
                 // A sending may have ended since the first look.
-                self.flush_query_log().await?;
+                self.catalog.client.flush_log(STEP, "query_log").await?;
                 Some(match self.logged(order, &id, peers.as_deref()).await? {
                     Logged::Finished => Proof::Landed,
-                    Logged::Not(_) => Proof::None(format!(
-                        "{why_not_logged}, and {why}{}",
-                        self.risks.why_no_replay(STEP, &graph).await?
-                    )),
+                    Logged::Not(_) => {
+                        Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?))
+                    }
                 })
             }
             proof => Some(proof),
@@ -129,11 +128,6 @@ impl Prover<'_> {
         Ok(false)
     }
 
-    /// False if the user may not.
-    async fn flush_query_log(&self) -> Result<bool, Error> {
-        Ok(or_reason(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS query_log")).await)?.is_ok())
-    }
-
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
     async fn logged(&self, order: &ProofOrder, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
         if order.repair_since.is_some() {
@@ -148,12 +142,12 @@ impl Prover<'_> {
         let here = format!(
             "SELECT 1 FROM merge('system', '^query_log(_[0-9]+)?$') WHERE event_date >= toDate(toDateTime({})) - 1 \
              AND query_id = {} AND type = 'QueryFinish' AND query_kind = 'Insert' AND written_rows >= {} \
-             AND log_comment != 'penstock:{FILL_STEP}' LIMIT 1",
+             AND log_comment != 'penstock:{}' LIMIT 1",
             order.then.server_time,
             quote_text(id),
             order.rows.max(1),
+            fill::STEP
         );
-
         let request = Request::new(STEP, on_peers(peers, &here)).skip_unavailable().time_limit(Duration::from_secs(60));
         Ok(match self.catalog.client.rows::<IgnoredAny>(request).await {
             Ok(rows) if rows.is_empty() => Logged::Not("the query log shows no finished insert".into()),

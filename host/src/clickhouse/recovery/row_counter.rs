@@ -132,7 +132,7 @@ impl RowCounter<'_> {
     /// `None` if the table gets each row of the block once, and keeps its offsets.
     pub fn why_uncountable(&self, node: &Node) -> Option<String> {
         let (table, columns) = (&node.table, self.record_columns());
-        if self.graph.arother_writers(node).count() > 1 {
+        if self.graph.paths_to(node).count() > 1 {
             return Some(format!("several views fill {table}"));
         }
         for step in std::iter::once(node).chain(self.graph.ancestors(node)) {

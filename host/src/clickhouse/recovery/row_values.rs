@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node, Role};
+use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node};
 use crate::clickhouse::insert::InputQuery;
 use crate::clickhouse::safety::{ViewQuery, is_supplied};
 use crate::schema::Table;
@@ -73,7 +73,7 @@ impl<'a> RowValues<'a> {
         let sent = self.input.selects.iter().find(|(sent, _)| sent == name).filter(|_| source.is_none());
         let value = match (source, sent) {
             _ if !is_alike => return None,
-            (Some(source), _) if matches!(node.role, Role::View) => self.in_view(node, source, name)?,
+            (Some(source), _) if node.is_view() => self.in_view(node, source, name)?,
             (Some(source), _) if is_supplied(Some(source), name) && !column.is_computed() => {
                 self.column(source, name)?
             }
@@ -91,7 +91,7 @@ impl<'a> RowValues<'a> {
     }
 
     fn in_view(&self, view: &Node, source: &Node, name: &str) -> Option<Value> {
-        if matches!(source.role, Role::View) {
+        if source.is_view() {
             return None;
         }
         match ViewQuery::new(view.described(), &source.table.name, source.described()).definition(name) {

@@ -59,7 +59,7 @@ fn unstable_rows(
     check: ExpressionCheck,
     counts_groups: bool,
 ) -> Option<String> {
-    let source = graph.parent(node).filter(|_| matches!(node.role, Role::View))?;
+    let source = graph.parent(node).filter(|_| node.is_view())?;
     let within = format!(" in the view {}", node.table);
     let mut queries = node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
     queries.find_map(|query| query.unstable_rows(inherited, check, counts_groups, &within))
@@ -89,7 +89,7 @@ fn disagreement(graph: &InsertGraph, differences: &[Difference], causes: Causes)
 
 /// An aggregate over other rows is another value, which must then not choose a partition or shard.
 fn moved_aggregate(graph: &InsertGraph, functions: &Functions, differences: &[Difference]) -> Option<Finding> {
-    let mut views = graph.nodes.iter().enumerate().filter(|(_, node)| matches!(node.role, Role::View));
+    let mut views = graph.nodes.iter().enumerate().filter(|(_, node)| node.is_view());
     views.find_map(|(view, _)| {
         let why = differences[view].rows.as_ref()?;
         std::iter::zip(&graph.nodes, follow(graph, functions, view, Causes::Aggregates)).find_map(

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node};
-use crate::sql::{self, Expression, Token};
+use crate::sql::{self, Token};
 
 /// Each takes the name of an aggregate function as a string.
 const TAKE_AN_AGGREGATE: &[&str] = &["arrayReduce", "arrayReduceInRanges", "initializeAggregation"];

@@ -11,7 +11,6 @@ mod stability;
 mod view_query;
 
 pub use self::baseline::{baseline_of, checked_baseline, layout_digest};
-pub use self::expression::Unstable;
 pub use self::finding::Finding;
 pub use self::risks::ReplayRisks;
 pub use self::stability::is_supplied;

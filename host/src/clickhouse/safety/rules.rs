@@ -175,7 +175,7 @@ pub fn warnings(graph: &InsertGraph, has_many_topics: bool) -> Vec<Finding> {
 }
 
 fn through(graph: &InsertGraph, node: &Node) -> String {
-    let view = graph.ancestors(node).find(|above| matches!(above.role, Role::View));
+    let view = graph.ancestors(node).find(|above| above.is_view());
     view.map(|view| format!(", which the view {} fills,", view.table)).unwrap_or_default()
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::finding::{Finding, never_replayed};
 use super::stability;
-use crate::clickhouse::catalog::{Description, InsertGraph, Node, Role};
+use crate::clickhouse::catalog::{Description, InsertGraph, Node};
 use crate::clickhouse::client::{Client, Error};
 use crate::schema::TableName;
 use crate::sql::{self, Kind, Token, quote_text};
@@ -37,7 +37,7 @@ pub async fn find(client: &Client, step: &str, graph: &InsertGraph) -> Result<Ve
     let mut findings = Vec::new();
     for node in &graph.nodes {
         let (source, database) = (graph.parent(node), &node.table.database);
-        let (reader, reads): (_, Vec<_>) = if matches!(node.role, Role::View) {
+        let (reader, reads): (_, Vec<_>) = if node.is_view() {
             let block = source.map(|source| &source.table);
             ("the view", node.copies.iter().flat_map(|view| reads(&view.as_select, database, block)).collect())
         } else {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use crate::block::row_binary;
 use crate::clickhouse::catalog::{Catalog, on_every_replica, own_tables};
-use crate::clickhouse::client::{Error, Request, row_binary};
+use crate::clickhouse::client::{Error, Request};
 use crate::clickhouse::copies;
 use crate::digest::sha256_hex;
 use crate::sql::{quote_table, quote_text};
@@ -38,10 +39,8 @@ impl Blobs {
         if !self.catalog.client.has_rows(look).await? {
             let sql = format!("INSERT INTO {table} (digest, bytes) FORMAT RowBinary");
             let request = copies::own_insert(&self.catalog, Request::new("blob", sql), own_tables::BLOBS).await?;
-            self.catalog
-                .client
-                .upload(request.time_limit(TIME_LIMIT), &[row_binary(&[digest.as_bytes(), &bytes])])
-                .await?;
+            let row = row_binary(&[digest.as_bytes(), &bytes]);
+            self.catalog.client.upload(request.time_limit(TIME_LIMIT), &[row]).await?;
         }
         let remembered = &mut stored();
         if remembered.len() >= MAX_REMEMBERED {

@@ -1,7 +1,8 @@
 //! Where a pipeline with no ledger first began to read.
 
+use crate::block::row_binary;
 use crate::clickhouse::catalog::{Catalog, own_tables};
-use crate::clickhouse::client::{Error, Request, row_binary};
+use crate::clickhouse::client::{Error, Request};
 use crate::clickhouse::copies;
 use crate::commit::FirstStart;
 use crate::config::Pipeline;
@@ -38,8 +39,8 @@ impl FirstStarts<'_> {
         self.catalog.client.upload(request, &[row_binary(&[&json])]).await
     }
 
-    /// It is a row among the marks of replayed dead letters, under a name that no pipeline can have. A table of its own would need
-    /// a grant that users are told they can take back.
+    /// It is a row among the marks of replayed dead letters, under a name that no pipeline can have. A table
+    /// of its own would need a grant that users are told they can take back.
     fn key(&self, pipeline: &Pipeline) -> (String, [String; 3]) {
         let key = [&self.catalog.config.database, &format!("{}/start", pipeline.name), &pipeline.group];
         (quote_table(&self.catalog.own_table(own_tables::REPLAYED)), key.map(|text| quote_text(text)))

@@ -3,7 +3,8 @@
 use serde::de::IgnoredAny;
 
 use crate::block::dead_letter_table;
-use crate::clickhouse::catalog::{Catalog, DdlScope, OwnTable, on_every_replica, own_tables};
+use crate::clickhouse::catalog::own_tables::{BLOBS, DEAD_LETTERS, LEDGER, PROBE, REPLAYED};
+use crate::clickhouse::catalog::{Catalog, DdlScope, OwnTable, on_every_replica};
 use crate::clickhouse::client::{Error, Request};
 use crate::clickhouse::ddl::{Ddl, REPLICATED_WINDOW};
 use crate::config::Delivery;
@@ -16,21 +17,14 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// Needs no grant to create once the tables are there.
     pub async fn create_tables(&self, delivery: Delivery) -> Result<(), Error> {
+        let Catalog { config, clusters, .. } = self.catalog;
         let wanted: &[&str] = match delivery {
-            Delivery::ExactlyOnce => &[
-                own_tables::LEDGER,
-                own_tables::DEAD_LETTERS,
-                own_tables::REPLAYED,
-                own_tables::BLOBS,
-                own_tables::PROBE,
-            ],
-            Delivery::AtLeastOnce => &[own_tables::DEAD_LETTERS, own_tables::REPLAYED],
+            Delivery::ExactlyOnce => &[LEDGER, DEAD_LETTERS, REPLAYED, BLOBS, PROBE],
+            Delivery::AtLeastOnce => &[DEAD_LETTERS, REPLAYED],
         };
-        let here = own_tables::list(&self.catalog.client, None).await?;
-        let (everywhere, servers) = match &self.catalog.clusters.cluster().await? {
-            Some(cluster) => {
-                (own_tables::list(&self.catalog.client, Some(cluster)).await?, self.answering(cluster).await?)
-            }
+        let here = self.catalog.own_tables(None).await?;
+        let (everywhere, servers) = match &clusters.cluster().await? {
+            Some(cluster) => (self.catalog.own_tables(Some(cluster)).await?, self.answering(cluster).await?),
             None => (Vec::new(), 0),
         };
         let is_there = |name: &str| {
@@ -40,11 +34,9 @@ impl Setup<'_> {
         if wanted.iter().all(|name| is_there(name)) {
             return Ok(());
         }
-        let (scope, ddl) = (self.catalog.clusters.ddl_scope().await?, Ddl { catalog: self.catalog });
-        if self.catalog.config.state_database != self.catalog.config.database
-            && !self.has_state_database(&scope).await?
-        {
-            let database = quote_name(&self.catalog.config.state_database);
+        let (scope, ddl) = (clusters.ddl_scope().await?, Ddl { catalog: self.catalog });
+        if config.state_database != config.database && !self.has_state_database(&scope).await? {
+            let database = quote_name(&config.state_database);
             ddl.run(format!("CREATE DATABASE IF NOT EXISTS {database}{}", scope.clause())).await?;
         }
         for &name in wanted.iter().filter(|name| !is_there(name)) {
@@ -60,7 +52,7 @@ impl Setup<'_> {
     }
 
     pub async fn has_ledger(&self) -> Result<bool, Error> {
-        Ok(own_tables::list(&self.catalog.client, None).await?.iter().any(|table| table.name == own_tables::LEDGER))
+        Ok(self.catalog.own_tables(None).await?.iter().any(|table| table.name == LEDGER))
     }
 
     async fn answering(&self, cluster: &str) -> Result<usize, Error> {
@@ -78,7 +70,7 @@ impl Setup<'_> {
 
     async fn definition(&self, name: &str, path: &str, scope: &DdlScope) -> Result<String, Error> {
         let path = quote_text(path);
-        if name == own_tables::LEDGER {
+        if name == LEDGER {
             let columns = "key String, format UInt32, stamp UInt64, state String";
             return Ok(format!("({columns}) ENGINE = KeeperMap({path}) PRIMARY KEY key"));
         }
@@ -91,16 +83,16 @@ impl Setup<'_> {
         };
         let durable = "fsync_after_insert = 1, fsync_part_directory = 1";
         Ok(match name {
-            own_tables::BLOBS => format!(
+            BLOBS => format!(
                 "(digest String, bytes String CODEC(ZSTD), stored_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
                  ORDER BY digest SETTINGS index_granularity = 1, {durable}"
             ),
-            own_tables::REPLAYED => format!(
+            REPLAYED => format!(
                 "(database String, pipeline String, topic String, `partition` Int32, `offset` Int64, timestamp_ms Int64, \
                  token String, replayed_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} \
                  ORDER BY (pipeline, topic, `partition`, `offset`) SETTINGS {durable}"
             ),
-            own_tables::PROBE => format!(
+            PROBE => format!(
                 "(run String, tried_at DateTime('UTC') DEFAULT now()) ENGINE = {engine} ORDER BY run \
                  TTL tried_at + INTERVAL 1 DAY SETTINGS {window}"
             ),
