@@ -4,6 +4,7 @@ mod block;
 mod budget;
 mod cli;
 mod clickhouse;
+mod columns;
 mod commit;
 mod config;
 mod digest;

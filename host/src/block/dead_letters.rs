@@ -5,9 +5,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BinaryArray};
 use arrow_buffer::OffsetBuffer;
 
+use crate::columns::{Rows, Values, fixed, list, tuple};
 use crate::kafka::Chunk;
-use crate::sandbox::import::{fixed, list, tuple};
-use crate::sandbox::{Rows, Values};
 use crate::schema::{Column, Table, TableName};
 
 const COLUMNS: [(&str, &str); 10] = [

@@ -10,11 +10,10 @@ use super::host_columns::HostColumn;
 use super::select::{Given, Selection, Selector, Sent};
 use super::{Body, Recipe, arrow, dead_letter_table, dead_letters, native, wire};
 use crate::budget::{Budget, Lease};
+use crate::columns::{ChunkRows, Rows, Values, blank, fixed, least_bytes};
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
 use crate::kafka::Chunk;
-use crate::sandbox::import::{blank, fixed, least_bytes};
-use crate::sandbox::{Output, Rows, Values};
 use crate::schema::Table;
 
 const ARROW_FITS: &str = "a block's arrays have one type, and stay under 2 GiB";
@@ -95,7 +94,7 @@ impl Encoder {
     }
 
     /// Adds host columns and dead letters. A record that does not fit a host column is rejected here.
-    pub fn piece(&self, chunk: &Chunk, output: &Output, budget: &Budget) -> Piece {
+    pub fn piece(&self, chunk: &Chunk, output: &ChunkRows, budget: &Budget) -> Piece {
         let mut output = Cow::Borrowed(output);
         // Each further round has fewer rows; the second finds no misfit, as the first found them all.
         let mut shares = loop {

@@ -2,9 +2,8 @@
 
 use penstock_columns::{Builder, Error, Shape, TableBuilder, Type, Unit, Value};
 
+use crate::columns::{ColumnReader, Values, builder};
 use crate::kafka::{Chunk, Header};
-use crate::sandbox::Values;
-use crate::sandbox::import::{ColumnReader, builder};
 use crate::schema::{Column, Table};
 
 /// Of one column in one chunk. Keys and headers are repeated in each row of their record.

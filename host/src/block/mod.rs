@@ -11,7 +11,6 @@ mod native;
 mod native_filter;
 mod quote;
 mod recipe;
-mod render;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -23,4 +22,3 @@ pub use dead_letters::dead_letter_table;
 pub use encoder::{Encoder, Piece};
 pub use quote::{quote_name, quote_text};
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
-pub use render::render_rows;

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef};
 use penstock_columns::{Layout, Type};
 
 use super::select::Sent;
-use crate::sandbox::import::entry_type;
+use crate::columns::entry_type;
 
 /// The only version of a `LowCardinality`'s serialization.
 const DICTIONARY_VERSION: u64 = 1;

@@ -4,7 +4,7 @@ use penstock_columns::{Layout, Type};
 
 use super::native::{write_column_header, write_header, write_u64};
 use super::select::Sent;
-use crate::sandbox::import::entry_type;
+use crate::columns::entry_type;
 
 pub(super) fn filter(block: &[u8], columns: &[Sent], keep: &[bool]) -> Vec<u8> {
     let mut copier = Copier { rest: block, out: Vec::new() };

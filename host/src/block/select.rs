@@ -9,8 +9,8 @@ use penstock_columns::Type;
 use super::expression::Expression;
 use super::wire::{self, cast};
 use super::{quote_name, quote_text};
+use crate::columns::{column_error, nested_groups};
 use crate::config::WireFormat;
-use crate::sandbox::import::{blame, nested_groups};
 use crate::schema::{Column, Table};
 
 /// Which of a body's rows have a value in a column.
@@ -51,7 +51,7 @@ pub(super) struct Selector {
 
 impl Selector {
     pub fn new(table: &Table, format: WireFormat) -> Result<Self, String> {
-        let parse = |column| declared_type(column).map_err(|why| blame(table, column, why));
+        let parse = |column| declared_type(column).map_err(|why| column_error(table, column, why));
         let types = table.columns.iter().map(parse).collect::<Result<Vec<Type>, _>>()?;
         if types.is_empty() {
             return Err(format!("{} has no column that an insert can fill", table.name));

@@ -4,11 +4,11 @@ use arrow_ipc::reader::StreamReader;
 
 use super::*;
 use crate::budget::Budget;
+use crate::columns::tests::{MIXED_COLUMNS, MIXED_ROWS, table, validate_json};
 use crate::commit::{PartitionId, Range};
 use crate::config::WireFormat;
 use crate::kafka::{Chunk, ChunkRule, Record, Records};
 use crate::sandbox::Limits;
-use crate::sandbox::import::tests::{MIXED_COLUMNS, MIXED_ROWS, import_json, table};
 use crate::schema::{Table, TableName};
 
 const FORMATS: [WireFormat; 2] = [WireFormat::Native, WireFormat::Arrow];
@@ -43,7 +43,7 @@ fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget)
         }
         indexes.push(records.len() as u32 - 1);
     }
-    let output = import_json(table, &indexes, &Vec::from_iter(rows.iter().map(|(_, line)| *line)));
+    let output = validate_json(table, &indexes, &Vec::from_iter(rows.iter().map(|(_, line)| *line)));
     let range = Range { partition: partition(), start: 0, end: 1000 };
     let chunk = Chunk { range, leader_epoch: None, full: false, records, lease: budget.lease(0) };
     encoder(table, wire).unwrap().piece(&chunk, &output, budget)

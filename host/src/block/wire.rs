@@ -6,8 +6,8 @@
 use penstock_columns::{Field, Layout, Type};
 
 use super::quote_text;
+use crate::columns::entry_type;
 use crate::config::WireFormat;
-use crate::sandbox::import::entry_type;
 
 /// Settings that a body needs if one of its type names has the word.
 const SETTINGS: [(&str, &str, &str); 10] = [

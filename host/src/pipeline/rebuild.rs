@@ -126,10 +126,10 @@ impl Kit {
             Err(cause @ Interrupted::Diverged(_)) => (plugin.transform(chunk, Mode::First)?, Some(cause.to_string())),
             other => (other?, None),
         };
-        let piece = self.encoder.piece(chunk, &output, &self.budget);
+        let piece = self.encoder.piece(chunk, &output.rows, &self.budget);
         let split_piece = (!self.split.records.is_empty()).then(|| {
-            output.reject(&self.guilty_in(chunk));
-            self.encoder.piece(chunk, &output, &self.budget)
+            output.rows.reject(&self.guilty_in(chunk));
+            self.encoder.piece(chunk, &output.rows, &self.budget)
         });
         Ok(Replayed { range: chunk.range.clone(), records: chunk.records.len() as u64, piece, split_piece, diverged })
     }

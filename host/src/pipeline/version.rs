@@ -154,8 +154,8 @@ impl Version {
     pub fn expect(&self, chunk: &Chunk) -> Result<Expected, Fault> {
         let (output, count) = (self.plugin.transform(chunk, Mode::First)?, chunk.records.len());
         let mut rejected = vec![false; count];
-        output.rejections.iter().for_each(|&(record, _)| rejected[record as usize] = true);
-        let rows = output.tables.iter().map(|table| {
+        output.rows.rejections.iter().for_each(|&(record, _)| rejected[record as usize] = true);
+        let rows = output.rows.tables.iter().map(|table| {
             let mut rows = vec![0; count];
             table.records.iter().for_each(|&record| rows[record as usize] += 1);
             rows
@@ -172,10 +172,10 @@ impl Version {
     ) -> Result<Part, Fault> {
         let began = Instant::now();
         let output = self.plugin.with_lookups(lookups).transform(chunk, Mode::First)?;
-        let piece = self.encoder.piece(chunk, &output, &context.budget);
+        let piece = self.encoder.piece(chunk, &output.rows, &context.budget);
         context.stats.time(Stage::Transform, began.elapsed());
         output.counters.iter().for_each(|(name, count)| context.stats.plugin_counter(name, *count));
-        output.rejections.iter().take(SHOWN_REASONS).for_each(|(_, reason)| context.stats.rejection(reason));
+        output.rows.rejections.iter().take(SHOWN_REASONS).for_each(|(_, reason)| context.stats.rejection(reason));
         Ok(Part {
             reading,
             version: self,

@@ -5,7 +5,7 @@
 use penstock_columns as columns;
 use wasmtime::component::{ComponentType, Lift, Lower};
 
-use super::import::{RawData, RawRows};
+use crate::columns::{RawData, RawRows};
 use crate::{kafka, schema};
 
 pub const HOST_INTERFACE: &str = "penstock:plugin/host@1.0.0";

@@ -13,7 +13,7 @@ use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
 use super::abi;
-use super::data::Interrupted;
+use super::error::LoadError;
 use super::instance::State;
 use super::meter::Ticker;
 
@@ -23,14 +23,6 @@ const PACKAGE: &str = "penstock:plugin/";
 const WASI_PACKAGES: [&str; 6] =
     ["wasi:cli/", "wasi:clocks/", "wasi:filesystem/", "wasi:io/", "wasi:random/", "wasi:sockets/"];
 const HOW_TO_BUILD: &str = "`penstock plugin new` starts a project, and `penstock plugin build` builds it";
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum LoadError {
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    Interrupted(#[from] Interrupted),
-}
 
 #[derive(Clone)]
 pub struct Code(pub(super) Arc<Compiled>);

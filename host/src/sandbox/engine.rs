@@ -9,7 +9,8 @@ use bytes::Bytes;
 use wasmtime::component::Linker;
 use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
 
-use super::code::{Code, LoadError};
+use super::code::Code;
+use super::error::LoadError;
 use super::instance::{self, State};
 use super::meter::{MAX_TABLE_ELEMENTS, Ticker};
 use crate::digest::sha256_hex;

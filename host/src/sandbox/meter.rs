@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use wasmtime::{Engine, ResourceLimiter};
 
-use super::data::Interrupted;
+use super::error::Interrupted;
 
 pub const MAX_TABLE_ELEMENTS: usize = 200_000;
 /// How often a running instance stops to have its time checked.

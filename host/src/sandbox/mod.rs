@@ -1,23 +1,25 @@
-//! A chunk in, validated columns out.
+//! Runs a plugin on a chunk. Only this folder uses wasmtime; `columns` checks what comes back.
 
 mod abi;
+mod bisect;
+mod call;
 mod code;
-mod data;
 mod engine;
-pub mod import;
+mod error;
 mod instance;
 mod log;
+mod lookups;
 mod meter;
-mod narrow;
 mod plugin;
 mod source;
 mod wasi;
 
-pub use code::{Code, LoadError};
-pub use data::{Answer, Interrupted, Limits, Lookups, Mode, Outage, Output, Rows, Values};
+pub use code::Code;
 pub use engine::Sandbox;
+pub use error::{Interrupted, LoadError};
 pub use log::{Level, Log, printable};
+pub use lookups::{Answer, Lookups, Outage};
 pub use meter::thread_time;
-pub use plugin::Plugin;
+pub use plugin::{Limits, Mode, Output, Plugin};
 pub use source::plugin_bytes;
 pub use wasi::Skew;

@@ -5,15 +5,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::abi::{self, Needs, Setup};
-use super::code::{Code, LoadError};
-use super::data::{Answer, Interrupted, Limits, Lookups, Mode, Output};
-use super::import::Importer;
-use super::instance::{Answers, Call, Failure};
+use super::bisect::{Bisection, replayed_runs};
+use super::call::{Call, Failure};
+use super::code::Code;
+use super::error::{Interrupted, LoadError};
+use super::instance::Answers;
 use super::log::{Log, printable, shorten};
+use super::lookups::{Answer, Lookups};
 use super::meter::thread_time;
-use super::narrow::{Search, replayed_runs};
 use super::wasi::{Position, Skew};
+use crate::columns::{ChunkRows, Validator};
+use crate::config::PluginLimits;
 use crate::kafka::Chunk;
 use crate::schema::Table;
 
@@ -30,12 +35,50 @@ const MAX_COUNTERS: usize = 32;
 const MAX_COUNTER_NAME_BYTES: usize = 64;
 const MAX_REFUSAL_BYTES: usize = 4096;
 
+/// What one instance of a plugin may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory_bytes: u64,
+    /// CPU time, so that a frozen or starved host blames no record.
+    pub time_ms: u64,
+}
+
+impl From<PluginLimits> for Limits {
+    fn from(limits: PluginLimits) -> Self {
+        Self { memory_bytes: limits.memory, time_ms: limits.time.as_millis() as u64 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mode<'a> {
+    First,
+    /// Repeats a first run, given the fields of the same names from its [`Output`].
+    /// Offsets that are not in the chunk are ignored, so the lists may cover its whole partition.
+    Replay {
+        host_rejected: &'a [(i64, String)],
+        cuts: &'a [i64],
+    },
+}
+
+/// All that came of one chunk.
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    pub rows: ChunkRows,
+    /// Those of the rejections that come from a trap or a limit, by offset. A replay does not run them.
+    pub host_rejected: Vec<(i64, String)>,
+    /// Offsets at which a further instance took over because the whole chunk failed. A replay cuts there too.
+    pub cuts: Vec<i64>,
+    /// Includes what `describe` looked up, so that these alone can load the plugin and replay the chunk.
+    pub lookups: BTreeMap<String, Answer>,
+    pub counters: Vec<(String, u64)>,
+}
+
 #[derive(Clone)]
 pub struct Plugin {
     code: Code,
     setup: Arc<Setup>,
     needs: Needs,
-    importer: Arc<Importer>,
+    validator: Arc<Validator>,
     limits: Limits,
     /// Enough to start an instance and handle an ordinary record.
     least_time: Duration,
@@ -67,7 +110,7 @@ impl Plugin {
         limits: Limits,
         lookups: Arc<dyn Lookups>,
     ) -> Result<Self, LoadError> {
-        let importer = Arc::new(Importer::new(tables).map_err(LoadError::Refused)?);
+        let validator = Arc::new(Validator::new(tables).map_err(LoadError::Refused)?);
         let setup = Arc::new(Setup::new(config, tables));
         let call = Call {
             code,
@@ -90,7 +133,7 @@ impl Plugin {
         };
         let least_time = LEAST_TIME + 2 * thread_time().saturating_sub(started);
         let (code, skew) = (code.clone(), Skew::default());
-        Ok(Self { code, setup, needs, importer, limits, least_time, lookups, described, log, skew })
+        Ok(Self { code, setup, needs, validator, limits, least_time, lookups, described, log, skew })
     }
 
     pub fn with_lookups(&self, lookups: Arc<dyn Lookups>) -> Self {
@@ -102,7 +145,7 @@ impl Plugin {
     }
 
     pub fn transform(&self, chunk: &Chunk, mode: Mode<'_>) -> Result<Output, Interrupted> {
-        let mut work = Work {
+        let mut run = ChunkRun {
             plugin: self,
             chunk,
             answers: Answers::new(self.lookups.clone(), self.described.clone()),
@@ -115,19 +158,19 @@ impl Plugin {
             converted_bytes: 0,
         };
         match mode {
-            Mode::First => work.search()?,
-            Mode::Replay { host_rejected, cuts } => work.replay(host_rejected, cuts)?,
+            Mode::First => run.bisect()?,
+            Mode::Replay { host_rejected, cuts } => run.replay(host_rejected, cuts)?,
         }
-        Ok(work.finish())
+        Ok(run.finish())
     }
 }
 
 /// One chunk on its way through one instance or, after a failure, several.
-struct Work<'a> {
+struct ChunkRun<'a> {
     plugin: &'a Plugin,
     chunk: &'a Chunk,
     answers: Arc<Answers>,
-    passed: Vec<(Range<usize>, Output)>,
+    passed: Vec<(Range<usize>, ChunkRows)>,
     rejected: Vec<(u32, String)>,
     lookups: BTreeMap<String, Answer>,
     counters: BTreeMap<String, u64>,
@@ -136,18 +179,18 @@ struct Work<'a> {
     converted_bytes: u64,
 }
 
-impl Work<'_> {
-    fn search(&mut self) -> Result<(), Interrupted> {
+impl ChunkRun<'_> {
+    fn bisect(&mut self) -> Result<(), Interrupted> {
         let limit = Duration::from_millis(self.plugin.limits.time_ms);
-        let mut search = Search::new(self.chunk.records.len(), limit, self.plugin.least_time);
-        while let Some((run, time)) = search.next_run() {
+        let mut bisection = Bisection::new(self.chunk.records.len(), limit, self.plugin.least_time);
+        while let Some((run, time)) = bisection.next_run() {
             let started = thread_time();
             match self.run(run.clone(), time) {
-                Ok(()) => search.passed(thread_time().saturating_sub(started)),
+                Ok(()) => bisection.passed(thread_time().saturating_sub(started)),
                 Err(Failure::Host(interrupted)) => return Err(interrupted),
                 Err(Failure::Guest(what)) => {
                     let took = thread_time().saturating_sub(started);
-                    if search.failed(took) {
+                    if bisection.failed(took) {
                         let hurried = time < limit && took > time;
                         let note = if hurried { "; failures before it had used up its chunk's time" } else { "" };
                         self.rejected.push((run.start as u32, format!("the plugin {what}{note}")));
@@ -207,12 +250,12 @@ impl Work<'_> {
         }
         let raw_rows = returned.rows.into_iter().map(Into::into).collect();
         let rejections = returned.rejections.into_iter().map(|rejection| (rejection.record, rejection.reason));
-        let mut output = plugin
-            .importer
-            .import(run.len(), raw_rows, rejections.collect())
+        let (output, unknown_fields) = plugin
+            .validator
+            .validate(run.len(), raw_rows, rejections.collect())
             .map_err(|fault| Failure::Guest(format!("returned malformed output ({fault})")))?;
 
-        let converted_bytes = self.converted_bytes + plugin.importer.bytes(&output) as u64;
+        let converted_bytes = self.converted_bytes + plugin.validator.bytes(&output) as u64;
         if converted_bytes > MAX_BYTES_PER_CHUNK {
             let limit = MAX_BYTES_PER_CHUNK >> 20;
             return Err(Failure::Guest(format!("returned rows that take more than {limit} MiB for one chunk")));
@@ -220,7 +263,7 @@ impl Work<'_> {
 
         (self.rows, self.bytes, self.converted_bytes) = (rows, bytes, converted_bytes);
         self.lookups.extend(lookups);
-        self.count(output.counters.drain(..));
+        self.count((unknown_fields > 0).then(|| ("unknown_fields".to_owned(), unknown_fields)).into_iter());
         self.count(returned.counters.into_iter().map(|counter| (counter.name, counter.count)));
         self.passed.push((run, output));
         Ok(())
@@ -240,22 +283,20 @@ impl Work<'_> {
         let offsets = &self.chunk.records.offsets;
         let neighbours = self.passed.windows(2).filter(|pair| pair[0].0.end == pair[1].0.start);
         let cuts = neighbours.map(|pair| offsets[pair[1].0.start]).collect();
-        let mut output = match self.passed.pop_if(|(run, _)| run.len() == offsets.len()) {
+        let mut rows = match self.passed.pop_if(|(run, _)| run.len() == offsets.len()) {
             Some((_, whole)) => whole,
             None => {
                 let indexed = |(run, output): (Range<usize>, _)| (run.map(|index| index as u32).collect(), output);
-                self.plugin.importer.join(self.passed.into_iter().map(indexed).collect())
+                self.plugin.validator.join(self.passed.into_iter().map(indexed).collect())
             }
         };
-        if !self.rejected.is_empty() {
-            output.reject(&self.rejected);
-        }
+        rows.reject(&self.rejected);
         Output {
+            rows,
             host_rejected: self.rejected.into_iter().map(|(index, reason)| (offsets[index as usize], reason)).collect(),
             cuts,
             lookups: self.lookups,
             counters: self.counters.into_iter().collect(),
-            ..output
         }
     }
 }

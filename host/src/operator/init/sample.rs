@@ -73,7 +73,7 @@ pub async fn try_plugin(
         let plugin = Plugin::load(&code, &name, &pipeline.config, &[table], pipeline.limits.into(), sources)?;
         let mut trial = Trial::default();
         for chunk in chunks {
-            let rejections = plugin.transform(&chunk, Mode::First)?.rejections;
+            let rejections = plugin.transform(&chunk, Mode::First)?.rows.rejections;
             trial.sampled += chunk.records.len();
             trial.rejected += rejections.len();
             trial.first_reason = trial.first_reason.or(rejections.into_iter().next().map(|(_, reason)| reason));

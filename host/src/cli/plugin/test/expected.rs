@@ -7,8 +7,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::report::{Rejection, Report, Row};
-use crate::block::render_rows;
-use crate::sandbox::import::{Importer, RawData, RawRows};
+use crate::columns::{RawData, RawRows, Validator, render_rows};
 use crate::schema::Table;
 
 const TABLE: &str = "_table";
@@ -69,7 +68,7 @@ pub fn compare(text: &str, tables: &[Table], report: &Report) -> anyhow::Result<
 
 struct Expected<'a> {
     tables: &'a [Table],
-    importer: Importer,
+    validator: Validator,
     /// For each table, spelled as the plugin's rows are.
     rows: Vec<Vec<String>>,
     reasons: Vec<String>,
@@ -77,8 +76,8 @@ struct Expected<'a> {
 
 impl<'a> Expected<'a> {
     fn new(tables: &'a [Table]) -> anyhow::Result<Self> {
-        let importer = Importer::new(tables).map_err(anyhow::Error::msg)?;
-        Ok(Self { tables, importer, rows: vec![Vec::new(); tables.len()], reasons: Vec::new() })
+        let validator = Validator::new(tables).map_err(anyhow::Error::msg)?;
+        Ok(Self { tables, validator, rows: vec![Vec::new(); tables.len()], reasons: Vec::new() })
     }
 
     fn add(&mut self, line: &str) -> anyhow::Result<()> {
@@ -108,7 +107,7 @@ impl<'a> Expected<'a> {
         }
         let json = (serde_json::to_string(&fields)? + "\n").into_bytes();
         let rows = RawRows { table: index as u32, records: vec![0], data: RawData::Json(json) };
-        let output = self.importer.import(1, vec![rows], Vec::new()).map_err(anyhow::Error::msg)?;
+        let (output, _) = self.validator.validate(1, vec![rows], Vec::new()).map_err(anyhow::Error::msg)?;
         if let Some((_, reason)) = output.rejections.first() {
             bail!("{reason}");
         }

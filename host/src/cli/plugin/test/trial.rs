@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 
 use super::inputs::Inputs;
 use super::report::{LogLine, Rejection, Report, Row};
-use crate::block::{ENCODER_VERSION, Encoder, RECIPE_FORMAT, Recipe, render_rows};
+use crate::block::{ENCODER_VERSION, Encoder, RECIPE_FORMAT, Recipe};
 use crate::budget::Budget;
 use crate::cli::plugin::inspect::compile;
+use crate::columns::render_rows;
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
 use crate::kafka::{Chunk, ChunkRule, Cutter, Record, Records};
@@ -118,14 +119,14 @@ impl Trial<'_> {
         let mut fates = Fates::new();
         for (chunk, output) in chunks.iter().zip(outputs) {
             let offset = |record: &u32| chunk.records.offsets[*record as usize];
-            for (index, (table, rows)) in self.inputs.tables.iter().zip(&output.tables).enumerate() {
+            for (index, (table, rows)) in self.inputs.tables.iter().zip(&output.rows.tables).enumerate() {
                 for (record, row) in rows.records.iter().zip(render_rows(table, rows)) {
                     if let Ok(rows) = fates.entry(offset(record)).or_insert(Ok(Vec::new())) {
                         rows.push((index, row));
                     }
                 }
             }
-            fates.extend(output.rejections.iter().map(|(record, reason)| (offset(record), Err(reason.clone()))));
+            fates.extend(output.rows.rejections.iter().map(|(record, reason)| (offset(record), Err(reason.clone()))));
         }
         fates
     }
@@ -146,7 +147,7 @@ impl Trial<'_> {
             wire: WireFormat::Native,
         };
         let encoder = Encoder::new(&recipe).map_err(anyhow::Error::msg)?;
-        let pieces = chunks.iter().zip(outputs).map(|(chunk, output)| encoder.piece(chunk, output, &self.budget));
+        let pieces = chunks.iter().zip(outputs).map(|(chunk, output)| encoder.piece(chunk, &output.rows, &self.budget));
         Ok(encoder.block(pieces.collect(), &self.budget).digest().to_owned())
     }
 

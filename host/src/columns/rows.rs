@@ -1,14 +1,38 @@
-//! Takes rows out of validated output, and joins it.
+//! Validated rows: taking records out of them, and joining them.
 
 use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_select::filter::FilterBuilder;
 use penstock_columns::Type;
 
-use super::blank;
-use crate::sandbox::{Output, Rows, Values};
+use super::arrays::blank;
 
-impl Output {
+/// What became of a chunk's records.
+#[derive(Clone, Debug, Default)]
+pub struct ChunkRows {
+    /// One for each table, in order.
+    pub tables: Vec<Rows>,
+    /// Every rejected record, by its index in the chunk, in order.
+    pub rejections: Vec<(u32, String)>,
+}
+
+/// A chunk's rows in one table.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    /// Each row's record, by its index in the chunk. Never decreases.
+    pub records: Vec<u32>,
+    /// One for each column that the plugin sees. `None` is absent in all rows.
+    pub columns: Vec<Option<Values>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Values {
+    pub array: ArrayRef,
+    /// A row whose bit is 0 gets the column's default. `None` is all ones.
+    pub present: Option<BooleanBuffer>,
+}
+
+impl ChunkRows {
     /// Rejects these records, by index in the chunk, and takes back their rows. A record keeps its first reason.
     pub fn reject(&mut self, records: &[(u32, String)]) {
         if records.is_empty() {

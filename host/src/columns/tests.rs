@@ -1,8 +1,8 @@
 use penstock_columns::{Array, ColumnData};
 
+use super::json_rows::{Findings, JsonRows};
 use super::*;
-use crate::block::render_rows;
-use crate::schema::TableName;
+use crate::schema::{Column, Table, TableName};
 
 type Rejections = Vec<(u32, String)>;
 
@@ -33,20 +33,20 @@ pub fn table(columns: &[(&str, &str)]) -> Table {
 }
 
 /// `records` gives each line's record.
-pub fn import_json(table: &Table, records: &[u32], lines: &[&str]) -> Output {
+pub fn validate_json(table: &Table, records: &[u32], lines: &[&str]) -> ChunkRows {
     let text = lines.iter().flat_map(|line| line.bytes().chain(*b"\n")).collect();
-    import(table, records, RawData::Json(text)).unwrap()
+    validate(table, records, RawData::Json(text)).unwrap()
 }
 
-fn import(table: &Table, records: &[u32], data: RawData) -> Result<Output, String> {
+fn validate(table: &Table, records: &[u32], data: RawData) -> Result<ChunkRows, String> {
     let rows = RawRows { table: 0, records: records.to_vec(), data };
-    Importer::new(std::slice::from_ref(table))?.import(10_000, vec![rows], Vec::new())
+    Ok(Validator::new(std::slice::from_ref(table))?.validate(10_000, vec![rows], Vec::new())?.0)
 }
 
 /// The rendered rows and the rejections of a table with the one column `c`, and a row for each record.
 fn column(ty: &str, present: &[u8], arrays: Vec<Array>) -> Result<(Vec<String>, Rejections), String> {
     let (table, records) = (table(&[("c", ty)]), Vec::from_iter(0..arrays[0].length));
-    let output = import(&table, &records, RawData::Columns(vec![ColumnData { present: present.to_vec(), arrays }]))?;
+    let output = validate(&table, &records, RawData::Columns(vec![ColumnData { present: present.to_vec(), arrays }]))?;
     Ok((render_rows(&table, &output.tables[0]), output.rejections))
 }
 
@@ -57,15 +57,18 @@ fn array(length: u32, offsets: &[u32], data: &[u8]) -> Array {
 #[test]
 fn rows_are_rendered_as_they_were_written() {
     let table = table(&MIXED_COLUMNS);
-    let output = import_json(&table, &[0, 1, 2, 3], &MIXED_ROWS);
+    let output = validate_json(&table, &[0, 1, 2, 3], &MIXED_ROWS);
     assert_eq!(output.rejections, []);
     assert_eq!(render_rows(&table, &output.tables[0]), MIXED_ROWS);
 }
 
 #[test]
 fn keys_that_name_no_column_are_counted() {
-    let output = import_json(&table(&[("n", "UInt8")]), &[0, 1], &[r#"{"m":1,"n":1}"#, r#"{"m":1}"#]);
-    assert_eq!(output.counters, [("unknown_fields".into(), 2)]);
+    let data = RawData::Json(b"{\"m\":1,\"n\":1}\n{\"m\":1}\n".into());
+    let rows = vec![RawRows { table: 0, records: vec![0, 1], data }];
+    let (_, unknown_fields) =
+        Validator::new(&[table(&[("n", "UInt8")])]).unwrap().validate(2, rows, Vec::new()).unwrap();
+    assert_eq!(unknown_fields, 2);
 }
 
 #[test]
@@ -136,7 +139,7 @@ fn what_a_plugin_leaves_in_an_absent_slot_is_neither_judged_nor_kept() {
         array(1, &[], &[0]),
         array(1, &[], &[9]),
     ];
-    let output = import(&table, &[0], RawData::Columns(vec![ColumnData { present: vec![0], arrays }])).unwrap();
+    let output = validate(&table, &[0], RawData::Columns(vec![ColumnData { present: vec![0], arrays }])).unwrap();
     let array = &output.tables[0].columns[0].as_ref().unwrap().array;
     assert_eq!((output.rejections.len(), array), (0, &blank(&table.columns[0].type_name.parse().unwrap(), 1)));
 }
@@ -152,18 +155,18 @@ fn members_of_a_nested_must_be_equally_long_where_both_are_given() {
         }
     };
     let columns = vec![member(0b111, &[0, 1, 2, 4]), member(0b101, &[0, 1, 1, 2])];
-    let output = import(&table, &[0, 1, 2], RawData::Columns(columns)).unwrap();
+    let output = validate(&table, &[0, 1, 2], RawData::Columns(columns)).unwrap();
     assert_eq!(output.rejections, [(2, "column `n.b`: it has 1 items, but `n.a` has 2".into())]);
 }
 
 #[test]
 fn a_rejected_row_takes_its_record_out_of_every_table() {
-    let importer = Importer::new(&[table(&[("n", "UInt8")]), table(&[("n", "UInt16")])]).unwrap();
+    let validator = Validator::new(&[table(&[("n", "UInt8")]), table(&[("n", "UInt16")])]).unwrap();
     let rows = |table| {
         let text = b"{\"n\":1}\n{\"n\":2}\n{\"n\":300}\n{\"n\":4}\n".to_vec();
         RawRows { table, records: vec![0, 1, 1, 3], data: RawData::Json(text) }
     };
-    let output = importer.import(4, vec![rows(1), rows(0)], vec![(2, "é".repeat(9999))]).unwrap();
+    let (output, _) = validator.validate(4, vec![rows(1), rows(0)], vec![(2, "é".repeat(9999))]).unwrap();
     assert!(output.tables.iter().all(|rows| rows.records == [0, 3]));
     assert!(matches!(&output.rejections[..], [(1, why), (2, long)] if why.contains("`n`") && long.len() <= 1024));
 }
@@ -184,7 +187,7 @@ fn malformed_output_says_what_is_wrong() {
         let error = column(ty, &[], arrays).unwrap_err();
         assert!(error.starts_with("table `t`: column `c`: ") && error.contains(wanted), "{error}");
     }
-    let importer = Importer::new(&[table(&[("n", "FixedString(16000000)")])]).unwrap();
+    let validator = Validator::new(&[table(&[("n", "FixedString(16000000)")])]).unwrap();
     let rows =
         |table, records: &[u32]| RawRows { table, records: records.to_vec(), data: RawData::Json(b"{}\n".into()) };
     for (rows, rejected, wanted) in [
@@ -197,16 +200,16 @@ fn malformed_output_says_what_is_wrong() {
         (vec![rows(0, &[0; 99])], 1, "99 rows take more than 512 MiB"),
         (vec![], 2, "it rejects record 2 of a chunk of 2"),
     ] {
-        let error = importer.import(2, rows, vec![(rejected, "no".into())]).unwrap_err();
+        let error = validator.validate(2, rows, vec![(rejected, "no".into())]).unwrap_err();
         assert!(error.contains(wanted), "{error}");
     }
 }
 
 #[test]
-fn runs_are_joined_by_their_place_in_the_chunk() {
+fn runs_are_joined_by_their_index_in_the_chunk() {
     let table = table(&MIXED_COLUMNS);
-    let run = |lines: &[&str]| import_json(&table, &[0, 1][..lines.len()], lines);
-    let joined = Importer::new(std::slice::from_ref(&table)).unwrap().join(vec![
+    let run = |lines: &[&str]| validate_json(&table, &[0, 1][..lines.len()], lines);
+    let joined = Validator::new(std::slice::from_ref(&table)).unwrap().join(vec![
         (vec![2, 3], run(&MIXED_ROWS[..2])),
         (vec![5], run(&[r#"{"n":"x"}"#])),
         (vec![6, 9], run(&MIXED_ROWS[2..])),
@@ -219,7 +222,8 @@ fn runs_are_joined_by_their_place_in_the_chunk() {
 fn damaged_columns_are_refused_or_give_rows_that_load_again() {
     let table = table(&MIXED_COLUMNS);
     let text = MIXED_ROWS.join("\n") + "\n";
-    let json = TableImporter::new(&table).unwrap().json;
+    let readers = Vec::from_iter(table.columns.iter().map(|column| ColumnReader::new(&table, column).unwrap()));
+    let json = JsonRows::new(&readers, &[]);
     let (records, columns) = json.convert(text.as_bytes(), &[0, 1, 2, 3], &mut Findings::default()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let (mut malformed, mut rejected) = (0, 0);
@@ -236,13 +240,13 @@ fn damaged_columns_are_refused_or_give_rows_that_load_again() {
             4 => drop(array.data.pop()),
             _ => random.choice(&mut array.data).into_iter().for_each(|byte| *byte = random.u8(..128)),
         }
-        let Ok(output) = import(&table, &records, RawData::Columns(columns)) else {
+        let Ok(output) = validate(&table, &records, RawData::Columns(columns)) else {
             malformed += 1;
             continue;
         };
         rejected += output.rejections.len();
         let lines = render_rows(&table, &output.tables[0]);
-        let again = import_json(&table, &output.tables[0].records, &Vec::from_iter(lines.iter().map(String::as_str)));
+        let again = validate_json(&table, &output.tables[0].records, &Vec::from_iter(lines.iter().map(String::as_str)));
         assert!(again.rejections.iter().all(|(_, why)| why.contains("`t`")), "{:?}", again.rejections);
     }
     assert!(malformed > 100 && rejected > 100, "{malformed} malformed, {rejected} rejected");
@@ -261,13 +265,13 @@ fn a_flood_of_misfits_is_not_kept() {
 fn short_json_cannot_stand_for_gigabytes_of_items() {
     let table = table(&[("c", "Array(Nullable(FixedString(60000)))")]);
     let nulls = |count| RawData::Json(format!("{{\"c\":[{}null]}}\n", "null,".repeat(count)).into());
-    assert_eq!(import(&table, &[0], nulls(3)).unwrap().tables[0].records, [0]);
-    assert!(import(&table, &[0], nulls(20_000)).unwrap_err().contains("could take more than 1024 MiB"));
+    assert_eq!(validate(&table, &[0], nulls(3)).unwrap().tables[0].records, [0]);
+    assert!(validate(&table, &[0], nulls(20_000)).unwrap_err().contains("could take more than 1024 MiB"));
 }
 
 #[test]
 fn the_size_of_rows_counts_the_columns_that_they_leave_out() {
     let table = table(&[("n", "UInt16"), ("wide", "FixedString(1000)")]);
-    let output = import_json(&table, &[0, 1, 2], &[r#"{"n":1}"#; 3]);
-    assert_eq!(Importer::new(&[table]).unwrap().bytes(&output), 3 * 1002);
+    let output = validate_json(&table, &[0, 1, 2], &[r#"{"n":1}"#; 3]);
+    assert_eq!(Validator::new(&[table]).unwrap().bytes(&output), 3 * 1002);
 }

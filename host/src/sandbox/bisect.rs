@@ -13,7 +13,7 @@ const MARGIN: u32 = 2;
 /// Walks through a chunk with a window that halves on failure, and grows again past the trouble.
 ///
 /// A record is blamed only when it fails alone. If every record fails, each is run about once.
-pub struct Search {
+pub struct Bisection {
     records: usize,
     next: usize,
     window: usize,
@@ -29,7 +29,7 @@ pub struct Search {
     slowest: Duration,
 }
 
-impl Search {
+impl Bisection {
     /// No run gets less than `least_time`, however much was wasted.
     pub fn new(records: usize, limit: Duration, least_time: Duration) -> Self {
         let (wasted, probed, slowest) = Default::default();
@@ -116,14 +116,14 @@ mod tests {
 
     /// Each failure uses all the time that it is given.
     fn walk(records: usize, fails: impl Fn(&Range<usize>) -> bool) -> Walk {
-        let (mut search, mut walk) = (Search::new(records, LIMIT, LEAST), Walk::default());
-        while let Some((run, time)) = search.next_run() {
+        let (mut bisection, mut walk) = (Bisection::new(records, LIMIT, LEAST), Walk::default());
+        while let Some((run, time)) = bisection.next_run() {
             walk.runs += 1;
             if fails(&run) {
                 walk.wasted += time;
-                walk.blamed.extend(search.failed(time).then_some(run.start));
+                walk.blamed.extend(bisection.failed(time).then_some(run.start));
             } else {
-                search.passed(Duration::ZERO);
+                bisection.passed(Duration::ZERO);
                 walk.passed.push(run);
             }
         }
@@ -163,11 +163,11 @@ mod tests {
     fn records_that_are_merely_slow_are_never_blamed() {
         for endless in [Vec::new(), Vec::from_iter((100..8192).step_by(100))] {
             let cost = |index| if endless.contains(&index) { 2 * LIMIT } else { Duration::from_millis(50) };
-            let (mut search, mut blamed) = (Search::new(8192, LIMIT, LEAST), Vec::new());
-            while let Some((run, time)) = search.next_run() {
+            let (mut bisection, mut blamed) = (Bisection::new(8192, LIMIT, LEAST), Vec::new());
+            while let Some((run, time)) = bisection.next_run() {
                 match run.clone().map(cost).sum() {
-                    took if took <= time => search.passed(took),
-                    _ => blamed.extend(search.failed(time).then_some(run.start)),
+                    took if took <= time => bisection.passed(took),
+                    _ => blamed.extend(bisection.failed(time).then_some(run.start)),
                 }
             }
             assert_eq!(blamed, endless);

@@ -1,4 +1,4 @@
-//! Writes a validated value as JSON that converts back to the same value.
+//! Writes validated rows and values as JSON that converts back to the same.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -6,11 +6,35 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use penstock_columns::{NULL_VARIANT, Type, Unit, Value, Wide, json};
 
+use super::rows::Rows;
+use crate::schema::Table;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Numbers {
     Bare,
     /// Decimals and integers beyond 64 bits are quoted, for a reader that would take them for floats.
     QuoteLong,
+}
+
+/// One JSON object for each row, without the columns that it leaves out. `rows` were validated for `table`.
+pub fn render_rows(table: &Table, rows: &Rows) -> Vec<String> {
+    let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
+    let columns: Vec<_> = (seen.zip(&rows.columns))
+        .filter_map(|(column, values)| {
+            Some((&column.name, column.type_name.parse::<Type>().ok()?.plain(), values.as_ref()?))
+        })
+        .collect();
+    let render = |row| {
+        let mut out = Vec::new();
+        let present = columns.iter().filter(|(.., values)| values.present.as_ref().is_none_or(|bits| bits.value(row)));
+        write_sequence(b"{}", present, &mut out, |(name, ty, values), out| {
+            json::write_string(name, out);
+            out.push(b':');
+            write_json(ty, &values.array, row, Numbers::Bare, out);
+        });
+        String::from_utf8_lossy(&out).into_owned()
+    };
+    (0..rows.records.len()).map(render).collect()
 }
 
 /// `ty` is [plain](Type::plain). Date-times are written in UTC.
@@ -64,7 +88,7 @@ pub fn write_json(ty: &Type, array: &ArrayRef, row: usize, numbers: Numbers, out
 }
 
 /// Writes items between brackets, with commas between them.
-pub fn write_sequence<T>(
+fn write_sequence<T>(
     [open, close]: &[u8; 2],
     items: impl IntoIterator<Item = T>,
     out: &mut Vec<u8>,

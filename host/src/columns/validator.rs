@@ -1,34 +1,16 @@
-//! Turns a plugin's output, which is untrusted, into Arrow arrays that ClickHouse will store unchanged.
-//!
-//! Buffers that contradict each other make the whole output malformed. A value that does not fit its column
-//! rejects only its record.
-
-mod arrays;
-mod json_rows;
-mod json_text;
-mod limits;
-mod reader;
-mod render;
-mod rows;
-#[cfg(test)]
-pub mod tests;
+//! Checks a plugin's whole output: its tables, the records that its rows name, and each column.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use penstock_columns::{ColumnData, Type};
 
-pub use arrays::{blank, entry_type, fixed, least_bytes, list, tuple};
-pub use json_rows::builder;
-pub use reader::ColumnReader;
-pub use render::{Numbers, write_json, write_sequence};
-
-use self::json_rows::JsonRows;
-use self::reader::Misfit;
-use super::{Output, Rows};
-use crate::schema::{Column, Table};
+use super::arrays::least_bytes;
+use super::json_rows::{Findings, JsonRows};
+use super::reader::{ColumnReader, Misfit};
+use super::rows::{ChunkRows, Rows};
+use crate::schema::Table;
 
 const MAX_REASON_BYTES: usize = 1024;
 /// Of one table's rows from one chunk, so that a few bytes of output cannot stand for gigabytes of blanks.
@@ -48,11 +30,11 @@ pub enum RawData {
     Json(Vec<u8>),
 }
 
-pub struct Importer {
-    tables: Vec<TableImporter>,
+pub struct Validator {
+    tables: Vec<TableValidator>,
 }
 
-struct TableImporter {
+struct TableValidator {
     label: String,
     columns: Vec<ColumnReader>,
     /// The members of each flattened `Nested`, which must be equally long.
@@ -60,24 +42,18 @@ struct TableImporter {
     json: JsonRows,
 }
 
-#[derive(Default)]
-struct Findings {
-    rejections: Vec<(u32, String)>,
-    unknown_fields: u64,
-}
-
-impl Importer {
+impl Validator {
     pub fn new(tables: &[Table]) -> Result<Self, String> {
-        Ok(Self { tables: tables.iter().map(TableImporter::new).collect::<Result<_, _>>()? })
+        Ok(Self { tables: tables.iter().map(TableValidator::new).collect::<Result<_, _>>()? })
     }
 
-    /// Fills `tables` and `rejections`, and counts the unknown fields of JSON rows. An error says how the output is malformed.
-    pub fn import(
+    /// Also counts the fields of JSON rows that name no column. An error says how the output is malformed.
+    pub fn validate(
         &self,
         record_count: usize,
         rows: Vec<RawRows>,
         mut rejections: Vec<(u32, String)>,
-    ) -> Result<Output, String> {
+    ) -> Result<(ChunkRows, u64), String> {
         if let Some((record, _)) = rejections.iter().find(|(record, _)| *record as usize >= record_count) {
             return Err(format!("it rejects record {record} of a chunk of {record_count}"));
         }
@@ -86,27 +62,24 @@ impl Importer {
         let mut findings = Findings::default();
         for RawRows { table, records, data } in rows {
             let index = table as usize;
-            let importer = self.tables.get(index).ok_or_else(|| format!("there is no table number {table}"))?;
-            let malformed = |why: String| format!("table `{}`: {why}", importer.label);
+            let validator = self.tables.get(index).ok_or_else(|| format!("there is no table number {table}"))?;
+            let malformed = |why: String| format!("table `{}`: {why}", validator.label);
             if std::mem::replace(&mut seen[index], true) {
                 return Err(malformed("it appears twice".into()));
             }
             check_records(&records, record_count, &rejections).map_err(malformed)?;
-            output.tables[index] = importer.import(records, data, &mut findings).map_err(malformed)?;
-        }
-        if findings.unknown_fields > 0 {
-            output.counters.push(("unknown_fields".into(), findings.unknown_fields));
+            output.tables[index] = validator.validate(records, data, &mut findings).map_err(malformed)?;
         }
         rejections.append(&mut findings.rejections);
         for (_, reason) in &mut rejections {
             shorten(reason);
         }
         output.reject(&rejections);
-        Ok(output)
+        Ok((output, findings.unknown_fields))
     }
 
     /// What its rows take once they are joined to others, which gives a column that they leave out its blanks.
-    pub fn bytes(&self, output: &Output) -> usize {
+    pub fn bytes(&self, output: &ChunkRows) -> usize {
         let mut bytes = 0;
         for (table, rows) in self.tables.iter().zip(&output.tables) {
             for (reader, values) in table.columns.iter().zip(&rows.columns) {
@@ -118,8 +91,8 @@ impl Importer {
     }
 
     /// Joins the runs of a chunk that was narrowed down. Each comes with the chunk's index of each of its records.
-    pub fn join(&self, mut parts: Vec<(Vec<u32>, Output)>) -> Output {
-        let mut joined = Output::default();
+    pub fn join(&self, mut parts: Vec<(Vec<u32>, ChunkRows)>) -> ChunkRows {
+        let mut joined = ChunkRows::default();
         for (indexes, part) in &mut parts {
             let records = part.tables.iter_mut().flat_map(|rows| &mut rows.records);
             for record in records.chain(part.rejections.iter_mut().map(|(record, _)| record)) {
@@ -135,7 +108,7 @@ impl Importer {
     }
 }
 
-impl TableImporter {
+impl TableValidator {
     fn new(table: &Table) -> Result<Self, String> {
         let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
         let columns = seen.map(|column| ColumnReader::new(table, column)).collect::<Result<Vec<_>, _>>()?;
@@ -143,7 +116,7 @@ impl TableImporter {
         Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns, &nested), columns, nested })
     }
 
-    fn import(&self, records: Vec<u32>, data: RawData, findings: &mut Findings) -> Result<Rows, String> {
+    fn validate(&self, records: Vec<u32>, data: RawData, findings: &mut Findings) -> Result<Rows, String> {
         let row_bytes: usize = self.columns.iter().map(|reader| least_bytes(&reader.column().ty.layout())).sum();
         if row_bytes.saturating_mul(records.len()) > MAX_ROWS_BYTES {
             return Err(format!("{} rows take more than {} MiB", records.len(), MAX_ROWS_BYTES >> 20));
@@ -180,11 +153,6 @@ impl TableImporter {
             }
         }
     }
-}
-
-/// A message about a column that cannot be filled.
-pub fn blame(table: &Table, column: &Column, why: impl Display) -> String {
-    format!("column `{}` of {}: {why}", column.name, table.name)
 }
 
 /// The positions of array columns whose names agree up to a dot. ClickHouse takes those for one `Nested`.

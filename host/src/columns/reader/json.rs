@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use penstock_columns::{Column, TableBuilder, Type, Value, json};
 use serde_json::value::RawValue;
 
-use super::render::{Numbers, write_json};
 use super::{ColumnReader, builder};
+use crate::columns::render::{Numbers, write_json};
 
 /// The typed paths of each `JSON` type within one column, by the text of its parameters.
 pub(super) struct JsonChecks(BTreeMap<String, TypedPaths>);
