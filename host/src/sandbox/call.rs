@@ -14,7 +14,7 @@ use super::instance::{Answers, State};
 use super::log::{Console, Log, printable, shorten};
 use super::lookups::Answer;
 use super::meter::{Exceeded, MemoryMeter, thread_time};
-use super::wasi::{Position, Skew, World};
+use super::wasi::{Position, Skew, VirtualWasi};
 
 const MAX_CAUSE_BYTES: usize = 200;
 
@@ -64,7 +64,7 @@ impl Call<'_> {
 
     fn store(&self, console: &Console) -> Store<State> {
         let state = State {
-            world: World::new(self.position, self.skew, console),
+            wasi: VirtualWasi::new(self.position, self.skew, console),
             memory: MemoryMeter::new(self.memory_bytes),
             console: console.clone(),
             answers: self.answers.clone(),

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use wasmtime::component::{Linker, WasmStr};
 use wasmtime::{Engine, StoreContextMut};
+use wasmtime_wasi::{WasiCtxView, WasiView};
 
 use super::abi::HOST_INTERFACE;
 use super::error::Interrupted;
 use super::log::{Console, Level};
 use super::lookups::{Answer, Lookups};
 use super::meter::MemoryMeter;
-use super::wasi::{self, World};
+use super::wasi::{self, VirtualWasi};
 
 const MAX_LOOKUP_NAME_BYTES: usize = 1024;
 /// For one instance. Each answer is stored with the block.
@@ -22,7 +23,7 @@ const MAX_LOOKUP_BYTES: usize = 128 << 20;
 const BYTES_PER_LOOKUP: usize = 4 * MAX_LOOKUP_NAME_BYTES;
 
 pub struct State {
-    pub world: World,
+    pub wasi: VirtualWasi,
     pub memory: MemoryMeter,
     pub console: Console,
     pub answers: Arc<Answers>,
@@ -57,7 +58,7 @@ impl Answers {
 
 pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
     let mut linker = Linker::new(engine);
-    wasi::add_to_linker(&mut linker)?;
+    wasi::add_to_linker(&mut linker, |state: &mut State| &mut state.wasi)?;
     let mut host = linker.instance(HOST_INTERFACE)?;
     host.func_wrap("lookup", |mut store: StoreContextMut<State>, (name,): (String,)| {
         Ok((store.data_mut().lookup(name)?,))
@@ -67,6 +68,12 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<State>> {
         Ok(())
     })?;
     Ok(linker)
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.wasi.view()
+    }
 }
 
 impl State {

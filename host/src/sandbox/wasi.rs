@@ -14,7 +14,6 @@ use wasmtime_wasi::p2::bindings::random::{insecure, insecure_seed, random};
 use wasmtime_wasi::p2::{DynPollable, OutputStream, Pollable, StreamResult, subscribe};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use super::instance::State;
 use super::log::{Console, Stream};
 
 /// Each reading moves the clocks, so that a loop which waits for them ends.
@@ -41,7 +40,7 @@ pub struct Skew {
     pub seed: u32,
 }
 
-pub struct World {
+pub struct VirtualWasi {
     context: WasiCtx,
     handles: ResourceTable,
     start_ms: u64,
@@ -51,7 +50,7 @@ pub struct World {
     draws: u64,
 }
 
-impl World {
+impl VirtualWasi {
     pub fn new(position: Position<'_>, skew: Skew, console: &Console) -> Self {
         let context = WasiCtx::builder()
             .allow_tcp(false)
@@ -77,6 +76,10 @@ impl World {
         elapsed
     }
 
+    pub fn view(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.context, table: &mut self.handles }
+    }
+
     fn timer(&mut self, due: u64) -> wasmtime::Result<Resource<DynPollable>> {
         let timer = self.handles.push(Timer { due, elapsed: self.elapsed.clone() })?;
         subscribe(&mut self.handles, timer)
@@ -98,24 +101,17 @@ impl World {
     }
 }
 
-pub fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+pub fn add_to_linker<T: WasiView>(linker: &mut Linker<T>, get: fn(&mut T) -> &mut VirtualWasi) -> wasmtime::Result<()> {
     wasmtime_wasi::p2::add_to_linker_sync(linker)?;
-    let world: fn(&mut State) -> &mut World = |state| &mut state.world;
     linker.allow_shadowing(true);
-    wall_clock::add_to_linker::<_, HasSelf<World>>(linker, world)?;
-    monotonic_clock::add_to_linker::<_, HasSelf<World>>(linker, world)?;
-    random::add_to_linker::<_, HasSelf<World>>(linker, world)?;
-    insecure::add_to_linker::<_, HasSelf<World>>(linker, world)?;
-    insecure_seed::add_to_linker::<_, HasSelf<World>>(linker, world)
+    wall_clock::add_to_linker::<_, HasSelf<VirtualWasi>>(linker, get)?;
+    monotonic_clock::add_to_linker::<_, HasSelf<VirtualWasi>>(linker, get)?;
+    random::add_to_linker::<_, HasSelf<VirtualWasi>>(linker, get)?;
+    insecure::add_to_linker::<_, HasSelf<VirtualWasi>>(linker, get)?;
+    insecure_seed::add_to_linker::<_, HasSelf<VirtualWasi>>(linker, get)
 }
 
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.world.context, table: &mut self.world.handles }
-    }
-}
-
-impl wall_clock::Host for World {
+impl wall_clock::Host for VirtualWasi {
     fn now(&mut self) -> wasmtime::Result<wall_clock::Datetime> {
         let now = u128::from(self.start_ms) * 1_000_000 + u128::from(self.read_clock());
         Ok(wall_clock::Datetime { seconds: (now / 1_000_000_000) as u64, nanoseconds: (now % 1_000_000_000) as u32 })
@@ -126,7 +122,7 @@ impl wall_clock::Host for World {
     }
 }
 
-impl monotonic_clock::Host for World {
+impl monotonic_clock::Host for VirtualWasi {
     fn now(&mut self) -> wasmtime::Result<u64> {
         Ok(self.read_clock().saturating_add(MONOTONIC_START))
     }
@@ -157,7 +153,7 @@ impl Pollable for Timer {
     }
 }
 
-impl random::Host for World {
+impl random::Host for VirtualWasi {
     fn get_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
         self.draw_bytes(length)
     }
@@ -167,7 +163,7 @@ impl random::Host for World {
     }
 }
 
-impl insecure::Host for World {
+impl insecure::Host for VirtualWasi {
     fn get_insecure_random_bytes(&mut self, length: u64) -> wasmtime::Result<Vec<u8>> {
         self.draw_bytes(length)
     }
@@ -177,7 +173,7 @@ impl insecure::Host for World {
     }
 }
 
-impl insecure_seed::Host for World {
+impl insecure_seed::Host for VirtualWasi {
     fn insecure_seed(&mut self) -> wasmtime::Result<(u64, u64)> {
         Ok((self.draw_u64(), self.draw_u64()))
     }

@@ -59,15 +59,15 @@ impl ColumnReader {
         let about = |why: String| format!("column `{}`: {why}", self.column.name);
         let present = bitmap("present", data.present, rows).map_err(about)?;
         let room = most.checked_sub(misfits.len());
-        let mut walk = Walk { arrays: data.arrays.into_iter(), json: &self.json, misfits: Vec::new(), room };
-        let array = walk.read(&self.column.ty, rows, present.as_ref()).map_err(about)?;
-        if walk.arrays.len() > 0 {
+        let mut reader = ArrayReader { arrays: data.arrays.into_iter(), json: &self.json, misfits: Vec::new(), room };
+        let array = reader.read(&self.column.ty, rows, present.as_ref()).map_err(about)?;
+        if reader.arrays.len() > 0 {
             return Err(about("it has too many arrays".into()));
         }
-        if walk.room.is_none() {
+        if reader.room.is_none() {
             return Err(about("too many values do not fit".into()));
         }
-        misfits.extend(walk.misfits.into_iter().map(|(row, why)| (row, about(why))));
+        misfits.extend(reader.misfits.into_iter().map(|(row, why)| (row, about(why))));
         Ok(Some(Values { array, present }))
     }
 }
@@ -90,7 +90,7 @@ pub fn column_error(table: &schema::Table, column: &schema::Column, why: impl Di
 type Live<'a> = Option<&'a BooleanBuffer>;
 
 /// Goes through a column's arrays, depth first.
-struct Walk<'a> {
+struct ArrayReader<'a> {
     arrays: std::vec::IntoIter<Array>,
     json: &'a JsonChecks,
     /// By slot of the array that was last read: each level turns those of its children into its own.
@@ -99,7 +99,7 @@ struct Walk<'a> {
     room: Option<usize>,
 }
 
-impl Walk<'_> {
+impl ArrayReader<'_> {
     fn read(&mut self, ty: &Type, length: usize, live: Live) -> Result<ArrayRef, String> {
         let mut array = self.arrays.next().ok_or("it has too few arrays")?;
         if array.length as usize != length {
@@ -129,10 +129,10 @@ impl Walk<'_> {
         let length = array.length as usize;
         Ok(match ty {
             Type::Array(item) => {
-                self.read_list(array, live, nulls, |walk, count, live| walk.read(item, count, live))?
+                self.read_list(array, live, nulls, |reader, count, live| reader.read(item, count, live))?
             }
-            Type::Map(key, value) => self.read_list(array, live, nulls, |walk, count, live| {
-                Ok(tuple(vec![walk.read(key, count, live)?, walk.read(value, count, live)?], None))
+            Type::Map(key, value) => self.read_list(array, live, nulls, |reader, count, live| {
+                Ok(tuple(vec![reader.read(key, count, live)?, reader.read(value, count, live)?], None))
             })?,
             Type::Tuple(fields) => {
                 let elements = fields.iter().map(|field| self.read(&field.ty, length, live));
@@ -242,7 +242,7 @@ impl Walk<'_> {
         let mut elements = Vec::new();
         for (index, alternative) in alternatives.iter().enumerate() {
             let lengths = discriminators.iter().map(|number| usize::from(usize::from(*number) == index));
-            let read = |walk: &mut Self, count, live: Live| walk.read(alternative, count, live);
+            let read = |reader: &mut Self, count, live: Live| reader.read(alternative, count, live);
             elements.push(self.read_items(OffsetBuffer::from_lengths(lengths), live, None, read)?);
         }
         if let Some(live) = live {
