@@ -13,7 +13,7 @@ use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
 use super::abi;
-use super::error::LoadError;
+use super::error::{Interrupted, LoadError};
 use super::instance::State;
 use super::meter::Ticker;
 
