@@ -10,7 +10,6 @@ mod host_columns;
 mod native;
 mod native_filter;
 mod recipe;
-mod render;
 #[cfg(test)]
 pub mod tests;
 mod wire;
@@ -22,5 +21,4 @@ pub use dead_letters::dead_letter_table;
 pub use encoder::{Encoder, Piece};
 pub use native::row_binary;
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
-pub use render::render_rows;
 pub use wire::{carrier, travels_whole};
