@@ -7,7 +7,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Pipeline {{ $labels.pipeline }} has halted"
-          description: "It stays halted until someone acts. `penstock status` gives the cause and the remedy."
+          description: "It stays halted until someone acts. `penstock status` gives the cause, and docs/halts.md the steps."
 
       - alert: PenstockAbsent
         expr: absent(up{job="penstock"} == 1)
@@ -52,6 +52,16 @@ groups:
         annotations:
           summary: "Pipeline {{ $labels.pipeline }} replayed a block without proof"
           description: "Rows may be doubled. `penstock audit` names them."
+
+      - alert: PenstockRowsLost
+        # A host looks for losses as it starts, so this counter too may be above zero at its first scrape.
+        expr: >-
+          increase(penstock_losses_total[1h]) > 0
+          or (penstock_losses_total > 0 unless penstock_losses_total offset 1h)
+        labels: { severity: warning }
+        annotations:
+          summary: "ClickHouse lost parts of pipeline {{ $labels.pipeline }}"
+          description: "Hosts load the rows again, or halt. `penstock status` shows which. Check the server's disks and replicas."
 
       - alert: PenstockFencedOften
         expr: sum by (job, pipeline) (increase(penstock_fencings_total[15m])) > 10

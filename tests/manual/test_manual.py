@@ -1,4 +1,4 @@
-"""The manual's configs, commands and links."""
+"""The manual's configs, commands, flags, halts and links."""
 
 import json
 import re
@@ -13,7 +13,9 @@ from harness import REPOSITORY
 from harness.tls import Authority
 from services import free_port
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+# Its flags are those of ./dev.
+USER_PAGES = [page for page in PAGES if page.name != "development.md"]
 
 
 def blocks_in(page, language):
@@ -21,8 +23,9 @@ def blocks_in(page, language):
 
 
 def commands_in(page):
-    lines = (line for block in blocks_in(REPOSITORY / page, "sh") for line in block.splitlines())
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("penstock ")]
+    """The arguments of each `penstock` command in the page's blocks, in order."""
+    text = "".join(blocks_in(REPOSITORY / page, "(?:sh|console)"))
+    return [shlex.split(line, comments=True) for line in re.findall(r"^(?:\$ )?penstock (.*)", text, re.MULTILINE)]
 
 
 CONFIGS = [
@@ -85,11 +88,75 @@ def test_the_commands_take_a_topic_from_nothing_to_a_rewind(rig):
     topic.produce_events(10)
     servers = {"KAFKA_BROKERS": rig.kafka.brokers, "CLICKHOUSE_URL": rig.url}
     init, *rest = commands_in("docs/getting-started.md")
-    init[init.index("events")] = topic.name
-    rig.penstock(*init, "--database", rig.name, "--table", "events", env=servers)
-    for command in [*rest, *commands_in("docs/operations.md")]:
-        rig.penstock(*command, env=servers)
+    own_names = {"events": topic.name, "events/0": f"{topic.name}/0", "analytics": rig.name}
+    for command in [[*init, "--table=events"], *rest, *commands_in("docs/operations.md")]:
+        rig.penstock(*(own_names.get(word, word) for word in command), env=servers)
     rig.assert_exactly_once()
+
+
+@pytest.fixture
+def flags_by_command(penstock):
+    """From the binary's help. A command is the tuple of its words, which is empty for `penstock` itself."""
+
+    def below(*command):
+        text = penstock(*command, "--help").stdout
+        found = {command: set(re.findall(r"^  (?:-\w, |    )(--[\w-]+)", text, re.MULTILINE))}
+        listed = text.partition("\nCommands:\n")[2].partition("\n\n")[0]
+        for name in set(re.findall(r"^  (\S+)", listed, re.MULTILINE)) - {"help"}:
+            found |= below(*command, name)
+        return found
+
+    return below()
+
+
+def mentions_in(page, commands):
+    """The words of each command in a block or in backticks, where `penstock` is optional, and of each lone flag."""
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```\w*", "", page.read_text()))
+    quoted = [words for span in spans if (words := span.split())]
+    whole = [words[1:] for words in quoted if words[0] == "penstock"]
+    short = [words for words in quoted if (words[0],) in commands or words[0].startswith("--")]
+    return [*commands_in(page), *whole, *short]
+
+
+def command_of(words, commands):
+    return max((command for command in commands if tuple(words[: len(command)]) == command), key=len)
+
+
+@pytest.mark.parametrize("page", USER_PAGES, ids=lambda page: page.name)
+def test_every_command_and_flag_on_a_page_is_the_binarys(flags_by_command, page):
+    mentions = mentions_in(page, flags_by_command)
+    on_page = {command_of(words, flags_by_command) for words in mentions}
+    groups = {command[:-1] for command in flags_by_command}
+
+    def is_known(words):
+        command = command_of(words, flags_by_command)
+        rest = words[len(command) :]
+        if command in groups and rest and not rest[0].startswith("--"):
+            return False
+        # A lone flag must be of a command that its page names.
+        owners = [command] if command else on_page
+        flags = {word.partition("=")[0] for word in rest if word.startswith("--")}
+        return any(flags <= flags_by_command[owner] for owner in owners)
+
+    assert [" ".join(words) for words in mentions if not is_known(words)] == []
+
+
+def test_every_command_is_in_the_manual(flags_by_command):
+    mentions = [words for page in USER_PAGES for words in mentions_in(page, flags_by_command)]
+    groups = {command[:-1] for command in flags_by_command}
+    assert flags_by_command.keys() - groups - {command_of(words, flags_by_command) for words in mentions} == set()
+
+
+def test_each_kind_of_halt_has_a_section_with_a_command():
+    enum = (REPOSITORY / "host/src/commit/halt.rs").read_text().partition("pub enum HaltKind {")[2].partition("}")[0]
+    variants = re.findall(r'(?:rename = "(\w+)"\)\]\n)?^    (\w+),', enum, re.MULTILINE)
+    kinds = {stored or re.sub(r"\B([A-Z])", r"_\1", name).lower() for stored, name in variants}
+    page = (REPOSITORY / "docs/halts.md").read_text()
+    sections = dict(re.findall(r"^## `(\w+)`\n(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
+
+    assert "unsure" in kinds
+    assert sections.keys() == kinds
+    assert [kind for kind, text in sections.items() if not re.search(r"^(\$ )?penstock ", text, re.MULTILINE)] == []
 
 
 def anchors_in(page):
