@@ -85,12 +85,16 @@ def test_every_key_is_described(penstock):
 
 def test_the_commands_take_a_topic_from_nothing_to_a_rewind(rig):
     topic = rig.topic(partitions=2)
-    topic.produce_events(10)
+    topic.produce_events(1000)
     servers = {"KAFKA_BROKERS": rig.kafka.brokers, "CLICKHOUSE_URL": rig.url}
     init, *rest = commands_in("docs/getting-started.md")
     own_names = {"events": topic.name, "events/0": f"{topic.name}/0", "analytics": rig.name}
     for command in [[*init, "--table=events"], *rest, *commands_in("docs/operations.md")]:
-        rig.penstock(*(own_names.get(word, word) for word in command), env=servers)
+        said = rig.penstock(*(own_names.get(word, word) for word in command), env=servers).stdout
+        for statement in re.findall(r"^  (DELETE .*);", said, re.MULTILINE):
+            rig.db.sql(statement)
+    assert rig.count() == 900
+    rig.penstock("run", "penstock.yaml", "--until-caught-up", env=servers)
     rig.assert_exactly_once()
 
 
