@@ -1,7 +1,6 @@
 //! Penstock moves Kafka records into ClickHouse exactly once.
 
 mod block;
-mod budget;
 mod cli;
 mod clickhouse;
 mod commit;
@@ -10,9 +9,10 @@ mod digest;
 mod https;
 mod kafka;
 mod lookup;
-mod memory;
 mod operator;
 mod pipeline;
+mod resources;
+mod runtime;
 mod sandbox;
 mod schema;
 mod telemetry;

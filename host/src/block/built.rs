@@ -6,9 +6,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::select::Sent;
 use super::{Body, arrow, native_filter};
-use crate::budget::Lease;
 use crate::commit::{PartitionId, Records};
 use crate::config::WireFormat;
+use crate::resources::Lease;
 
 /// The offset of each row's record, piece by piece.
 pub(super) type Origins = Vec<(PartitionId, Vec<i64>)>;

@@ -3,10 +3,10 @@ use std::collections::BTreeMap;
 use arrow_ipc::reader::StreamReader;
 
 use super::*;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::WireFormat;
 use crate::kafka::{Chunk, ChunkRule, Record, Records};
+use crate::resources::Budget;
 use crate::sandbox::Limits;
 use crate::sandbox::import::tests::{MIXED_COLUMNS, MIXED_ROWS, import_json, table};
 use crate::schema::{Table, TableName};

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::Exit;
+use super::exit::Exit;
 use crate::clickhouse::Finding;
 use crate::config::{self, Config, ConfigError};
-use crate::pipeline::Host;
+use crate::runtime::Host;
 use crate::telemetry::Telemetry;
 use crate::{kafka, sandbox};
 

@@ -1,6 +1,7 @@
-//! The command line: arguments, exit codes and signals.
+//! The command line.
 
 mod check;
+mod exit;
 mod operate;
 mod plugin;
 mod run;
@@ -9,11 +10,10 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use crate::config::{self, ConfigError, NoSuchPipeline};
-use crate::operator::Mistake;
+use self::exit::{Exit, leave, report};
+use crate::config;
+use crate::operator::UsageError;
 use crate::telemetry::logs;
 
 /// How long blocking work that nothing waits for any more may hold up the exit.
@@ -70,21 +70,6 @@ impl Command {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    /// Or halted.
-    Failed = 1,
-    Usage = 2,
-    /// The config or the preflight.
-    Refused = 78,
-}
-
-/// An argument that is wrong in a way that parsing cannot see. Exits with [`Exit::Usage`].
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
 pub fn main() -> ! {
     let cli = Cli::parse();
     logs::init(cli.log_format, cli.log_level);
@@ -94,50 +79,4 @@ pub fn main() -> ! {
         outcome
     });
     leave(outcome.unwrap_or_else(|error| report(&error, cli.log_format)))
-}
-
-/// Skips the C library's exit handlers: OpenSSL's frees state that librdkafka's threads may still be using.
-fn leave(exit: Exit) -> ! {
-    let _ = io::stdout().flush();
-    // SAFETY: it takes no pointer, and ends the process.
-    unsafe { libc::_exit(exit as i32) }
-}
-
-fn report(error: &anyhow::Error, format: logs::Format) -> Exit {
-    // A reader such as `head` has seen enough.
-    let is_closed_pipe = error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe);
-    match format {
-        _ if is_closed_pipe => {}
-        logs::Format::Text => eprintln!("error: {error:#}"),
-        logs::Format::Json => tracing::error!("{error:#}"),
-    }
-    if error.is::<ConfigError>() {
-        Exit::Refused
-    } else if error.is::<Usage>() || error.is::<Mistake>() || error.is::<NoSuchPipeline>() {
-        Exit::Usage
-    } else {
-        Exit::Failed
-    }
-}
-
-/// The first SIGTERM or SIGINT cancels the token. A second exits at once, which is as safe as a crash.
-fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = CancellationToken::new();
-    let token = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            if stop.is_cancelled() {
-                tracing::warn!("stopping at once; the next host finishes any pending block");
-                leave(Exit::Failed);
-            }
-            tracing::info!("stopping once the work in hand is done; a second signal stops at once");
-            stop.cancel();
-        }
-    });
-    Ok(token)
 }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Exit;
+use super::exit::Exit;
 use crate::config;
-use crate::operator::{self, Choice, Desk, Init, Letters, Partitions, Place, Report, Rewind};
+use crate::operator::{
+    self, DeadLetterArgs, Init, OffsetSpec, PartitionArgs, PipelineHandle, Report, ResolveChoice, RewindOptions,
+};
 use crate::pipeline::Services;
 
 #[derive(clap::Subcommand)]
@@ -22,13 +24,13 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        partitions: Partitions,
+        partitions: PartitionArgs,
         /// Begin at this offset or time
         #[arg(long, value_name = "PLACE")]
-        from: Option<Place>,
+        from: Option<OffsetSpec>,
         /// Stop before this offset or time
         #[arg(long, value_name = "PLACE")]
-        to: Option<Place>,
+        to: Option<OffsetSpec>,
     },
     /// Drain a pipeline on all hosts, and keep it still
     Pause(Target),
@@ -40,9 +42,9 @@ pub enum Command {
         target: Target,
         /// An offset, a time, earliest, latest, start for the config's `start`, or group for the group's own offsets
         #[arg(long, value_name = "PLACE")]
-        to: Place,
+        to: OffsetSpec,
         #[command(flatten)]
-        partitions: Partitions,
+        partitions: PartitionArgs,
         /// Move only the partitions that are behind that place
         #[arg(long)]
         forward_only: bool,
@@ -82,7 +84,7 @@ pub enum DeadLetters {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        letters: Letters,
+        selection: DeadLetterArgs,
         /// Include those that were replayed
         #[arg(long)]
         all: bool,
@@ -98,7 +100,7 @@ pub enum DeadLetters {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        letters: Letters,
+        selection: DeadLetterArgs,
     },
 }
 
@@ -117,26 +119,26 @@ pub struct Target {
 impl Command {
     pub(super) async fn run(self) -> Result<Exit> {
         match self {
-            Self::Init(wish) => print(&operator::init(&wish).await?, wish.json),
-            Self::Status(target) => target.print(operator::status(&target.desks()?).await?),
+            Self::Init(options) => print(&operator::init(&options).await?, options.json),
+            Self::Status(target) => target.print(operator::status(&target.handles()?).await?),
             Self::Audit { target, partitions, from, to } => {
-                target.print(operator::audit(&target.desk()?, &partitions, from, to).await?)
+                target.print(operator::audit(&target.handle()?, &partitions, from, to).await?)
             }
-            Self::Pause(target) => target.print(operator::pause(&target.desk()?).await?),
-            Self::Resume(target) => target.print(operator::resume(&target.desk()?).await?),
-            Self::Rewind { target, to, partitions, forward_only, yes } => {
-                target.print(operator::rewind(&target.desk()?, &Rewind { to, partitions, forward_only, yes }).await?)
-            }
+            Self::Pause(target) => target.print(operator::pause(&target.handle()?).await?),
+            Self::Resume(target) => target.print(operator::resume(&target.handle()?).await?),
+            Self::Rewind { target, to, partitions, forward_only, yes } => target.print(
+                operator::rewind(&target.handle()?, &RewindOptions { to, partitions, forward_only, yes }).await?,
+            ),
             Self::Resolve { target, landed, replay, split, block, yes } => {
-                let choices = [(landed, Choice::Landed), (replay, Choice::Replay), (split, Choice::Split)];
+                let choices =
+                    [(landed, ResolveChoice::Landed), (replay, ResolveChoice::Replay), (split, ResolveChoice::Split)];
                 let choice = choices.into_iter().find_map(|(is_given, choice)| is_given.then_some(choice));
-                target.print(operator::resolve(&target.desk()?, block.as_deref(), choice, yes).await?)
+                target.print(operator::resolve(&target.handle()?, block.as_deref(), choice, yes).await?)
             }
-            Self::DeadLetters(DeadLetters::List { target, letters, all, values, limit }) => {
-                target.print(operator::list_dead_letters(&target.desk()?, &letters, all, values, limit as usize).await?)
-            }
-            Self::DeadLetters(DeadLetters::Replay { target, letters }) => {
-                target.print(operator::replay_dead_letters(&target.desk()?, &letters).await?)
+            Self::DeadLetters(DeadLetters::List { target, selection, all, values, limit }) => target
+                .print(operator::list_dead_letters(&target.handle()?, &selection, all, values, limit as usize).await?),
+            Self::DeadLetters(DeadLetters::Replay { target, selection }) => {
+                target.print(operator::replay_dead_letters(&target.handle()?, &selection).await?)
             }
         }
     }
@@ -147,18 +149,18 @@ impl Target {
         Ok(Arc::new(Services::new(config::load(&self.file)?)?))
     }
 
-    fn desk(&self) -> Result<Desk> {
+    fn handle(&self) -> Result<PipelineHandle> {
         let services = self.services()?;
-        Ok(Desk::new(services.clone(), services.config.pipeline(self.pipeline.as_deref())?))
+        Ok(PipelineHandle::new(services.clone(), services.config.pipeline(self.pipeline.as_deref())?))
     }
 
     /// The chosen pipeline, or all.
-    fn desks(&self) -> Result<Vec<Desk>> {
+    fn handles(&self) -> Result<Vec<PipelineHandle>> {
         if self.pipeline.is_some() {
-            return Ok(vec![self.desk()?]);
+            return Ok(vec![self.handle()?]);
         }
         let services = self.services()?;
-        Ok(services.config.pipelines.values().map(|pipeline| Desk::new(services.clone(), pipeline)).collect())
+        Ok(services.config.pipelines.values().map(|pipeline| PipelineHandle::new(services.clone(), pipeline)).collect())
     }
 
     fn print(&self, report: impl Report) -> Result<Exit> {
@@ -169,5 +171,5 @@ impl Target {
 fn print(report: &impl Report, as_json: bool) -> Result<Exit> {
     let text = if as_json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
     io::stdout().write_all(text.as_bytes())?;
-    Ok(if report.is_well() { Exit::Done } else { Exit::Failed })
+    Ok(if report.is_success() { Exit::Done } else { Exit::Failed })
 }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::check::load_host;
-use super::{Exit, stop_on_signal};
+use super::exit::{Exit, stop_on_signal};
 use crate::config;
-use crate::pipeline::{Ending, RunOptions};
+use crate::pipeline::RunOutcome;
+use crate::runtime::RunOptions;
 use crate::telemetry::{Progress, Telemetry};
 
 #[derive(clap::Args)]
@@ -34,8 +35,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     }
     let _progress = args.until_caught_up.then(|| Progress::show(telemetry));
     Ok(match host.run(RunOptions { until_caught_up: args.until_caught_up }, stop).await {
-        Ending::Done => Exit::Done,
-        Ending::Halted | Ending::Failed => Exit::Failed,
-        Ending::Refused => Exit::Refused,
+        RunOutcome::Done => Exit::Done,
+        RunOutcome::Halted | RunOutcome::Failed => Exit::Failed,
+        RunOutcome::Refused => Exit::Refused,
     })
 }

@@ -96,7 +96,8 @@ impl Loader<'_> {
             schema_registry: file.schema_registry.map(|registry| self.registry(registry)).transpose()?,
             http: file.http.map(|address| address.0),
             memory_limit,
-            threads: threads.map_or_else(|| crate::memory::default_threads(memory_limit), |count| count as usize),
+            threads: threads
+                .map_or_else(|| crate::resources::memory::default_threads(memory_limit), |count| count as usize),
             cache_dir: match text(file.cache_dir).as_deref() {
                 None => default_cache_dir(),
                 Some("off" | "false") => None,

@@ -13,9 +13,9 @@ use super::ffi::{self, Entry, List, admin};
 use super::options::Role;
 use super::ranges::RangeReader;
 use super::subscription::Subscription;
-use crate::budget::Budget;
 use crate::commit::{GroupOffset, PartitionId, Range};
 use crate::config::Kafka;
+use crate::resources::Budget;
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;

@@ -19,9 +19,9 @@ use super::options::{DEFAULT_REFRESH_MS, REFRESH_INTERVAL, Role, option};
 use super::subscription::Subscription;
 use super::unreadable::Unreadable;
 use super::watcher::Watcher;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Reading};
 use crate::config::{Kafka, Pipeline};
+use crate::resources::Budget;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// How long records are taken before commands and the group get a turn.

@@ -5,8 +5,8 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Header, Record, Records, Size};
-use crate::budget::{Budget, Lease};
 use crate::commit::{PartitionId, Range};
+use crate::resources::{Budget, Lease};
 
 /// Kafka's own value for a leader epoch that is not known.
 pub const UNKNOWN_EPOCH: i32 = -1;

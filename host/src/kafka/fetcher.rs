@@ -19,8 +19,8 @@ use super::ffi::List;
 use super::ffi::fetch::{Message, Setting, Stream};
 use super::unreadable::{self, Unreadable};
 use super::window::Window;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Range, Reading};
+use crate::resources::Budget;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Leaves time for several fetches with the longest wait.

@@ -11,9 +11,9 @@ use super::cluster::{At, Cluster, Topic, offsets};
 use super::cutter::ChunkRule;
 use super::error::Error;
 use super::records::Record;
-use crate::budget::Budget;
 use crate::commit::{Fingerprint, LogFacts, NO_TOPIC_ID, PartitionId, Position, Probe, Probed, Range};
 use crate::config::Pipeline;
+use crate::resources::Budget;
 
 /// How far back a record is looked for. The last offsets may be markers or aborted records.
 const LOOK_BACK: i64 = 16;

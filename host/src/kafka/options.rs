@@ -9,8 +9,8 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
 
 use super::window::{RECORD_OVERHEAD, allowance};
-use crate::budget::Budget;
 use crate::config::{Kafka, Secret};
+use crate::resources::Budget;
 
 /// A property, its only allowed value, and what another would do.
 const FIXED: [(&str, &str, &str); 7] = [

@@ -14,9 +14,9 @@ use super::error::Error;
 use super::fetcher::Fetcher;
 use super::options::Role;
 use super::unreadable::Unreadable;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::Kafka;
+use crate::resources::Budget;
 
 const STALL_LIMIT: Duration = Duration::from_secs(20);
 const IDLE_WAIT: Duration = Duration::from_millis(50);

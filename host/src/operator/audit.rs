@@ -10,14 +10,14 @@ use futures_util::stream::FuturesOrdered;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use super::Report;
-use super::choice::{Mistake, Partitions, Place};
-use super::desk::Desk;
-use super::text::progress;
+use super::arguments::{OffsetSpec, PartitionArgs};
+use super::handle::PipelineHandle;
+use super::report::{Report, progress};
+use super::usage_error::UsageError;
 use crate::clickhouse::Offsets;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
-use crate::pipeline::{Expected, Version};
+use crate::pipeline::{ExpectedRows, Version};
 
 /// So many offsets are compared at a time, which bounds the memory.
 const WINDOW: i64 = 1_000_000;
@@ -31,13 +31,13 @@ pub struct Audit {
     tables: Vec<String>,
     missing: u64,
     doubled: u64,
-    findings: Vec<Finding>,
+    findings: Vec<Mismatch>,
     not_judged: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
-struct Finding {
-    fault: Fault,
+struct Mismatch {
+    fault: MismatchKind,
     table: String,
     #[serde(flatten)]
     id: PartitionId,
@@ -47,46 +47,58 @@ struct Finding {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Fault {
+enum MismatchKind {
     Missing,
     Doubled,
 }
 
 /// A table whose rows can be counted by offset, with its place among the pipeline's.
-struct Judged {
+struct AuditedTable {
     index: usize,
     name: String,
     offsets: Offsets,
 }
 
-pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to: Option<Place>) -> Result<Audit> {
-    let (version, server) = (Version::load(&desk.services, &desk.pipeline).await?, &desk.services.server);
-    let mut audit = Audit { pipeline: desk.pipeline.name.clone(), ..Audit::default() };
-    let mut judged = Vec::new();
+pub async fn audit(
+    handle: &PipelineHandle,
+    partitions: &PartitionArgs,
+    from: Option<OffsetSpec>,
+    to: Option<OffsetSpec>,
+) -> Result<Audit> {
+    let (version, server) = (Version::load(&handle.services, &handle.pipeline).await?, &handle.services.server);
+    let mut audit = Audit { pipeline: handle.pipeline.name.clone(), ..Audit::default() };
+    let mut audited = Vec::new();
     for (index, table) in version.recipe.tables.iter().enumerate() {
         let name = table.name.to_string();
-        match (desk.offsets(table), server.why_rows_go(&table.name).await?) {
+        match (handle.offsets(table), server.why_rows_go(&table.name).await?) {
             (Err(why), _) | (_, Some(why)) => _ = audit.not_judged.insert(format!("{name}: {why}")),
-            (Ok(offsets), None) => judged.push(Judged { index, name, offsets }),
+            (Ok(offsets), None) => audited.push(AuditedTable { index, name, offsets }),
         }
     }
-    audit.tables = judged.iter().map(|table| table.name.clone()).collect();
+    audit.tables = audited.iter().map(|table| table.name.clone()).collect();
     audit.not_judged.insert("the values in the rows, and the tables of views".into());
-    if judged.is_empty() {
+    if audited.is_empty() {
         return Ok(audit);
     }
-    let ranges = ranges(desk, partitions, from, to, &judged, &mut audit.not_judged).await?;
+    let ranges = ranges(handle, partitions, from, to, &audited, &mut audit.not_judged).await?;
     let shown = progress("auditing", Some(ranges.iter().map(|range| (range.end - range.start) as u64).sum()));
     for range in ranges {
         for start in (range.start..range.end).step_by(WINDOW as usize) {
             let window = Range { start, end: range.end.min(start + WINDOW), ..range.clone() };
-            let expected = expect(desk, &version, &window, &shown).await?;
-            let letters = server.rows_by_offset(&server.letter_offsets(&desk.pipeline), &window).await?;
+            let expected = expect(handle, &version, &window, &shown).await?;
+            let dead_letter_rows = server.rows_by_offset(&server.letter_offsets(&handle.pipeline), &window).await?;
             let mut found = Vec::new();
-            for table in &judged {
+            for table in &audited {
                 found.push(server.rows_by_offset(&table.offsets, &window).await?);
             }
-            audit.compare(&window.partition, &expected, &judged, found, &letters, &server.dead_letters().to_string());
+            audit.compare(
+                &window.partition,
+                &expected,
+                &audited,
+                found,
+                &dead_letter_rows,
+                &server.dead_letters().to_string(),
+            );
         }
     }
     Ok(audit)
@@ -94,39 +106,39 @@ pub async fn audit(desk: &Desk, partitions: &Partitions, from: Option<Place>, to
 
 /// What is both settled and still in Kafka.
 async fn ranges(
-    desk: &Desk,
-    choice: &Partitions,
-    from: Option<Place>,
-    to: Option<Place>,
-    judged: &[Judged],
+    handle: &PipelineHandle,
+    choice: &PartitionArgs,
+    from: Option<OffsetSpec>,
+    to: Option<OffsetSpec>,
+    audited: &[AuditedTable],
     not_judged: &mut BTreeSet<String>,
 ) -> Result<Vec<Range>> {
-    let (topics, view) = (desk.topics().await?, desk.read().await?);
+    let (topics, view) = (handle.topics().await?, handle.read().await?);
     let partitions = choice.choose(&topics)?;
-    let log_starts = Place::Earliest.offsets(desk, &partitions).await?;
-    let log_ends = Place::Latest.offsets(desk, &partitions).await?;
-    if let Some(Place::Offset(offset)) = from
+    let log_starts = OffsetSpec::Earliest.offsets(handle, &partitions).await?;
+    let log_ends = OffsetSpec::Latest.offsets(handle, &partitions).await?;
+    if let Some(OffsetSpec::Offset(offset)) = from
         && log_ends.values().all(|end| offset > *end)
     {
         return Err(
-            Mistake(format!("no partition has the offset {offset}; write a time as 2026-01-31T09:00:00Z")).into()
+            UsageError(format!("no partition has the offset {offset}; write a time as 2026-01-31T09:00:00Z")).into()
         );
     }
-    let committed = Place::Group.offsets(desk, &partitions).await?;
-    let ends = to.unwrap_or(Place::Latest).offsets(desk, &partitions).await?;
-    let starts = match (from, &desk.pipeline.start) {
-        (Some(place), _) => place.offsets(desk, &partitions).await?,
+    let committed = OffsetSpec::Group.offsets(handle, &partitions).await?;
+    let ends = to.unwrap_or(OffsetSpec::Latest).offsets(handle, &partitions).await?;
+    let starts = match (from, &handle.pipeline.start) {
+        (Some(spec), _) => spec.offsets(handle, &partitions).await?,
         (None, Start::Earliest) => log_starts.clone(),
-        (None, Start::Time(time)) => Place::Time(*time).offsets(desk, &partitions).await?,
+        (None, Start::Time(time)) => OffsetSpec::Time(*time).offsets(handle, &partitions).await?,
         (None, Start::Latest | Start::Group(_)) => {
             not_judged.insert("offsets before the first in the tables, since `start` skips some; give --from".into());
-            desk.services.server.first_offsets(&judged[0].offsets, &partitions).await?
+            handle.services.server.first_offsets(&audited[0].offsets, &partitions).await?
         }
     };
     let mut ranges = Vec::new();
     for id in partitions {
         let row = view.row(&id).filter(|row| may_be_same_topic(&row.topic_id, &topics[&id.topic].id));
-        let next = if desk.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
+        let next = if handle.has_ledger() { row.map(|row| row.next) } else { committed.get(&id).copied() };
         let (Some(next), Some(&start), Some(&end)) = (next, starts.get(&id), ends.get(&id)) else {
             not_judged.insert(format!("{id}: nothing of it is loaded"));
             continue;
@@ -143,8 +155,13 @@ async fn ranges(
     Ok(ranges)
 }
 
-async fn expect(desk: &Desk, version: &Arc<Version>, window: &Range, shown: &ProgressBar) -> Result<Vec<Expected>> {
-    let services = &desk.services;
+async fn expect(
+    handle: &PipelineHandle,
+    version: &Arc<Version>,
+    window: &Range,
+    shown: &ProgressBar,
+) -> Result<Vec<ExpectedRows>> {
+    let services = &handle.services;
     let mut reader = services.cluster.read(vec![window.clone()], version.recipe.chunk, services.budget.clone())?;
     let (mut running, mut expected) = (FuturesOrdered::new(), Vec::new());
     while let Some(chunk) = reader.next().await? {
@@ -165,33 +182,33 @@ impl Audit {
     fn compare(
         &mut self,
         id: &PartitionId,
-        expected: &[Expected],
-        judged: &[Judged],
+        expected: &[ExpectedRows],
+        audited: &[AuditedTable],
         mut found: Vec<BTreeMap<i64, u64>>,
-        letters: &BTreeMap<i64, u64>,
+        dead_letter_rows: &BTreeMap<i64, u64>,
         dead_letters: &str,
     ) {
         for chunk in expected {
             self.records += chunk.offsets.len() as u64;
             for (record, &offset) in chunk.offsets.iter().enumerate() {
-                let in_letters = letters.get(&offset).copied().unwrap_or(0);
+                let dead_lettered = dead_letter_rows.get(&offset).copied().unwrap_or(0);
                 let mut has_rows = false;
-                for (table, found) in judged.iter().zip(&mut found) {
+                for (table, found) in audited.iter().zip(&mut found) {
                     let rows = found.remove(&offset).unwrap_or(0);
-                    let wanted = if in_letters > 0 { 0 } else { u64::from(chunk.rows[table.index][record]) };
+                    let wanted = if dead_lettered > 0 { 0 } else { u64::from(chunk.rows[table.index][record]) };
                     has_rows |= rows > 0;
                     if rows < wanted {
-                        self.note(Fault::Missing, &table.name, id, offset);
-                    } else if rows > wanted && (wanted > 0 || in_letters > 0) {
-                        self.note(Fault::Doubled, &table.name, id, offset);
+                        self.record(MismatchKind::Missing, &table.name, id, offset);
+                    } else if rows > wanted && (wanted > 0 || dead_lettered > 0) {
+                        self.record(MismatchKind::Doubled, &table.name, id, offset);
                     } else if rows > wanted {
                         self.not_judged.insert("rows of records that today's plugin skips or rejects".into());
                     }
                 }
-                if in_letters > 1 {
-                    self.note(Fault::Doubled, dead_letters, id, offset);
-                } else if in_letters == 0 && !has_rows && chunk.rejected[record] {
-                    self.note(Fault::Missing, dead_letters, id, offset);
+                if dead_lettered > 1 {
+                    self.record(MismatchKind::Doubled, dead_letters, id, offset);
+                } else if dead_lettered == 0 && !has_rows && chunk.rejected[record] {
+                    self.record(MismatchKind::Missing, dead_letters, id, offset);
                 }
             }
         }
@@ -200,19 +217,25 @@ impl Audit {
         }
     }
 
-    fn note(&mut self, fault: Fault, table: &str, id: &PartitionId, offset: i64) {
-        *(if fault == Fault::Missing { &mut self.missing } else { &mut self.doubled }) += 1;
+    fn record(&mut self, fault: MismatchKind, table: &str, id: &PartitionId, offset: i64) {
+        *(if fault == MismatchKind::Missing { &mut self.missing } else { &mut self.doubled }) += 1;
         let run = self.findings.iter_mut().rev().find(|run| run.fault == fault && run.table == table);
         if let Some(run) = run.filter(|run| run.id == *id && run.last + 1 == offset) {
             run.last = offset;
         } else if self.findings.len() < MAX_FINDINGS {
-            self.findings.push(Finding { fault, table: table.to_owned(), id: id.clone(), first: offset, last: offset });
+            self.findings.push(Mismatch {
+                fault,
+                table: table.to_owned(),
+                id: id.clone(),
+                first: offset,
+                last: offset,
+            });
         }
     }
 }
 
 impl Report for Audit {
-    fn is_well(&self) -> bool {
+    fn is_success(&self) -> bool {
         self.findings.is_empty() && !self.tables.is_empty()
     }
 }
@@ -226,8 +249,8 @@ impl fmt::Display for Audit {
             let tables = self.tables.join(", ");
             writeln!(f, "{pipeline}: {records} records compared with {tables}: {missing} missing, {doubled} doubled")?;
         }
-        for Finding { fault, table, id, first, last } in &self.findings {
-            let fault = if *fault == Fault::Missing { "missing from" } else { "doubled in" };
+        for Mismatch { fault, table, id, first, last } in &self.findings {
+            let fault = if *fault == MismatchKind::Missing { "missing from" } else { "doubled in" };
             let offsets = if first == last { format!("offset {first}") } else { format!("offsets {first}-{last}") };
             writeln!(f, "  {id} {offsets}: {fault} {table}")?;
         }

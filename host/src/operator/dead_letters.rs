@@ -5,20 +5,19 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Report;
-use super::choice::Partitions;
-use super::desk::Desk;
-use super::text::{printable, progress, table};
+use super::arguments::PartitionArgs;
+use super::handle::PipelineHandle;
+use super::report::{Report, progress, table};
 use crate::clickhouse::{LetterFilter, LetterKey, ReasonGroup};
-use crate::config::parse_time;
-use crate::pipeline::{Replayed, replay_letters};
+use crate::pipeline::{ReplayOutcome, load_dead_letters};
+use crate::sandbox::printable;
 
 const MAX_GROUPS: usize = 50;
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Letters {
+pub struct DeadLetterArgs {
     #[command(flatten)]
-    partitions: Partitions,
+    partitions: PartitionArgs,
     /// Only this offset, or those from FIRST to LAST
     #[arg(long, value_name = "FIRST[-LAST]", value_parser = parse_offsets)]
     offset: Option<(i64, i64)>,
@@ -39,26 +38,26 @@ fn parse_offsets(text: &str) -> Result<(i64, i64), String> {
     offsets.ok_or_else(|| "write one offset, or two in order, as in 100-149".into())
 }
 
-impl Letters {
-    async fn filter(&self, desk: &Desk, with_replayed: bool) -> Result<LetterFilter> {
+impl DeadLetterArgs {
+    async fn filter(&self, handle: &PipelineHandle, with_replayed: bool) -> Result<LetterFilter> {
         // Without a choice of partitions, Kafka need not be up.
         let partitions =
-            if self.partitions.is_all() { Vec::new() } else { self.partitions.choose(&desk.topics().await?)? };
+            if self.partitions.is_all() { Vec::new() } else { self.partitions.choose(&handle.topics().await?)? };
         let Self { offset: offsets, reason, since, until, .. } = self.clone();
         Ok(LetterFilter { partitions, offsets, reason, since, until, with_replayed })
     }
 }
 
 #[derive(Serialize)]
-pub struct Listing {
+pub struct DeadLetterList {
     pipeline: String,
     total: u64,
     reasons: Vec<ReasonGroup>,
-    letters: Vec<Listed>,
+    letters: Vec<ListedDeadLetter>,
 }
 
 #[derive(Serialize)]
-struct Listed {
+struct ListedDeadLetter {
     #[serde(flatten)]
     key: LetterKey,
     reason: String,
@@ -69,42 +68,42 @@ struct Listed {
 }
 
 pub async fn list_dead_letters(
-    desk: &Desk,
-    letters: &Letters,
+    handle: &PipelineHandle,
+    letters: &DeadLetterArgs,
     all: bool,
     values: bool,
     limit: usize,
-) -> Result<Listing> {
-    let (server, filter) = (&desk.services.server, letters.filter(desk, all).await?);
-    let (reasons, total) = server.letter_reasons(&desk.pipeline, &filter, MAX_GROUPS).await?;
-    let summaries = server.letter_summaries(&desk.pipeline, &filter, None, limit).await?;
-    let letters = summaries.into_iter().map(|letter| Listed {
+) -> Result<DeadLetterList> {
+    let (server, filter) = (&handle.services.server, letters.filter(handle, all).await?);
+    let (reasons, total) = server.letter_reasons(&handle.pipeline, &filter, MAX_GROUPS).await?;
+    let summaries = server.letter_summaries(&handle.pipeline, &filter, None, limit).await?;
+    let letters = summaries.into_iter().map(|letter| ListedDeadLetter {
         key: letter.key,
         reason: letter.reason,
         replayed: letter.is_replayed,
         value: letter.preview.filter(|_| values),
     });
-    Ok(Listing { pipeline: desk.pipeline.name.clone(), total, reasons, letters: letters.collect() })
+    Ok(DeadLetterList { pipeline: handle.pipeline.name.clone(), total, reasons, letters: letters.collect() })
 }
 
 #[derive(Serialize)]
-pub struct Replay {
+pub struct ReplayReport {
     pipeline: String,
     #[serde(flatten)]
-    outcome: Replayed,
+    outcome: ReplayOutcome,
 }
 
-pub async fn replay_dead_letters(desk: &Desk, letters: &Letters) -> Result<Replay> {
-    let filter = letters.filter(desk, false).await?;
-    let (_, total) = desk.services.server.letter_reasons(&desk.pipeline, &filter, 1).await?;
+pub async fn replay_dead_letters(handle: &PipelineHandle, letters: &DeadLetterArgs) -> Result<ReplayReport> {
+    let filter = letters.filter(handle, false).await?;
+    let (_, total) = handle.services.server.letter_reasons(&handle.pipeline, &filter, 1).await?;
     let shown = progress("replaying", Some(total));
-    let outcome = replay_letters(desk.context(), &desk.pipeline, &filter, |count| shown.inc(count)).await?;
-    Ok(Replay { pipeline: desk.pipeline.name.clone(), outcome })
+    let outcome = load_dead_letters(handle.context(), &handle.pipeline, &filter, |count| shown.inc(count)).await?;
+    Ok(ReplayReport { pipeline: handle.pipeline.name.clone(), outcome })
 }
 
-impl Report for Listing {}
+impl Report for DeadLetterList {}
 
-impl fmt::Display for Listing {
+impl fmt::Display for DeadLetterList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: {} dead letters", self.pipeline, self.total)?;
         if self.total == 0 {
@@ -116,7 +115,7 @@ impl fmt::Display for Listing {
             self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]),
         )?;
         writeln!(f, "\nThe first {}:", self.letters.len())?;
-        let rows = self.letters.iter().map(|Listed { key, reason, replayed, value }| {
+        let rows = self.letters.iter().map(|ListedDeadLetter { key, reason, replayed, value }| {
             let time =
                 jiff::Timestamp::from_millisecond(key.timestamp).map(|time| time.to_string()).unwrap_or_default();
             let state = if *replayed { "(replayed) " } else { "" };
@@ -127,11 +126,11 @@ impl fmt::Display for Listing {
     }
 }
 
-impl Report for Replay {}
+impl Report for ReplayReport {}
 
-impl fmt::Display for Replay {
+impl fmt::Display for ReplayReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Replayed { replayed, rows, still_rejected, first_reason, not_settled } = &self.outcome;
+        let ReplayOutcome { replayed, rows, still_rejected, first_reason, not_settled } = &self.outcome;
         writeln!(f, "{}: {replayed} dead letters replayed, as {rows} rows", self.pipeline)?;
         if let Some(reason) = first_reason {
             writeln!(f, "{still_rejected} are still rejected, and stay. For example: {}", printable(reason))?;

@@ -2,31 +2,27 @@
 //!
 //! A job returns a report, which prints as text or as JSON.
 
+mod arguments;
 mod audit;
-mod choice;
 mod dead_letters;
-mod desk;
+mod handle;
 mod init;
 mod pause;
+mod report;
 mod resolve;
 mod rewind;
 mod split;
 mod status;
-mod text;
+mod usage_error;
 
+pub use arguments::{OffsetSpec, PartitionArgs};
 pub use audit::audit;
-pub use choice::{Mistake, Partitions, Place};
-pub use dead_letters::{Letters, list_dead_letters, replay_dead_letters};
-pub use desk::Desk;
+pub use dead_letters::{DeadLetterArgs, list_dead_letters, replay_dead_letters};
+pub use handle::PipelineHandle;
 pub use init::{Init, init};
 pub use pause::{pause, resume};
-pub use resolve::{Choice, resolve};
-pub use rewind::{Rewind, rewind};
+pub use report::Report;
+pub use resolve::{ResolveChoice, resolve};
+pub use rewind::{RewindOptions, rewind};
 pub use status::status;
-
-pub trait Report: std::fmt::Display + serde::Serialize {
-    /// Whether the command exits with 0.
-    fn is_well(&self) -> bool {
-        true
-    }
-}
+pub use usage_error::UsageError;

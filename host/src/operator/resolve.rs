@@ -2,42 +2,42 @@
 
 use std::fmt;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 
-use super::Report;
-use super::choice::Mistake;
-use super::desk::Desk;
-use super::split::{Guilty, plan_split};
-use super::text::{or_dash, printable, table};
+use super::handle::PipelineHandle;
+use super::report::{Report, or_dash, table};
+use super::split::{RefusedRecord, plan_split};
+use super::usage_error::UsageError;
 use crate::block::{Encoder, Recipe};
 use crate::commit::{Course, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;
+use crate::sandbox::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Choice {
+pub enum ResolveChoice {
     Landed,
     Replay,
     Split,
 }
 
 #[derive(Serialize)]
-pub struct Case {
+pub struct ResolveReport {
     pipeline: String,
     token: String,
     cause: Option<String>,
     ranges: Vec<Range>,
-    tables: Vec<Known>,
-    choice: Option<Choice>,
-    guilty: Vec<Guilty>,
+    tables: Vec<TableState>,
+    choice: Option<ResolveChoice>,
+    guilty: Vec<RefusedRecord>,
     /// Removes what landed of the guilty records before the server refused the block.
     delete: Vec<String>,
     applied: bool,
 }
 
 #[derive(Serialize)]
-struct Known {
+struct TableState {
     table: String,
     rows_in_block: u64,
     /// Those with the block's offsets, if the table can tell.
@@ -46,88 +46,98 @@ struct Known {
 }
 
 /// `token` names a block that is stuck without a halt.
-pub async fn resolve(desk: &Desk, token: Option<&str>, choice: Option<Choice>, yes: bool) -> Result<Case> {
-    desk.require_ledger("resolve")?;
-    let replays = desk.for_replays();
-    let (desk, view, block, is_replay) = match (find(desk, token).await?, find(&replays, token).await?) {
-        (Some((view, block)), _) => (desk, view, block, false),
+pub async fn resolve(
+    handle: &PipelineHandle,
+    token: Option<&str>,
+    choice: Option<ResolveChoice>,
+    yes: bool,
+) -> Result<ResolveReport> {
+    handle.require_ledger("resolve")?;
+    let replays = handle.for_replays();
+    let (handle, view, block, is_replay) = match (find(handle, token).await?, find(&replays, token).await?) {
+        (Some((view, block)), _) => (handle, view, block, false),
         (None, Some((view, block))) => (&replays, view, block, true),
-        (None, None) => return Err(nothing_to_resolve(desk, token).await?.into()),
+        (None, None) => return Err(nothing_to_resolve(handle, token).await?.into()),
     };
-    let recipe = Recipe::from_bytes(&fetch_blob(&desk.services.server, &block.plan.recipe, "recipe").await?)?;
+    let recipe = Recipe::from_bytes(&fetch_blob(&handle.services.server, &block.plan.recipe, "recipe").await?)?;
     let encoder = Encoder::new(&recipe).map_err(anyhow::Error::msg)?;
-    let mut case = Case {
-        pipeline: desk.pipeline.name.clone(),
+    let mut report = ResolveReport {
+        pipeline: handle.pipeline.name.clone(),
         token: block.token.clone(),
         cause: view.halt().map(ToString::to_string),
         ranges: block.ranges.clone(),
-        tables: known(desk, &block, &encoder, is_replay).await,
+        tables: known(handle, &block, &encoder, is_replay).await,
         choice,
         guilty: Vec::new(),
         delete: Vec::new(),
         applied: false,
     };
     let split = match choice {
-        Some(Choice::Split) if is_replay => {
+        Some(ResolveChoice::Split) if is_replay => {
             bail!("these records are dead letters already; choose --landed or --replay")
         }
-        Some(Choice::Split) => Some(plan_split(desk, &view, &block).await?),
+        Some(ResolveChoice::Split) => Some(plan_split(handle, &view, &block).await?),
         _ => None,
     };
     if let Some(split) = &split {
-        (case.guilty, case.delete) = (split.guilty.clone(), split.delete.clone());
+        (report.guilty, report.delete) = (split.guilty.clone(), split.delete.clone());
     }
-    let Some(choice) = choice.filter(|_| yes) else { return Ok(case) };
+    let Some(choice) = choice.filter(|_| yes) else { return Ok(report) };
     let split_plan = match split {
-        Some(split) => Some(split.store(desk).await?),
+        Some(split) => Some(split.store(handle).await?),
         None => None,
     };
     let ticket = fastrand::u64(1..);
     let mut has_written = false;
-    desk.change(|view, edit| {
-        // The choice was made for the plan that was shown.
-        let Some(now) = view.pending_block(&block.token).filter(|now| now.plan == block.plan) else {
-            return if has_written { Ok(()) } else { bail!("the block has changed meanwhile; run the command again") };
-        };
-        match &split_plan {
-            Some(plan) => {
-                edit.rewrite(&PendingBlock { ticket, plan: plan.clone(), ..now });
-                edit.pipeline().halt = None;
+    handle
+        .change(|view, edit| {
+            // The choice was made for the plan that was shown.
+            let Some(now) = view.pending_block(&block.token).filter(|now| now.plan == block.plan) else {
+                return if has_written {
+                    Ok(())
+                } else {
+                    bail!("the block has changed meanwhile; run the command again")
+                };
+            };
+            match &split_plan {
+                Some(plan) => {
+                    edit.rewrite(&PendingBlock { ticket, plan: plan.clone(), ..now });
+                    edit.pipeline().halt = None;
+                }
+                None if choice == ResolveChoice::Landed => edit.resolve(now, Resolution::Landed),
+                None => edit.resolve(now, Resolution::Replay),
             }
-            None if choice == Choice::Landed => edit.resolve(now, Resolution::Landed),
-            None => edit.resolve(now, Resolution::Replay),
-        }
-        has_written = true;
-        Ok(())
-    })
-    .await?;
-    Ok(Case { applied: true, ..case })
+            has_written = true;
+            Ok(())
+        })
+        .await?;
+    Ok(ResolveReport { applied: true, ..report })
 }
 
-async fn find(desk: &Desk, token: Option<&str>) -> Result<Option<(Snapshot, PendingBlock)>> {
-    let view = desk.read().await?;
+async fn find(handle: &PipelineHandle, token: Option<&str>) -> Result<Option<(Snapshot, PendingBlock)>> {
+    let view = handle.read().await?;
     let block =
         token.or(view.halt().and_then(|halt| halt.token.as_deref())).and_then(|token| view.pending_block(token));
     Ok(block.map(|block| (view, block)))
 }
 
-async fn nothing_to_resolve(desk: &Desk, token: Option<&str>) -> Result<Mistake> {
-    let file = desk.services.config.path.display().to_string();
-    Ok(Mistake(match (token, desk.read().await?.halt()) {
-        (Some(token), _) => format!("no block {token} is pending; `{}` lists those that are", desk.command("status")),
+async fn nothing_to_resolve(handle: &PipelineHandle, token: Option<&str>) -> Result<UsageError> {
+    let file = handle.services.config.path.display().to_string();
+    Ok(UsageError(match (token, handle.read().await?.halt()) {
+        (Some(token), _) => format!("no block {token} is pending; `{}` lists those that are", handle.command("status")),
         (None, Some(halt)) => {
-            format!("this halt is not about a block: {halt}; {}", halt.remedy(&file, &desk.pipeline.name))
+            format!("this halt is not about a block: {halt}; {}", halt.remedy(&file, &handle.pipeline.name))
         }
-        (None, None) => format!("the pipeline {} is not halted", desk.pipeline.name),
+        (None, None) => format!("the pipeline {} is not halted", handle.pipeline.name),
     }))
 }
 
-async fn known(desk: &Desk, block: &PendingBlock, encoder: &Encoder, is_replay: bool) -> Vec<Known> {
-    let (server, mut known) = (&desk.services.server, Vec::new());
+async fn known(handle: &PipelineHandle, block: &PendingBlock, encoder: &Encoder, is_replay: bool) -> Vec<TableState> {
+    let (server, mut known) = (&handle.services.server, Vec::new());
     for target in &block.plan.targets {
         let offsets = match encoder.tables().find(|(name, _)| *name == target.body) {
-            Some((_, table)) if table.name == server.dead_letters() => Some(server.letter_offsets(&desk.pipeline)),
-            Some((_, table)) => desk.offsets(table).ok(),
+            Some((_, table)) if table.name == server.dead_letters() => Some(server.letter_offsets(&handle.pipeline)),
+            Some((_, table)) => handle.offsets(table).ok(),
             None => None,
         };
         // The table may be gone, and the choice must still be open.
@@ -136,14 +146,14 @@ async fn known(desk: &Desk, block: &PendingBlock, encoder: &Encoder, is_replay: 
             None => None,
         };
         let landed = target.course == Course::Landed;
-        known.push(Known { table: target.body.clone(), rows_in_block: target.rows, rows_in_table, landed });
+        known.push(TableState { table: target.body.clone(), rows_in_block: target.rows, rows_in_table, landed });
     }
     known
 }
 
-impl Report for Case {}
+impl Report for ResolveReport {}
 
-impl fmt::Display for Case {
+impl fmt::Display for ResolveReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: block {}", self.pipeline, self.token)?;
         self.ranges.iter().try_for_each(|range| writeln!(f, "  {range}"))?;
@@ -164,9 +174,11 @@ impl fmt::Display for Case {
                  --replay  send it again; rows that did land may be doubled\n  \
                  --split   if the server refuses it: send it without the guilty records, which become dead letters\n",
             )?,
-            Some(Choice::Landed) => writeln!(f, "The block is taken as landed. Rows that did not land are lost.")?,
-            Some(Choice::Replay) => writeln!(f, "The block is sent again. Rows that did land may be doubled.")?,
-            Some(Choice::Split) => {
+            Some(ResolveChoice::Landed) => {
+                writeln!(f, "The block is taken as landed. Rows that did not land are lost.")?
+            }
+            Some(ResolveChoice::Replay) => writeln!(f, "The block is sent again. Rows that did land may be doubled.")?,
+            Some(ResolveChoice::Split) => {
                 writeln!(f, "The block is sent without these records, which become dead letters:")?;
                 let rows = self.guilty.iter().map(|it| [it.id.to_string(), it.offset.to_string(), it.reason.clone()]);
                 table(f, ["PARTITION", "OFFSET", "REASON"], rows)?;

@@ -7,27 +7,27 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::Report;
-use super::choice::{Mistake, Partitions, Place};
-use super::desk::Desk;
+use super::arguments::{OffsetSpec, PartitionArgs};
+use super::handle::PipelineHandle;
 use super::pause::{drain, set_paused};
-use super::text::{or_dash, progress, table};
+use super::report::{Report, or_dash, progress, table};
+use super::usage_error::UsageError;
 use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Probe, Range, Snapshot, ledger_mark};
 use crate::kafka::Topic;
 use crate::pipeline::{end_offsets, overlaps_after};
 
 /// Long enough for the group to drop a host that was killed.
-const GROUP_PATIENCE: Duration = Duration::from_secs(50);
+const GROUP_TIMEOUT: Duration = Duration::from_secs(50);
 
-pub struct Rewind {
-    pub to: Place,
-    pub partitions: Partitions,
+pub struct RewindOptions {
+    pub to: OffsetSpec,
+    pub partitions: PartitionArgs,
     pub forward_only: bool,
     pub yes: bool,
 }
 
 #[derive(Serialize)]
-pub struct Plan {
+pub struct RewindPlan {
     pipeline: String,
     moves: Vec<Move>,
     /// What is loaded already, and will be loaded again.
@@ -62,62 +62,62 @@ struct Doubled {
     delete: Option<String>,
 }
 
-pub async fn rewind(desk: &Desk, wish: &Rewind) -> Result<Plan> {
-    let view = desk.read().await?;
+pub async fn rewind(handle: &PipelineHandle, options: &RewindOptions) -> Result<RewindPlan> {
+    let view = handle.read().await?;
     if let Some(halt) = view.halt().filter(|halt| halt.token.is_some()) {
-        bail!("a pending block must be decided first, with `{}`: {halt}", desk.command("resolve"));
+        bail!("a pending block must be decided first, with `{}`: {halt}", handle.command("resolve"));
     }
-    let mut plan = plan(desk, wish, view.is_paused()).await?;
-    if !wish.yes || plan.moves.is_empty() {
+    let mut plan = plan(handle, options, view.is_paused()).await?;
+    if !options.yes || plan.moves.is_empty() {
         return Ok(plan);
     }
-    if desk.has_ledger() {
-        plan = move_ledger(desk, wish, view.is_paused()).await?;
-    } else if desk.services.cluster.group_is_active(&desk.pipeline.group).await? {
+    if handle.has_ledger() {
+        plan = move_ledger(handle, options, view.is_paused()).await?;
+    } else if handle.services.cluster.group_is_active(&handle.pipeline.group).await? {
         bail!("stop the pipeline's hosts first: with `delivery: at-least-once`, the group's offsets are its position");
     } else {
-        move_group(desk, &plan.moves, AT_LEAST_ONCE_MARK).await?;
+        move_group(handle, &plan.moves, AT_LEAST_ONCE_MARK).await?;
     }
-    Ok(Plan { applied: true, ..plan })
+    Ok(RewindPlan { applied: true, ..plan })
 }
 
-async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
-    let (topics, view) = (desk.topics().await?, desk.read().await?);
-    let partitions = wish.partitions.choose(&topics)?;
-    let starts = Place::Earliest.offsets(desk, &partitions).await?;
-    let ends = Place::Latest.offsets(desk, &partitions).await?;
-    let committed = Place::Group.offsets(desk, &partitions).await?;
-    let mut nexts = if desk.has_ledger() { nexts(desk, &view, &topics, &partitions).await? } else { committed };
-    if wish.forward_only && !desk.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
+async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) -> Result<RewindPlan> {
+    let (topics, view) = (handle.topics().await?, handle.read().await?);
+    let partitions = options.partitions.choose(&topics)?;
+    let starts = OffsetSpec::Earliest.offsets(handle, &partitions).await?;
+    let ends = OffsetSpec::Latest.offsets(handle, &partitions).await?;
+    let committed = OffsetSpec::Group.offsets(handle, &partitions).await?;
+    let mut nexts = if handle.has_ledger() { nexts(handle, &view, &topics, &partitions).await? } else { committed };
+    if options.forward_only && !handle.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
         // Where the group's offset has expired, the pipeline is back at its first start.
-        let first = desk.services.server.first_start(&desk.pipeline).await?.unwrap_or_default();
+        let first = handle.services.server.first_start(&handle.pipeline).await?.unwrap_or_default();
         let firsts = partitions.iter().filter_map(|id| Some((id, first.position(id, &topics[&id.topic].id)?)));
         firsts.for_each(|(id, first)| _ = nexts.entry(id.clone()).or_insert(first.offset));
     }
-    let bounds = end_offsets(&desk.services, &desk.pipeline, &partitions).await?.unwrap_or_default();
+    let bounds = end_offsets(&handle.services, &handle.pipeline, &partitions).await?.unwrap_or_default();
     let mut moves = Vec::new();
-    for (id, to) in wish.to.offsets(desk, &partitions).await? {
+    for (id, to) in options.to.offsets(handle, &partitions).await? {
         let (start, end, topic_id) = (starts[&id], ends[&id], topics[&id.topic].id.clone());
         if !(start..=end).contains(&to) {
-            return Err(Mistake(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
+            return Err(UsageError(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
         }
-        let repair_end = view.row(&id).filter(|_| !wish.forward_only).and_then(|row| Some(row.repair?.end));
+        let repair_end = view.row(&id).filter(|_| !options.forward_only).and_then(|row| Some(row.repair?.end));
         let (from, end) = (nexts.get(&id).map(|&next| repair_end.unwrap_or(next)), bounds.get(&id).copied());
-        if !wish.forward_only || from.is_some_and(|from| from < to) {
+        if !options.forward_only || from.is_some_and(|from| from < to) {
             moves.push(Move { id, from, to, topic_id, end });
         }
     }
     let mut overlaps = Vec::new();
-    if desk.has_ledger() {
+    if handle.has_ledger() {
         let moved = moves.iter().map(|step| (step.id.clone(), step.to)).collect();
-        overlaps = overlaps_after(&desk.services, &desk.pipeline, &view, &moved).await?;
+        overlaps = overlaps_after(&handle.services, &handle.pipeline, &view, &moved).await?;
     }
     // Only a place that the operator chose shows the wish to load what another pipeline has loaded.
-    let is_chosen = wish.to != Place::Start && !wish.forward_only;
+    let is_chosen = options.to != OffsetSpec::Start && !options.forward_only;
     let refusals = overlaps.iter().filter_map(|overlap| overlap.finding.as_ref()).filter(|found| found.refusal);
-    Ok(Plan {
-        pipeline: desk.pipeline.name.clone(),
-        doubled: doubled(desk, &moves).await?,
+    Ok(RewindPlan {
+        pipeline: handle.pipeline.name.clone(),
+        doubled: doubled(handle, &moves).await?,
         moves,
         overlaps: refusals.map(|found| found.problem.clone()).collect(),
         allowed_overlaps: overlaps.into_iter().filter_map(|overlap| overlap.loaded_by).filter(|_| is_chosen).collect(),
@@ -128,7 +128,7 @@ async fn plan(desk: &Desk, wish: &Rewind, paused: bool) -> Result<Plan> {
 
 /// Leaves out the rows that are about a topic which has been re-created since.
 async fn nexts(
-    desk: &Desk,
+    handle: &PipelineHandle,
     view: &Snapshot,
     topics: &BTreeMap<String, Topic>,
     partitions: &[PartitionId],
@@ -136,7 +136,7 @@ async fn nexts(
     let rows = || partitions.iter().filter_map(|id| Some((id, view.row(id)?)));
     let probes = rows().filter(|(_, row)| row.fingerprint.is_some());
     let probes = probes.map(|(id, row)| (id.clone(), Probe { known: row.fingerprint, before: None })).collect();
-    let facts = desk.services.cluster.locate_and_probe(&desk.pipeline, partitions, &probes).await?;
+    let facts = handle.services.cluster.locate_and_probe(&handle.pipeline, partitions, &probes).await?;
     let current = rows().filter(|(id, row)| {
         let probed = facts.get(id).map(|facts| facts.probed).unwrap_or_default();
         !row.is_of_another_topic(&topics[&id.topic].id, &probed)
@@ -156,13 +156,13 @@ fn read_again(moves: &[Move]) -> Vec<Range> {
     moves.iter().filter_map(again).collect()
 }
 
-async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
-    let (server, ranges, mut doubled) = (&desk.services.server, read_again(moves), Vec::new());
+async fn doubled(handle: &PipelineHandle, moves: &[Move]) -> Result<Vec<Doubled>> {
+    let (server, ranges, mut doubled) = (&handle.services.server, read_again(moves), Vec::new());
     if ranges.is_empty() {
         return Ok(doubled);
     }
-    for table in server.tables(&desk.pipeline.tables).await? {
-        let (rows, delete) = match desk.offsets(&table) {
+    for table in server.tables(&handle.pipeline.tables).await? {
+        let (rows, delete) = match handle.offsets(&table) {
             Ok(offsets) => (Some(server.count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges))),
             Err(_) => (None, None),
         };
@@ -174,87 +174,91 @@ async fn doubled(desk: &Desk, moves: &[Move]) -> Result<Vec<Doubled>> {
 }
 
 /// Pauses, moves and resumes. If it is cut off, the pipeline stays paused, and running it again finishes the move.
-async fn move_ledger(desk: &Desk, wish: &Rewind, was_paused: bool) -> Result<Plan> {
-    set_paused(desk).await?;
+async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_paused: bool) -> Result<RewindPlan> {
+    set_paused(handle).await?;
     // No block is finished during a halt, and this one comes back if the move does not end its cause.
-    desk.change(|view, edit| {
-        if view.halt().is_some_and(|halt| halt.token.is_none()) {
-            edit.resume();
-            edit.pipeline().paused = true;
-        }
-        Ok(())
-    })
-    .await?;
-    drain(desk).await?;
-    let plan = plan(desk, wish, was_paused).await?;
+    handle
+        .change(|view, edit| {
+            if view.halt().is_some_and(|halt| halt.token.is_none()) {
+                edit.resume();
+                edit.pipeline().paused = true;
+            }
+            Ok(())
+        })
+        .await?;
+    drain(handle).await?;
+    let plan = plan(handle, options, was_paused).await?;
     let offsets = plan.moves.iter().map(|step| (step.id.clone(), step.to)).collect();
-    let positions = desk.services.cluster.positions(&desk.topics().await?, &offsets).await?;
+    let positions = handle.services.cluster.positions(&handle.topics().await?, &offsets).await?;
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
         // Or a later replay would load them beside the records themselves.
         if let ranges @ [_, ..] = read_again(moves).as_slice() {
-            desk.services.server.mark_rewound(&desk.pipeline, ranges).await?;
+            handle.services.server.mark_rewound(&handle.pipeline, ranges).await?;
         }
-        desk.change(|view, edit| {
-            moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
-            Ok(())
-        })
-        .await?;
-        desk.change(|view, edit| {
-            for step in moves {
-                if wish.forward_only && view.is_paused() && edit.skip_in_repair(&step.id, step.to) {
-                    continue;
+        handle
+            .change(|view, edit| {
+                moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
+                Ok(())
+            })
+            .await?;
+        handle
+            .change(|view, edit| {
+                for step in moves {
+                    if options.forward_only && view.is_paused() && edit.skip_in_repair(&step.id, step.to) {
+                        continue;
+                    }
+                    if !(view.is_paused() && edit.rewind(&step.id, positions[&step.id], &step.topic_id)) {
+                        bail!("the pipeline was resumed by someone else; run the command again");
+                    }
                 }
-                if !(view.is_paused() && edit.rewind(&step.id, positions[&step.id], &step.topic_id)) {
-                    bail!("the pipeline was resumed by someone else; run the command again");
-                }
-            }
-            let allowed = &mut edit.pipeline().allowed_overlaps;
-            allowed.retain(|_, _| wish.to != Place::Start);
-            allowed.extend(plan.allowed_overlaps.clone());
-            Ok(())
-        })
-        .await?;
+                let allowed = &mut edit.pipeline().allowed_overlaps;
+                allowed.retain(|_, _| options.to != OffsetSpec::Start);
+                allowed.extend(plan.allowed_overlaps.clone());
+                Ok(())
+            })
+            .await?;
     }
-    if let Some(pipeline) = desk.read().await?.pipeline {
-        adopt_group(desk, &plan.moves, &ledger_mark(&pipeline.row.ledger_id)).await?;
+    if let Some(pipeline) = handle.read().await?.pipeline {
+        adopt_group(handle, &plan.moves, &ledger_mark(&pipeline.row.ledger_id)).await?;
     }
     if !was_paused {
-        desk.change(|view, edit| {
-            if view.is_paused() {
-                edit.pipeline().paused = false;
-            }
-            Ok(())
-        })
-        .await?;
+        handle
+            .change(|view, edit| {
+                if view.is_paused() {
+                    edit.pipeline().paused = false;
+                }
+                Ok(())
+            })
+            .await?;
     }
     Ok(plan)
 }
 
 /// Hosts commit their own offsets, but would halt at another's mark.
-async fn adopt_group(desk: &Desk, moves: &[Move], mark: &str) -> Result<()> {
+async fn adopt_group(handle: &PipelineHandle, moves: &[Move], mark: &str) -> Result<()> {
     let ids: Vec<_> = moves.iter().map(|step| step.id.clone()).collect();
-    let committed: BTreeMap<_, _> = desk.services.cluster.group_offsets(&desk.pipeline.group, &ids).await?;
+    let committed: BTreeMap<_, _> = handle.services.cluster.group_offsets(&handle.pipeline.group, &ids).await?;
     if committed.values().all(|committed| committed.mark().is_none_or(|other| other == mark)) {
         return Ok(());
     }
     let (_shown, began) = (progress("waiting for hosts to leave the group", None), Instant::now());
-    while desk.services.cluster.group_is_active(&desk.pipeline.group).await? {
-        if began.elapsed() > GROUP_PATIENCE {
-            bail!("the group {} has other members; stop them, and run the command again", desk.pipeline.group);
+    while handle.services.cluster.group_is_active(&handle.pipeline.group).await? {
+        if began.elapsed() > GROUP_TIMEOUT {
+            bail!("the group {} has other members; stop them, and run the command again", handle.pipeline.group);
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
-    move_group(desk, moves, mark).await
+    move_group(handle, moves, mark).await
 }
 
-async fn move_group(desk: &Desk, moves: &[Move], mark: &str) -> Result<()> {
+async fn move_group(handle: &PipelineHandle, moves: &[Move], mark: &str) -> Result<()> {
     let offsets: Vec<_> = moves.iter().map(|step| (step.id.clone(), step.to)).collect();
-    Ok(desk.services.cluster.set_group_offsets(&desk.pipeline.group, &offsets, mark).await?)
+    Ok(handle.services.cluster.set_group_offsets(&handle.pipeline.group, &offsets, mark).await?)
 }
 
-impl Report for Plan {}
+impl Report for RewindPlan {}
 
-impl fmt::Display for Plan {
+impl fmt::Display for RewindPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.moves.is_empty() {
             return writeln!(f, "{}: no partition to move", self.pipeline);

@@ -3,16 +3,16 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::desk::Desk;
-use super::text::progress;
+use super::handle::PipelineHandle;
+use super::report::progress;
 use crate::commit::{Course, PartitionId, PendingBlock, Plan, Range, Records, Snapshot};
-use crate::pipeline::{Cargo, Split, fetch_json, rebuild, store_json};
+use crate::pipeline::{EncodedBlock, SplitRecords, fetch_json, rebuild, store_json};
 
 /// With more than this many, the table is at fault, not the records.
-const MAX_GUILTY: usize = 500;
+const MAX_REFUSED: usize = 500;
 
 #[derive(Clone, Serialize)]
-pub struct Guilty {
+pub struct RefusedRecord {
     #[serde(flatten)]
     pub id: PartitionId,
     pub offset: i64,
@@ -20,20 +20,20 @@ pub struct Guilty {
 }
 
 pub struct SplitPlan {
-    pub guilty: Vec<Guilty>,
+    pub guilty: Vec<RefusedRecord>,
     pub delete: Vec<String>,
     plan: Plan,
     dead_letters: String,
 }
 
-pub async fn plan_split(desk: &Desk, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
+pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
     let _shown = progress("looking for the guilty records", None);
     let topic_ids = view.topic_ids(&block.ranges);
-    let (cargo, _) = rebuild(&desk.services, &desk.services.budget, block, &topic_ids).await?;
-    let (dead_letters, _) = cargo.encoder.tables().last().expect("the dead letters are a table of each block");
+    let (encoded, _) = rebuild(&handle.services, &handle.services.budget, block, &topic_ids).await?;
+    let (dead_letters, _) = encoded.encoder.tables().last().expect("the dead letters are a table of each block");
     let mut guilty = Vec::new();
     for target in block.plan.targets.iter().filter(|it| it.course != Course::Landed && it.body != dead_letters) {
-        bisect(desk, &cargo, &target.body, &mut guilty).await?;
+        bisect(handle, &encoded, &target.body, &mut guilty).await?;
     }
     guilty.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));
     guilty.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
@@ -44,23 +44,28 @@ pub async fn plan_split(desk: &Desk, view: &Snapshot, block: &PendingBlock) -> R
              and the user has the grant displaySecretsInShowAndSelect"
         );
     }
-    let delete = strays(desk, &cargo, &guilty).await?;
+    let delete = delete_statements(handle, &encoded, &guilty).await?;
     Ok(SplitPlan { guilty, delete, plan: block.plan.clone(), dead_letters: dead_letters.to_owned() })
 }
 
-async fn bisect(desk: &Desk, cargo: &Cargo, body: &str, guilty: &mut Vec<Guilty>) -> Result<()> {
-    let by_partition = cargo.block.rows_per_record(body);
+async fn bisect(
+    handle: &PipelineHandle,
+    encoded: &EncodedBlock,
+    body: &str,
+    guilty: &mut Vec<RefusedRecord>,
+) -> Result<()> {
+    let by_partition = encoded.block.rows_per_record(body);
     let all: Vec<_> = by_partition.iter().flat_map(|(id, rows)| rows.iter().map(move |row| (id, row.0))).collect();
     let mut suspects = vec![all.as_slice()];
     while let Some(group) = suspects.pop() {
         let mut records = Records::new();
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
-        let Some(rows) = cargo.block.only(body, &records) else { continue };
-        let Some(reason) = desk.services.server.rehearse(&rows).await? else { continue };
-        if guilty.len() >= MAX_GUILTY {
+        let Some(rows) = encoded.block.only(body, &records) else { continue };
+        let Some(reason) = handle.services.server.rehearse(&rows).await? else { continue };
+        if guilty.len() >= MAX_REFUSED {
             bail!("the server refuses over {MAX_GUILTY} records, so mend the table and use --replay: {reason}");
         } else if let &[(id, offset)] = group {
-            guilty.push(Guilty { id: id.clone(), offset, reason });
+            guilty.push(RefusedRecord { id: id.clone(), offset, reason });
         } else {
             let (first, second) = group.split_at(group.len() / 2);
             suspects.extend([second, first]);
@@ -70,12 +75,16 @@ async fn bisect(desk: &Desk, cargo: &Cargo, body: &str, guilty: &mut Vec<Guilty>
 }
 
 /// A table takes its rows before its views do, and before other tables refuse theirs.
-async fn strays(desk: &Desk, cargo: &Cargo, guilty: &[Guilty]) -> Result<Vec<String>> {
-    let range = |it: &Guilty| Range { partition: it.id.clone(), start: it.offset, end: it.offset + 1 };
+async fn delete_statements(
+    handle: &PipelineHandle,
+    encoded: &EncodedBlock,
+    guilty: &[RefusedRecord],
+) -> Result<Vec<String>> {
+    let range = |it: &RefusedRecord| Range { partition: it.id.clone(), start: it.offset, end: it.offset + 1 };
     let (ranges, mut statements): (Vec<_>, _) = (guilty.iter().map(range).collect(), Vec::new());
-    let tables = cargo.encoder.tables().filter_map(|(_, table)| desk.offsets(table).ok());
+    let tables = encoded.encoder.tables().filter_map(|(_, table)| handle.offsets(table).ok());
     for offsets in tables.collect::<Vec<_>>() {
-        if desk.services.server.count_rows(&offsets, &ranges).await? > 0 {
+        if handle.services.server.count_rows(&offsets, &ranges).await? > 0 {
             statements.push(offsets.delete(&ranges));
         }
     }
@@ -85,11 +94,11 @@ async fn strays(desk: &Desk, cargo: &Cargo, guilty: &[Guilty]) -> Result<Vec<Str
 impl SplitPlan {
     /// The tables keep their tokens: each part that landed holds all the innocent rows that a new one would.
     /// The dead letters gain rows, so theirs must go, and a count decides what to send.
-    pub async fn store(self, desk: &Desk) -> Result<Plan> {
-        let (server, mut plan) = (&desk.services.server, self.plan);
+    pub async fn store(self, handle: &PipelineHandle) -> Result<Plan> {
+        let (server, mut plan) = (&handle.services.server, self.plan);
         let mut split = match &plan.split {
             Some(earlier) => fetch_json(server, earlier, "split").await?,
-            None => Split::default(),
+            None => SplitRecords::default(),
         };
         for target in plan.targets.iter_mut().filter(|target| target.body == self.dead_letters) {
             target.rows += self.guilty.len() as u64;

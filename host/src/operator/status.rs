@@ -6,14 +6,14 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Report;
-use super::choice::Place;
-use super::desk::Desk;
-use super::text::{or_dash, printable, table};
+use super::arguments::OffsetSpec;
+use super::handle::PipelineHandle;
+use super::report::{Report, or_dash, table};
 use crate::block::Recipe;
 use crate::clickhouse::behind;
 use crate::commit::{HaltKind, PartitionId, Range, Sign, Snapshot};
 use crate::pipeline::partitions_of;
+use crate::sandbox::printable;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -81,22 +81,22 @@ struct KafkaSide {
     has_members: bool,
 }
 
-pub async fn status(desks: &[Desk]) -> Result<Status> {
+pub async fn status(handles: &[PipelineHandle]) -> Result<Status> {
     let mut pipelines = Vec::new();
-    for desk in desks {
-        pipelines.push(pipeline_status(desk).await?);
+    for handle in handles {
+        pipelines.push(pipeline_status(handle).await?);
     }
     Ok(Status { pipelines })
 }
 
-async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
-    let view = desk.read().await?;
-    let (kafka, kafka_error) = match ask_kafka(desk).await {
+async fn pipeline_status(handle: &PipelineHandle) -> Result<PipelineStatus> {
+    let view = handle.read().await?;
+    let (kafka, kafka_error) = match ask_kafka(handle).await {
         Ok(kafka) => (kafka, None),
         Err(error) => (KafkaSide::default(), Some(format!("{error:#}"))),
     };
-    let (single_copy, damage) = ask_tables(desk, &view).await;
-    let plugins = plugins(desk, &view).await?;
+    let (single_copy, damage) = ask_tables(handle, &view).await;
+    let plugins = plugins(handle, &view).await?;
     let ids: std::collections::BTreeSet<_> = view.partitions.keys().chain(kafka.ends.keys()).collect();
     let partitions = ids.into_iter().map(|id| {
         let row = view.row(id).filter(|row| row.is_placed());
@@ -115,9 +115,9 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
             plugin: row.and_then(|row| plugins.get(row.recipe.as_ref()?).cloned()),
         }
     });
-    let file = desk.services.config.path.display().to_string();
+    let file = handle.services.config.path.display().to_string();
     Ok(PipelineStatus {
-        name: desk.pipeline.name.clone(),
+        name: handle.pipeline.name.clone(),
         state: match () {
             () if view.halt().is_some() => "halted",
             () if view.is_paused() => "paused",
@@ -125,14 +125,14 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
             () if kafka.has_members => "running",
             () => "stopped",
         },
-        group: desk.pipeline.group.clone(),
+        group: handle.pipeline.group.clone(),
         halt: view.halt().map(|halt| ShownHalt {
             kind: halt.kind,
             cause: halt.to_string(),
             ranges: halt.ranges.clone(),
-            remedy: halt.remedy(&file, &desk.pipeline.name),
+            remedy: halt.remedy(&file, &handle.pipeline.name),
         }),
-        replay_pending: desk.for_replays().read().await?.partitions.values().any(|row| row.row.pending.is_some()),
+        replay_pending: handle.for_replays().read().await?.partitions.values().any(|row| row.row.pending.is_some()),
         single_copy,
         damage,
         kafka_error,
@@ -141,8 +141,8 @@ async fn pipeline_status(desk: &Desk) -> Result<PipelineStatus> {
 }
 
 /// The stores that keep a single copy, and the damage. A table that cannot be inspected must not hide a halt.
-async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) {
-    let inspection = desk.services.server.inspect(&desk.pipeline).await.unwrap_or_default();
+async fn ask_tables(handle: &PipelineHandle, view: &Snapshot) -> (Vec<String>, Vec<String>) {
+    let inspection = handle.services.server.inspect(&handle.pipeline).await.unwrap_or_default();
     let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.active.len() < 2);
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
     let mut damage: Vec<_> = lacking.map(|(store, _)| behind(store).to_string()).collect();
@@ -163,21 +163,25 @@ async fn ask_tables(desk: &Desk, view: &Snapshot) -> (Vec<String>, Vec<String>) 
     (alone.map(|(store, _)| store.clone()).collect(), damage)
 }
 
-async fn ask_kafka(desk: &Desk) -> Result<KafkaSide> {
-    let partitions = partitions_of(&desk.topics().await?);
+async fn ask_kafka(handle: &PipelineHandle) -> Result<KafkaSide> {
+    let partitions = partitions_of(&handle.topics().await?);
     Ok(KafkaSide {
-        ends: Place::Latest.offsets(desk, &partitions).await?,
-        committed: if desk.has_ledger() { BTreeMap::new() } else { Place::Group.offsets(desk, &partitions).await? },
-        has_members: desk.services.cluster.group_is_active(&desk.pipeline.group).await?,
+        ends: OffsetSpec::Latest.offsets(handle, &partitions).await?,
+        committed: if handle.has_ledger() {
+            BTreeMap::new()
+        } else {
+            OffsetSpec::Group.offsets(handle, &partitions).await?
+        },
+        has_members: handle.services.cluster.group_is_active(&handle.pipeline.group).await?,
     })
 }
 
 /// By the digest of their recipe.
-async fn plugins(desk: &Desk, view: &Snapshot) -> Result<BTreeMap<String, ShownPlugin>> {
+async fn plugins(handle: &PipelineHandle, view: &Snapshot) -> Result<BTreeMap<String, ShownPlugin>> {
     let mut plugins = BTreeMap::new();
     for digest in view.partitions.values().filter_map(|stamped| stamped.row.recipe.as_ref()) {
         if !plugins.contains_key(digest)
-            && let Some(bytes) = desk.services.server.get_blob(digest).await?
+            && let Some(bytes) = handle.services.server.get_blob(digest).await?
             // One of a later release only goes unnamed.
             && let Ok(recipe) = Recipe::from_bytes(&bytes)
         {
@@ -188,7 +192,7 @@ async fn plugins(desk: &Desk, view: &Snapshot) -> Result<BTreeMap<String, ShownP
 }
 
 impl Report for Status {
-    fn is_well(&self) -> bool {
+    fn is_success(&self) -> bool {
         self.pipelines
             .iter()
             .all(|pipeline| pipeline.halt.is_none() && pipeline.kafka_error.is_none() && pipeline.damage.is_empty())

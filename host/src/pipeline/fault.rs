@@ -1,27 +1,29 @@
 //! Sorts every error into those that pass by waiting and those that do not.
 
+use tracing::error;
+
 use crate::sandbox::{Interrupted, LoadError};
 use crate::{clickhouse, kafka};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{1}")]
-    Outage(Party, String),
+    Outage(Component, String),
     /// Ends a start. A running pipeline tries again all the same, as a person may mend it.
     #[error("{1}")]
-    Refusal(Party, String),
+    Refusal(Component, String),
 }
 
 /// Where a fault lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Party {
+pub enum Component {
     ClickHouse,
     Kafka,
     Plugin,
     Lookup,
 }
 
-impl Party {
+impl Component {
     pub const ALL: [Self; 4] = [Self::ClickHouse, Self::Kafka, Self::Plugin, Self::Lookup];
 
     pub fn name(self) -> &'static str {
@@ -35,36 +37,36 @@ impl Party {
 }
 
 impl Fault {
-    fn new(party: Party, is_outage: bool, cause: String) -> Self {
-        if is_outage { Self::Outage(party, cause) } else { Self::Refusal(party, cause) }
+    fn new(component: Component, is_outage: bool, cause: String) -> Self {
+        if is_outage { Self::Outage(component, cause) } else { Self::Refusal(component, cause) }
     }
 
     pub fn plugin(cause: impl ToString) -> Self {
-        Self::Refusal(Party::Plugin, cause.to_string())
+        Self::Refusal(Component::Plugin, cause.to_string())
     }
 
-    pub fn party(&self) -> Party {
-        let (Self::Outage(party, _) | Self::Refusal(party, _)) = self;
-        *party
+    pub fn component(&self) -> Component {
+        let (Self::Outage(component, _) | Self::Refusal(component, _)) = self;
+        *component
     }
 }
 
 impl From<clickhouse::Error> for Fault {
     fn from(error: clickhouse::Error) -> Self {
-        Self::new(Party::ClickHouse, !error.is_refusal(), error.to_string())
+        Self::new(Component::ClickHouse, !error.is_refusal(), error.to_string())
     }
 }
 
 impl From<kafka::Error> for Fault {
     fn from(error: kafka::Error) -> Self {
-        Self::new(Party::Kafka, error.is_outage(), error.to_string())
+        Self::new(Component::Kafka, error.is_outage(), error.to_string())
     }
 }
 
 impl From<Interrupted> for Fault {
     fn from(error: Interrupted) -> Self {
-        let party = if matches!(error, Interrupted::Outage(_)) { Party::Lookup } else { Party::Plugin };
-        Self::new(party, !matches!(error, Interrupted::Diverged(_)), error.to_string())
+        let component = if matches!(error, Interrupted::Outage(_)) { Component::Lookup } else { Component::Plugin };
+        Self::new(component, !matches!(error, Interrupted::Diverged(_)), error.to_string())
     }
 }
 

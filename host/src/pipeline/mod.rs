@@ -1,43 +1,30 @@
-//! Drives the other rooms: records are read, transformed, gathered into blocks and delivered.
+//! One pipeline. A record passes `transform`, `assembly` and `delivery`, in that order, and `runner` drives the three.
+//! `preflight` comes before the first record, and `recovery` after a failure.
 
-mod acknowledged;
-mod admission;
-mod answers;
-mod at_least_once;
-mod checks;
+mod active_faults;
+mod assembly;
+mod blobs;
+mod context;
+mod dead_letter_replay;
 mod delivery;
-mod errand;
-mod exactly_once;
 mod fault;
-mod first_check;
-mod goal;
-mod host;
-mod inquiry;
-mod intake;
-mod keys;
-mod letters;
-mod notes;
-mod overlap;
-mod pace;
-mod rebuild;
+mod offsets;
+mod one_shot;
+mod preflight;
+mod recovery;
 mod runner;
-mod seal;
-mod services;
-mod start;
-mod troubles;
-mod version;
-mod watch;
-mod workers;
+mod transform;
 
-pub use admission::overlaps_after;
-pub use checks::partitions_of;
-pub use errand::finish_pending_blocks;
-pub use goal::end_offsets;
-pub use host::{Ending, Host, RunOptions};
-pub use letters::{Replayed, replay_ledger, replay_letters};
-pub use notes::{Split, fetch_blob, fetch_json, store_json};
-pub use rebuild::rebuild;
-pub use seal::Cargo;
-pub use services::{Context, Services, off_the_workers};
-pub use start::start_offsets;
-pub use version::{Expected, Version};
+pub use active_faults::{ActiveFaults, Activity};
+pub use assembly::EncodedBlock;
+pub use blobs::{fetch_blob, fetch_json, store_json};
+pub use context::{Context, Services};
+pub use dead_letter_replay::{ReplayOutcome, load_dead_letters};
+pub use delivery::replay_ledger;
+pub use fault::{Component, Fault};
+pub use offsets::{end_offsets, partitions_of, start_offsets};
+pub use one_shot::finish_pending_blocks;
+pub use preflight::{CheckResult, Purpose, ReadyPipeline, check, overlaps_after};
+pub use recovery::rebuild;
+pub use runner::{RunOutcome, Runner};
+pub use transform::{ExpectedRows, SplitRecords, Version};

@@ -35,7 +35,7 @@ impl Collector for Telemetry {
             "The part of memory_limit that is for records and blocks.",
             memory.budget,
         )?;
-        if let Some(resident) = crate::memory::resident_bytes() {
+        if let Some(resident) = crate::resources::memory::resident_bytes() {
             scrape.host("memory_resident_bytes", "Resident memory of the whole process.", resident)?;
         }
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];

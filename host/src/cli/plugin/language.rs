@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::ValueEnum;
 use include_dir::{Dir, DirEntry, include_dir};
 
-use crate::cli::Usage;
+use crate::cli::UsageError;
 
 /// In a project.
 pub const SDK_FOLDER: &str = ".penstock";
@@ -50,12 +50,12 @@ impl Language {
             [] => {
                 let markers: Vec<_> =
                     Self::value_variants().iter().flat_map(|language| language.markers()).copied().collect();
-                Err(Usage(format!(
+                Err(UsageError(format!(
                     "{project} is not a plugin project, as it has none of {}; `penstock plugin new` starts one",
                     markers.join(", ")
                 )))
             }
-            _ => Err(Usage(format!("{project} has sources in several languages; choose one with --lang"))),
+            _ => Err(UsageError(format!("{project} has sources in several languages; choose one with --lang"))),
         }
     }
 

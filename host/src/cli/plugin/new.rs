@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::language::Language;
-use crate::cli::{Exit, Usage};
+use crate::cli::{Exit, UsageError};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +18,9 @@ pub struct Args {
 pub(super) fn run(Args { name, lang }: &Args) -> anyhow::Result<Exit> {
     let folder = name.display();
     if name.exists() && !name.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
-        return Err(Usage(format!("{folder} already exists and is not an empty folder; choose another name")).into());
+        return Err(
+            UsageError(format!("{folder} already exists and is not an empty folder; choose another name")).into()
+        );
     }
     lang.write_template(name)?;
     lang.write_sdk(name)?;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Init;
 use crate::config::{self, Config};
-use crate::operator::Mistake;
+use crate::operator::UsageError;
 
 pub struct Draft {
     /// All but the plugin and its config.
@@ -21,7 +21,7 @@ pub fn parse_option(text: &str) -> Result<(String, String), String> {
 }
 
 impl Draft {
-    pub fn new(wish: &Init) -> Result<Self, Mistake> {
+    pub fn new(wish: &Init) -> Result<Self, UsageError> {
         let mut lines = vec!["kafka:".to_owned(), format!("  brokers: {}", address("KAFKA_BROKERS", &wish.brokers)?)];
         lines.extend(wish.options.first().map(|_| "  options:".to_owned()));
         lines.extend(wish.options.iter().map(|(key, value)| format!("    {}: {}", scalar(key), scalar(value))));
@@ -62,11 +62,11 @@ impl Draft {
 }
 
 /// One that came from its variable stays there, with any password that it holds.
-fn address(variable: &str, value: &str) -> Result<String, Mistake> {
+fn address(variable: &str, value: &str) -> Result<String, UsageError> {
     match (std::env::var(variable).is_ok_and(|set| set == value), value.contains('@')) {
         (true, true) => Ok(format!("${{{variable}}}")),
         (true, false) => Ok(scalar(&format!("${{{variable}:-{value}}}"))),
-        (false, true) => Err(Mistake(format!("an address with a password belongs in the variable {variable}"))),
+        (false, true) => Err(UsageError(format!("an address with a password belongs in the variable {variable}"))),
         (false, false) => Ok(scalar(value)),
     }
 }

@@ -20,10 +20,10 @@ use self::draft::Draft;
 use self::format::{Format, detect};
 use self::sample::{Trial, sample, try_plugin};
 use super::Report;
-use super::choice::Mistake;
-use super::text::printable;
+use super::usage_error::UsageError;
 use crate::clickhouse::add_column;
 use crate::pipeline::Services;
+use crate::sandbox::printable;
 use crate::schema::{Column, Table, TableName};
 
 #[derive(clap::Args)]
@@ -96,7 +96,7 @@ struct Advice {
 
 pub async fn init(wish: &Init) -> Result<Proposal> {
     if let Some(path) = wish.output.as_ref().filter(|path| path.exists()) {
-        return Err(Mistake(format!("{} exists already; choose another file", path.display())).into());
+        return Err(UsageError(format!("{} exists already; choose another file", path.display())).into());
     }
     let mut draft = Draft::new(wish)?;
     let services = Arc::new(Services::new(draft.load()?)?);

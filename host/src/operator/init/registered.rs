@@ -13,8 +13,9 @@ use super::declared::{self, Walk};
 use super::format::{Format, is_most};
 use crate::kafka::Chunk;
 use crate::lookup::Sources;
-use crate::operator::Mistake;
-use crate::pipeline::{Services, off_the_workers};
+use crate::operator::UsageError;
+use crate::pipeline::Services;
+use crate::resources::run_blocking;
 use crate::sandbox::Lookups;
 use crate::schema::Column;
 
@@ -31,7 +32,7 @@ pub async fn detect(services: &Services, chunks: &[Chunk], count: usize) -> Resu
         return Ok(None);
     }
     if services.config.schema_registry.is_none() {
-        return Err(Mistake("the topic's records carry a schema registry's ids: add --registry URL".into()).into());
+        return Err(UsageError("the topic's records carry a schema registry's ids: add --registry URL".into()).into());
     }
     let (kind, types) = root_types(services, values).await?;
     let (name, plugin) = if kind == "AVRO" { ("Avro", "avro") } else { ("Protobuf", "protobuf") };
@@ -112,7 +113,7 @@ fn roots<F: registry::Format>(
 async fn fetch(services: &Services, ids: Vec<Id>) -> Result<Vec<Result<Fetched, String>>> {
     let registry = services.config.schema_registry.as_ref();
     let sources = Sources::new(registry, &BTreeMap::new(), tokio::runtime::Handle::current())?;
-    off_the_workers(move || {
+    run_blocking(move || {
         let mut answers = Vec::new();
         for id in ids {
             let mut outage = None;

@@ -9,7 +9,7 @@ use crate::commit::Range;
 use crate::config::{Pipeline, suggest};
 use crate::kafka::{At, Chunk, ChunkRule};
 use crate::lookup::Sources;
-use crate::operator::Mistake;
+use crate::operator::UsageError;
 use crate::pipeline::{Services, partitions_of};
 use crate::sandbox::{Mode, Plugin, plugin_bytes};
 use crate::schema::Table;
@@ -33,7 +33,7 @@ pub async fn sample(services: &Services, topic: &str, count: u32) -> Result<Vec<
         let names: Vec<_> = all.keys().map(String::as_str).collect();
         let near = suggest(topic, &names).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
         let some = names[..names.len().min(30)].join(", ");
-        return Err(Mistake(format!("there is no topic `{topic}`.{near} Kafka has: {some}")).into());
+        return Err(UsageError(format!("there is no topic `{topic}`.{near} Kafka has: {some}")).into());
     }
     let (starts, ends) =
         (cluster.offsets(&partitions, At::Earliest).await?, cluster.offsets(&partitions, At::LastStable).await?);

@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 
 use super::inspect::DEFAULT_PLUGIN;
 use super::language::{Language, SDK_FOLDER};
-use crate::cli::{Exit, Usage};
+use crate::cli::{Exit, UsageError};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let project = std::path::absolute(&args.folder)?;
     let language = args.lang.map_or_else(|| Language::of(&project), Ok)?;
     let Some(source) = language.marker(&project) else {
-        return Err(Usage(format!("{} has no {}", project.display(), language.markers().join(" or "))).into());
+        return Err(UsageError(format!("{} has no {}", project.display(), language.markers().join(" or "))).into());
     };
     language.write_sdk(&project)?;
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::sample::Sample;
 use super::{Args, ddl};
-use crate::cli::Usage;
+use crate::cli::UsageError;
 use crate::cli::plugin::inspect::{DEFAULT_PLUGIN, source};
 use crate::clickhouse::Server;
 use crate::config::{self, Config, Pipeline, PluginLimits, PluginSource};
@@ -51,7 +51,7 @@ impl Inputs {
         let expects = args.sample.is_none() && (args.update || Path::new(DEFAULT_EXPECTED).exists());
         let expected = args.expected.clone().or_else(|| expects.then(|| DEFAULT_EXPECTED.into()));
         if args.update && expected.is_none() {
-            return Err(Usage("with --sample, --update needs --expected FILE".into()).into());
+            return Err(UsageError("with --sample, --update needs --expected FILE".into()).into());
         }
         Ok(Self {
             plugin,
@@ -94,14 +94,16 @@ async fn tables(args: &Args, from: Option<(&Config, &Pipeline)>) -> anyhow::Resu
         (None, Some((host, pipeline))) => return Ok(Server::new(&host.clickhouse)?.tables(&pipeline.tables).await?),
         (None, None) if Path::new(DEFAULT_TABLE).exists() => Path::new(DEFAULT_TABLE),
         (None, None) => {
-            return Err(Usage(format!("there is no {DEFAULT_TABLE} here: give --table FILE or --live TABLE")).into());
+            return Err(
+                UsageError(format!("there is no {DEFAULT_TABLE} here: give --table FILE or --live TABLE")).into()
+            );
         }
     };
     ddl::tables(&read_text(path)?, &args.zone).with_context(|| path.display().to_string())
 }
 
 fn server_at(url: &str) -> Result<config::ClickHouse, Usage> {
-    let unusable = || Usage("--clickhouse takes a URL such as http://localhost:8123".into());
+    let unusable = || UsageError("--clickhouse takes a URL such as http://localhost:8123".into());
     let mut url =
         url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(unusable)?;
     let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -127,8 +129,11 @@ fn find_sample() -> anyhow::Result<PathBuf> {
     names.sort();
     match names.as_slice() {
         [name] => Ok(name.into()),
-        [] => Err(Usage("there is no sample.jsonl or other sample.* here: give --sample FILE".into()).into()),
-        _ => Err(Usage(format!("there are several samples ({}): choose one with --sample", names.join(", "))).into()),
+        [] => Err(UsageError("there is no sample.jsonl or other sample.* here: give --sample FILE".into()).into()),
+        _ => {
+            Err(UsageError(format!("there are several samples ({}): choose one with --sample", names.join(", ")))
+                .into())
+        }
     }
 }
 

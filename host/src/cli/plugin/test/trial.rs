@@ -9,11 +9,11 @@ use serde_json::value::RawValue;
 use super::inputs::Inputs;
 use super::report::{LogLine, Rejection, Report, Row};
 use crate::block::{ENCODER_VERSION, Encoder, RECIPE_FORMAT, Recipe, render_rows};
-use crate::budget::Budget;
 use crate::cli::plugin::inspect::compile;
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
 use crate::kafka::{Chunk, ChunkRule, Cutter, Record, Records};
+use crate::resources::Budget;
 use crate::sandbox::{Log, Mode, Output, Plugin, Skew, thread_time};
 use crate::schema::TableName;
 

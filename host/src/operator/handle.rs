@@ -1,0 +1,95 @@
+//! One pipeline's servers and ledger, as a command reaches them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::usage_error::UsageError;
+use crate::clickhouse::{Ledger, Offsets};
+use crate::commit::{Backoff, Edit, Snapshot, Step};
+use crate::config::{Delivery, Pipeline};
+use crate::kafka::Topic;
+use crate::pipeline::{Context, Services, replay_ledger};
+use crate::schema::Table;
+
+/// How long a command goes on losing the compare-and-set to running hosts.
+const CONTENTION_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct PipelineHandle {
+    pub services: Arc<Services>,
+    pub pipeline: Pipeline,
+    pub ledger: Ledger,
+}
+
+impl PipelineHandle {
+    pub fn new(services: Arc<Services>, pipeline: &Pipeline) -> Self {
+        Self { ledger: services.server.ledger(pipeline), pipeline: pipeline.clone(), services }
+    }
+
+    /// The same, with the ledger of the pipeline's dead-letter replays.
+    pub fn for_replays(&self) -> Self {
+        let ledger = replay_ledger(&self.services, &self.pipeline);
+        Self { services: self.services.clone(), pipeline: self.pipeline.clone(), ledger }
+    }
+
+    pub fn context(&self) -> Context {
+        Context::for_command(self.services.clone())
+    }
+
+    /// How to find the pipeline's rows in one of its tables, or why there is no way.
+    pub fn offsets(&self, table: &Table) -> Result<Offsets, String> {
+        Offsets::of_table(table, &self.pipeline, &self.services.config)
+    }
+
+    pub fn has_ledger(&self) -> bool {
+        self.pipeline.delivery == Delivery::ExactlyOnce
+    }
+
+    pub fn require_ledger(&self, job: &str) -> Result<(), UsageError> {
+        if self.has_ledger() {
+            return Ok(());
+        }
+        Err(UsageError(format!("`{job}` needs a ledger, which `delivery: at-least-once` does not keep")))
+    }
+
+    /// The command line for another job on this pipeline.
+    pub fn command(&self, job: &str) -> String {
+        format!("penstock {job} {} --pipeline {}", self.services.config.path.display(), self.pipeline.name)
+    }
+
+    pub async fn topics(&self) -> Result<BTreeMap<String, Topic>> {
+        Ok(self.services.cluster.topics(&self.pipeline.topics).await?)
+    }
+
+    /// Empty for a pipeline that has not run yet.
+    pub async fn read(&self) -> Result<Snapshot> {
+        if !self.has_ledger() || !self.services.server.has_ledger().await? {
+            return Ok(Snapshot::default());
+        }
+        Ok(self.ledger.read().await?)
+    }
+
+    /// Reads the ledger, and writes what `change` makes of it, until a write is applied or `change` leaves all as is.
+    ///
+    /// A write that fails may have been applied, so `change` must find nothing left to do after its own write.
+    pub async fn change(&self, mut change: impl FnMut(&Snapshot, &mut Edit) -> Result<()>) -> Result<()> {
+        let (began, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(10), Duration::from_secs(1)));
+        loop {
+            let view = self.read().await?;
+            let mut edit = Edit::new(&view, fastrand::u64(1..));
+            change(&view, &mut edit)?;
+            let write = edit.finish();
+            if write == Default::default() {
+                return Ok(());
+            }
+            match self.ledger.write(&write, Step::Command).await {
+                Ok(true) => return Ok(()),
+                Err(error) if !error.is_outage() || began.elapsed() > CONTENTION_LIMIT => return Err(error.into()),
+                _ if began.elapsed() > CONTENTION_LIMIT => bail!("the ledger kept changing; run the command again"),
+                _ => tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await,
+            }
+        }
+    }
+}

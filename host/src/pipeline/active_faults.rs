@@ -1,0 +1,104 @@
+//! What a pipeline is waiting for. An outage or a refusal gets one log line, however many kinds of work it holds up.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::fault::{Component, Fault};
+use crate::commit::Backoff;
+use crate::telemetry::OutageLog;
+
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Start,
+    Consume,
+    Locate,
+    Transform,
+    Seal,
+    Ledger,
+    Write,
+    Block,
+    Inspect,
+}
+
+#[derive(Clone)]
+pub struct ActiveFaults(Arc<Mutex<Inner>>);
+
+struct Inner {
+    faults: BTreeMap<Activity, Fault>,
+    logs: [(Component, OutageLog); Component::ALL.len()],
+    /// When the refusal of each party was last logged.
+    refusals: BTreeMap<Component, Instant>,
+}
+
+impl Default for ActiveFaults {
+    fn default() -> Self {
+        let logs = Component::ALL.map(|component| (component, OutageLog::new(component.name())));
+        Self(Arc::new(Mutex::new(Inner { faults: BTreeMap::new(), logs, refusals: BTreeMap::new() })))
+    }
+}
+
+impl ActiveFaults {
+    fn inner(&self) -> MutexGuard<'_, Inner> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn failed(&self, activity: Activity, fault: Fault) {
+        let mut inner = self.inner();
+        let component = fault.component();
+        if matches!(fault, Fault::Outage(..)) {
+            inner.logs.iter().filter(|(other, _)| *other == component).for_each(|(_, log)| log.failed(&fault));
+        } else if inner.refusals.get(&component).is_none_or(|logged| logged.elapsed() >= REMINDER_INTERVAL) {
+            inner.refusals.insert(component, Instant::now());
+            tracing::warn!(cause = %fault, "{} needs attention; retrying", component.name());
+        }
+        inner.faults.insert(activity, fault);
+    }
+
+    pub fn clear(&self, activity: Activity) {
+        let mut inner = self.inner();
+        if inner.faults.remove(&activity).is_some() {
+            let Inner { faults, logs, refusals } = &mut *inner;
+            for (component, log) in
+                logs.iter().filter(|(component, _)| faults.values().all(|fault| fault.component() != *component))
+            {
+                log.recovered();
+                if refusals.remove(component).is_some() {
+                    tracing::info!("{} works again", component.name());
+                }
+            }
+        }
+    }
+
+    /// Notes how one try ended.
+    pub fn record<T>(&self, activity: Activity, result: Result<T, impl Into<Fault>>) -> Option<T> {
+        let value = result.map_err(|fault| self.failed(activity, fault.into())).ok()?;
+        self.clear(activity);
+        Some(value)
+    }
+
+    /// Tries until it works. The caller ends the wait by dropping the future.
+    pub async fn retry<T, Try>(&self, activity: Activity, mut attempt: impl FnMut() -> Try) -> T
+    where
+        Try: Future<Output = Result<T, Fault>>,
+    {
+        let mut backoff = Backoff::OUTAGE;
+        loop {
+            if let Some(value) = self.record(activity, attempt().await) {
+                return value;
+            }
+            tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await;
+        }
+    }
+
+    /// Whether waiting alone will not end them.
+    pub fn has_refusal(&self) -> bool {
+        self.inner().faults.values().any(|fault| matches!(fault, Fault::Refusal(..)))
+    }
+
+    pub fn first(&self) -> Option<String> {
+        self.inner().faults.values().next().map(|fault| format!("{}: {fault}", fault.component().name()))
+    }
+}

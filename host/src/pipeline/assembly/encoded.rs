@@ -1,0 +1,35 @@
+//! A block's bytes and counts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::block::{Block, Body, Encoder};
+use crate::commit::{PartitionId, Tally};
+use crate::pipeline::fault::Fault;
+use crate::schema::Table;
+use crate::telemetry::BlockStats;
+
+/// A block's bytes, as a host holds them until it is done with the block.
+pub struct EncodedBlock {
+    pub block: Block,
+    pub encoder: Arc<Encoder>,
+    pub tally: Tally,
+    pub newest_timestamps: BTreeMap<PartitionId, i64>,
+}
+
+impl EncodedBlock {
+    pub fn table(&self, body: &str) -> Result<&Table, Fault> {
+        let table = self.encoder.tables().find_map(|(name, table)| (name == body).then_some(table));
+        table.ok_or_else(|| Fault::plugin(format!("the pending block's recipe has no table `{body}`")))
+    }
+
+    pub fn stats(&self) -> BlockStats {
+        let bodies = self.block.bodies();
+        BlockStats {
+            records: self.tally.records,
+            rows: bodies.iter().map(|body| body.rows).sum::<u64>().saturating_sub(self.tally.rejected),
+            bytes: bodies.iter().map(Body::size).sum(),
+            dead_letters: self.tally.rejected,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What all pipelines share: the servers, the sandbox, the worker threads and the memory.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+
+use super::active_faults::ActiveFaults;
+use crate::clickhouse::Server;
+use crate::config::Config;
+use crate::kafka::Cluster;
+use crate::resources::{Budget, Workers, memory};
+use crate::sandbox::Sandbox;
+use crate::telemetry::PipelineStats;
+
+pub struct Services {
+    pub config: Config,
+    pub server: Server,
+    pub cluster: Cluster,
+    pub sandbox: Sandbox,
+    /// Counts records, columns and blocks. The rest of `memory_limit` is for librdkafka's queues, plugins and code.
+    pub budget: Budget,
+    pub(super) workers: Arc<Workers>,
+}
+
+/// What one pipeline's tasks need.
+#[derive(Clone)]
+pub struct Context {
+    pub services: Arc<Services>,
+    pub budget: Budget,
+    pub stats: PipelineStats,
+    pub faults: ActiveFaults,
+}
+
+impl Context {
+    pub fn for_command(services: Arc<Services>) -> Self {
+        Self {
+            budget: services.budget.clone(),
+            stats: PipelineStats::default(),
+            faults: ActiveFaults::default(),
+            services,
+        }
+    }
+}
+
+impl Services {
+    pub fn new(config: Config) -> anyhow::Result<Self> {
+        Ok(Self {
+            server: Server::new(&config.clickhouse)?,
+            cluster: Cluster::new(&config.kafka),
+            sandbox: Sandbox::new(config.threads, config.cache_dir.as_deref())?,
+            budget: Budget::new(memory::budget(config.memory_limit, config.threads)),
+            workers: Workers::new(config.threads)?,
+            config,
+        })
+    }
+
+    /// The same threads and memory, with other connections.
+    pub fn reconnected(&self, config: Config) -> anyhow::Result<Self> {
+        Ok(Self {
+            server: Server::new(&config.clickhouse)?,
+            cluster: Cluster::new(&config.kafka),
+            sandbox: self.sandbox.clone(),
+            budget: self.budget.clone(),
+            workers: self.workers.clone(),
+            config,
+        })
+    }
+
+    /// Runs a job on a worker, in its turn. It is skipped if the future is dropped before then. Replays and commands
+    /// together get the share of one pipeline.
+    pub async fn work<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        self.workers.run("", job).await
+    }
+}

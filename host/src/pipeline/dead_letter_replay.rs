@@ -1,0 +1,191 @@
+//! Replays dead letters under the same protocol as records.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::assembly::{BlockChunks, SealOutcome, SealedBlock, seal};
+use super::context::Context;
+use super::delivery::{
+    BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce, RecordSource, replay_partition, replay_pipeline,
+};
+use super::one_shot::OneShotRun;
+use super::recovery::dead_letter_chunks;
+use super::transform::{ReplayInputs, Version};
+use crate::clickhouse::{LetterFilter, LetterKey, REPLAY_TOPIC};
+use crate::commit::{Range, Reading, Share};
+use crate::config::{Delivery, Pipeline};
+
+const MAX_BLOCK_LETTERS: usize = 20_000;
+const MAX_BLOCK_BYTES: u64 = 16 << 20;
+
+/// What became of the chosen letters.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct ReplayOutcome {
+    pub replayed: u64,
+    pub rows: u64,
+    /// They stay as they are.
+    pub still_rejected: u64,
+    pub first_reason: Option<String>,
+    /// They wait for their block to be settled, or were rewound and will be loaded from Kafka.
+    pub not_settled: u64,
+}
+
+struct DeadLetterReplay<'a> {
+    context: Context,
+    version: Arc<Version>,
+    filter: &'a LetterFilter,
+    /// The last letter that was looked at.
+    after: Option<LetterKey>,
+    outcome: ReplayOutcome,
+}
+
+/// `advanced` hears how many more letters have been looked at.
+pub async fn load_dead_letters(
+    context: Context,
+    pipeline: &Pipeline,
+    filter: &LetterFilter,
+    advanced: impl Fn(u64),
+) -> Result<ReplayOutcome> {
+    let version = Version::load(&context.services, pipeline).await?;
+    let mut replay =
+        DeadLetterReplay { context: context.clone(), version, filter, after: None, outcome: ReplayOutcome::default() };
+    if pipeline.delivery == Delivery::AtLeastOnce {
+        while let Some((sealed, keys)) = replay.next_block(&advanced).await? {
+            for body in sealed.encoded.block.bodies() {
+                if let (_, Some(error)) = context.services.server.insert(body, None).await {
+                    bail!(error);
+                }
+            }
+            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            replay.outcome.replayed += keys.len() as u64;
+            replay.outcome.rows += sealed.encoded.stats().rows;
+        }
+        return Ok(replay.outcome);
+    }
+
+    let delivery = ExactlyOnce::new(context.clone(), &replay_pipeline(pipeline), RecordSource::DeadLetters);
+    let mut run = OneShotRun::new(&context, delivery);
+    run.delivery.assigned(vec![replay_partition()]);
+    let mut position: Option<(Reading, i64)> = None;
+    loop {
+        for event in run.delivery.poll() {
+            match event {
+                // Another run of this command may have been at work, so the letters are chosen anew.
+                DeliveryEvent::StartReading { reading, from, .. } => {
+                    (position, replay.after) = (Some((reading, from)), None);
+                    (replay.outcome.still_rejected, replay.outcome.not_settled) = (0, 0);
+                }
+                DeliveryEvent::StopReading(_) => position = None,
+                DeliveryEvent::CommitOffsets(offsets, _) => {
+                    position = position.map(|(reading, next)| (reading, offsets.first().map_or(next, |it| it.1)))
+                }
+                DeliveryEvent::BlockSettled { stats, .. } => {
+                    replay.outcome.replayed += stats.records;
+                    replay.outcome.rows += stats.rows;
+                }
+            }
+        }
+        if let DeliveryStatus::Halted(halt) = run.delivery.status() {
+            let remedy = halt.remedy(&context.services.config.path.display().to_string(), &pipeline.name);
+            bail!("the replay halted: {halt}; {remedy}, and run this command again");
+        }
+        let Some((reading, next)) = position.filter(|_| run.delivery.is_idle()) else {
+            run.advance().await?;
+            continue;
+        };
+        let Some((mut sealed, keys)) = run.with_outage_limit(replay.next_block(&advanced)).await?? else {
+            return Ok(replay.outcome);
+        };
+        if sealed.encoded.block.bodies().is_empty() {
+            // The plugin now skips them, so there is nothing to load twice.
+            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            replay.outcome.replayed += keys.len() as u64;
+        } else {
+            let range = Range { partition: replay_partition(), start: next, end: next + 1 };
+            sealed.shares = vec![Share { range, reading, leader_epoch: None, topic_id: REPLAY_TOPIC.into() }];
+            run.delivery.offer(*sealed);
+        }
+    }
+}
+
+impl DeadLetterReplay<'_> {
+    /// A block of letters that today's plugin accepts and the tables take.
+    async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<SealedBlock>, Vec<LetterKey>)>> {
+        while let Some(mut keys) = self.next_keys(advanced).await? {
+            let Some(chunks) = self.transform(&mut keys).await? else { continue };
+            let SealOutcome::Done(sealed) =
+                seal(self.context.clone(), chunks, ReplayInputs::of_dead_letters(keys.clone())).await
+            else {
+                bail!("the tables' columns changed during the replay; run the command again");
+            };
+            for body in sealed.encoded.block.bodies() {
+                if let Some(cause) = self.context.services.server.rehearse(body).await? {
+                    bail!("{} still refuses some of these letters; mend it, or choose others: {cause}", body.name);
+                }
+            }
+            return Ok(Some((sealed, keys)));
+        }
+        Ok(None)
+    }
+
+    async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<LetterKey>>> {
+        let (server, pipeline) = (&self.context.services.server, &self.version.pipeline);
+        let page = server.letter_summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
+        if page.is_empty() {
+            return Ok(None);
+        }
+        let ledger = match pipeline.delivery {
+            Delivery::ExactlyOnce => server.ledger(pipeline).read().await?,
+            Delivery::AtLeastOnce => Default::default(),
+        };
+        if ledger.is_paused() {
+            bail!("the pipeline is paused, so no further letters are replayed; resume it first");
+        }
+        let (mut keys, mut bytes) = (Vec::<LetterKey>::new(), 0);
+        for letter in page {
+            let repeats =
+                keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
+            if repeats || bytes > MAX_BLOCK_BYTES {
+                break;
+            }
+            advanced(1);
+            self.after = Some(letter.key.clone());
+            if ledger.row(&letter.key.id()).is_some_and(|row| letter.key.offset >= row.next) {
+                self.outcome.not_settled += 1;
+            } else {
+                bytes += letter.bytes;
+                keys.push(letter.key);
+            }
+        }
+        Ok(Some(keys))
+    }
+
+    /// Takes the rejected letters out of `keys`, and runs the rest again, so that the block is theirs alone.
+    async fn transform(&mut self, keys: &mut Vec<LetterKey>) -> Result<Option<BlockChunks>> {
+        let Context { services, budget, .. } = &self.context;
+        while !keys.is_empty() {
+            let (mut chunks, mut rejected) = (BlockChunks::new(), Vec::new());
+            for chunk in dead_letter_chunks(services, &self.version.recipe, keys, budget).await? {
+                let transformed = self.version.clone().transform(&self.context, 0, chunk).await;
+                chunks.entry(transformed.range.partition.clone()).or_default().push(transformed);
+            }
+            if chunks.values().flatten().all(|transformed| transformed.piece.rejected() == 0) {
+                return Ok(Some(chunks).filter(|chunks| !chunks.is_empty()));
+            }
+            let reason =
+                chunks.values().flatten().find_map(|transformed| transformed.piece.first_reason().map(str::to_owned));
+            self.outcome.first_reason = self.outcome.first_reason.take().or(reason);
+            let encoder = &self.version.encoder;
+            let block =
+                encoder.block(chunks.into_values().flatten().map(|transformed| transformed.piece).collect(), budget);
+            let (dead_letters, _) = encoder.tables().last().expect("the dead letters are a table of each block");
+            for (id, records) in block.rows_per_record(dead_letters) {
+                rejected.extend(records.into_iter().map(|(offset, _)| (id.clone(), offset)));
+            }
+            self.outcome.still_rejected += rejected.len() as u64;
+            keys.retain(|key| rejected.binary_search(&(key.id(), key.offset)).is_err());
+        }
+        Ok(None)
+    }
+}

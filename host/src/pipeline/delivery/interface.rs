@@ -1,0 +1,66 @@
+//! What a pipeline asks of the part that delivers its blocks, with or without a ledger.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
+
+use crate::commit::{Halt, PartitionId, Reading};
+use crate::config::Pipeline;
+use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
+use crate::telemetry::BlockStats;
+
+pub trait BlockDelivery: Send {
+    fn assigned(&mut self, partitions: Vec<PartitionId>);
+    fn revoked(&mut self, partitions: Vec<PartitionId>);
+    /// What was read of the partition is void. Its log may have lost the records from `truncated_at` on.
+    fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>);
+    /// The reading has stopped at a batch that cannot be read. Without a ledger, the runner keeps this halt.
+    fn unreadable(&mut self, _reading: Reading, _halt: Halt) {}
+    fn reconfigure(&mut self, pipeline: &Pipeline);
+    /// Only while `can_take`.
+    fn offer(&mut self, sealed: SealedBlock);
+    fn can_take(&self) -> bool;
+    /// Says whether records pour in, so that another block is about to be offered.
+    fn expect_block(&mut self, _is_expected: bool) {}
+    fn is_idle(&self) -> bool;
+    fn status(&self) -> DeliveryStatus<'_>;
+    /// All below this offset is known to be in ClickHouse, whichever host put it there.
+    fn position(&self, partition: &PartitionId, topic_id: &str) -> Option<i64>;
+    /// Looks up how far other hosts are with these partitions.
+    fn refresh(&mut self, partitions: Vec<PartitionId>);
+    /// Starts whatever work is due. Call it after each of the other methods.
+    fn poll(&mut self) -> Vec<DeliveryEvent>;
+    /// Returns when there may be more to do. It can be cancelled.
+    fn advance(&mut self) -> BoxFuture<'_, ()>;
+}
+
+pub enum DeliveryStatus<'a> {
+    Starting,
+    Running,
+    Paused,
+    Halted(&'a Halt),
+}
+
+pub enum DeliveryEvent {
+    StartReading {
+        partition: PartitionId,
+        reading: Reading,
+        from: i64,
+        leader_epoch: Option<i32>,
+        /// Where a repair ends.
+        until: Option<i64>,
+    },
+    StopReading(PartitionId),
+    /// Commit these as the group's offsets, with this mark.
+    CommitOffsets(Vec<(PartitionId, i64)>, String),
+    BlockSettled {
+        stats: BlockStats,
+        newest_timestamps: BTreeMap<PartitionId, i64>,
+    },
+}
+
+impl DeliveryEvent {
+    pub fn settled(encoded: &EncodedBlock) -> Self {
+        Self::BlockSettled { stats: encoded.stats(), newest_timestamps: encoded.newest_timestamps.clone() }
+    }
+}

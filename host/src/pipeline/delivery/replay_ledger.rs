@@ -1,0 +1,44 @@
+//! The ledger of dead-letter replays.
+//!
+//! It has one partition, whose offsets count the replays' blocks. A block's replay inputs name its dead letters. They
+//! are marked as replayed after it has landed and before it is settled, and the next block's are chosen only after
+//! that, so each is loaded once.
+
+use std::collections::BTreeMap;
+
+use crate::clickhouse::{Ledger, REPLAY_TOPIC};
+use crate::commit::{LogFacts, PartitionId, Probed};
+use crate::config::Pipeline;
+use crate::pipeline::context::Services;
+use crate::pipeline::fault::Fault;
+use crate::pipeline::transform::ReplayInputs;
+
+pub fn replay_pipeline(pipeline: &Pipeline) -> Pipeline {
+    Pipeline { name: format!("{}/{REPLAY_TOPIC}", pipeline.name), ..pipeline.clone() }
+}
+
+pub fn replay_ledger(services: &Services, pipeline: &Pipeline) -> Ledger {
+    services.server.ledger(&replay_pipeline(pipeline))
+}
+
+pub fn replay_partition() -> PartitionId {
+    PartitionId { topic: REPLAY_TOPIC.into(), partition: 0 }
+}
+
+pub fn replay_log_facts() -> BTreeMap<PartitionId, LogFacts> {
+    let facts = LogFacts {
+        topic_id: REPLAY_TOPIC.into(),
+        log_start: 0,
+        log_end: i64::MAX,
+        committed: None,
+        probed: Probed::default(),
+    };
+    BTreeMap::from([(replay_partition(), facts)])
+}
+
+/// Marks the letters of a block that has landed.
+pub async fn mark_replayed(services: &Services, pipeline: &str, notes: &str) -> Result<(), Fault> {
+    let notes = ReplayInputs::fetch(&services.server, notes).await?;
+    let name = pipeline.strip_suffix(REPLAY_TOPIC).and_then(|name| name.strip_suffix('/')).unwrap_or(pipeline);
+    Ok(services.server.mark_replayed(name, &notes.dead_letters).await?)
+}

@@ -1,0 +1,9 @@
+//! What finishing a pending block takes: its bytes again, and evidence of what landed.
+
+mod evidence;
+mod rebuild;
+mod reread;
+
+pub use evidence::{prove, survey};
+pub use rebuild::rebuild;
+pub use reread::dead_letter_chunks;

@@ -1,0 +1,9 @@
+//! Runs a pipeline's plugin on a chunk.
+
+mod key_lookups;
+mod lookup_fetcher;
+mod replay_inputs;
+mod version;
+
+pub use replay_inputs::{ChunkInputs, ReplayInputs, SplitRecords};
+pub use version::{ExpectedRows, TransformedChunk, Version, load_plugin};

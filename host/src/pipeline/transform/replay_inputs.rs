@@ -1,0 +1,151 @@
+//! What a replay needs besides the recipe and the records, as stored blobs.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::clickhouse::{LetterKey, Server};
+use crate::commit::{PartitionId, Range};
+use crate::pipeline::blobs::{fetch_blob, fetch_json, store_json};
+use crate::pipeline::fault::Fault;
+use crate::sandbox::Answer;
+
+/// What the first run of one chunk met with.
+#[derive(Debug, Default)]
+pub struct ChunkInputs {
+    pub lookups: BTreeMap<String, Answer>,
+    pub host_rejected: Vec<(i64, String)>,
+    pub cuts: Vec<i64>,
+}
+
+/// The remarks of a block. Its format goes with the recipe's. When stored, an answer's bytes are a digest.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReplayInputs<Found = Bytes> {
+    /// The first answer to each name.
+    lookups: BTreeMap<String, Result<Found, String>>,
+    /// Only those chunks of which there is more to say.
+    chunks: Vec<StoredChunkInputs<Found>>,
+    /// The block's records, if it replays dead letters.
+    #[serde(rename = "letters", default, skip_serializing_if = "Vec::is_empty")]
+    pub dead_letters: Vec<LetterKey>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct StoredChunkInputs<Found> {
+    partition: PartitionId,
+    start: i64,
+    /// The answers that differed from the first.
+    lookups: BTreeMap<String, Result<Found, String>>,
+    host_rejected: Vec<(i64, String)>,
+    cuts: Vec<i64>,
+}
+
+/// The records that `resolve --split` turned into dead letters, each with its offset and reason.
+/// A later release may have written it, whatever the recipe's format.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SplitRecords {
+    pub records: Vec<(PartitionId, i64, String)>,
+}
+
+impl<Found> Default for ReplayInputs<Found> {
+    fn default() -> Self {
+        Self { lookups: BTreeMap::new(), chunks: Vec::new(), dead_letters: Vec::new() }
+    }
+}
+
+impl<Found> ReplayInputs<Found> {
+    fn found(&self) -> impl Iterator<Item = &Found> {
+        self.lookups.values().chain(self.chunks.iter().flat_map(|chunk| chunk.lookups.values())).flatten()
+    }
+
+    fn map<Other>(&self, convert: impl Fn(&Found) -> Other) -> ReplayInputs<Other> {
+        let lookups = |lookups: &BTreeMap<String, Result<Found, String>>| {
+            let convert = |answer: &Result<Found, String>| answer.as_ref().map(&convert).map_err(String::clone);
+            lookups.iter().map(|(name, answer)| (name.clone(), convert(answer))).collect()
+        };
+        let chunks = self.chunks.iter().map(|chunk| StoredChunkInputs {
+            partition: chunk.partition.clone(),
+            start: chunk.start,
+            lookups: lookups(&chunk.lookups),
+            host_rejected: chunk.host_rejected.clone(),
+            cuts: chunk.cuts.clone(),
+        });
+        ReplayInputs {
+            lookups: lookups(&self.lookups),
+            chunks: chunks.collect(),
+            dead_letters: self.dead_letters.clone(),
+        }
+    }
+}
+
+impl ReplayInputs {
+    pub fn of_dead_letters(dead_letters: Vec<LetterKey>) -> Self {
+        Self { dead_letters, ..Self::default() }
+    }
+
+    pub fn add(&mut self, range: &Range, ChunkInputs { mut lookups, host_rejected, cuts }: ChunkInputs) {
+        lookups.retain(|name, answer| self.lookups.entry(name.clone()).or_insert_with(|| answer.clone()) != answer);
+        if !(lookups.is_empty() && host_rejected.is_empty() && cuts.is_empty()) {
+            let (partition, start) = (range.partition.clone(), range.start);
+            self.chunks.push(StoredChunkInputs { partition, start, lookups, host_rejected, cuts });
+        }
+    }
+
+    /// Holds more than this chunk's own, as compaction may have moved the chunks' bounds.
+    pub fn inputs(&self, range: &Range) -> ChunkInputs {
+        let mut inputs = ChunkInputs { lookups: self.lookups.clone(), ..ChunkInputs::default() };
+        for chunk in self.chunks.iter().filter(|chunk| chunk.partition == range.partition) {
+            inputs.host_rejected.extend_from_slice(&chunk.host_rejected);
+            inputs.cuts.extend_from_slice(&chunk.cuts);
+            if chunk.start == range.start {
+                inputs.lookups.extend(chunk.lookups.clone());
+            }
+        }
+        inputs
+    }
+
+    /// Returns the digest, unless there is nothing to store.
+    pub async fn store(&self, server: &Server) -> Result<Option<String>, Fault> {
+        if self.lookups.is_empty() && self.chunks.is_empty() && self.dead_letters.is_empty() {
+            return Ok(None);
+        }
+        let mut digests = BTreeMap::new();
+        for bytes in self.found().cloned().collect::<Vec<_>>() {
+            let digest = server.put_blob(bytes.clone()).await?;
+            digests.insert(bytes, digest);
+        }
+        Ok(Some(store_json(server, &self.map(|bytes| digests[bytes].clone())).await?))
+    }
+
+    pub async fn fetch(server: &Server, digest: &str) -> Result<Self, Fault> {
+        let stored: ReplayInputs<String> = fetch_json(server, digest, "notes").await?;
+        let mut blobs = BTreeMap::new();
+        for digest in stored.found().cloned().collect::<Vec<_>>() {
+            let bytes = fetch_blob(server, &digest, "lookup").await?;
+            blobs.insert(digest, bytes);
+        }
+        Ok(stored.map(|digest| blobs[digest].clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_chunk_gets_back_the_answer_that_it_had() {
+        let range = |start| Range { partition: PartitionId { topic: "t".into(), partition: 0 }, start, end: start + 5 };
+        let answers: [Answer; 3] = [Err("not yet".into()), Ok("schema".into()), Err("not yet".into())];
+        let mut notes = ReplayInputs::default();
+        for (start, answer) in (0..).step_by(5).zip(&answers) {
+            notes.add(
+                &range(start),
+                ChunkInputs { lookups: [("a".into(), answer.clone())].into(), ..ChunkInputs::default() },
+            );
+        }
+        assert_eq!([0, 5, 10].map(|start| notes.inputs(&range(start)).lookups["a"].clone()), answers);
+        assert_eq!(notes.chunks.len(), 1);
+    }
+}

@@ -1,0 +1,205 @@
+//! A pipeline's settings, plugin and columns at one time, ready to turn chunks into rows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use super::key_lookups::KeyLookups;
+use super::lookup_fetcher::LookupFetcher;
+use super::replay_inputs::ChunkInputs;
+use crate::block::{ENCODER_VERSION, Encoder, Piece, RECIPE_FORMAT, Recipe};
+use crate::commit::{Range, Reading};
+use crate::config::{Pipeline, expand_json};
+use crate::digest::sha256_hex;
+use crate::kafka::{Chunk, ChunkRule};
+use crate::lookup::Sources;
+use crate::pipeline::active_faults::Activity;
+use crate::pipeline::context::{Context, Services};
+use crate::pipeline::fault::Fault;
+use crate::resources::run_blocking;
+use crate::sandbox::{Code, Lookups, Mode, Plugin, plugin_bytes};
+use crate::schema::Table;
+use crate::telemetry::Stage;
+
+/// How long the stored plugin and recipe are taken to be still there.
+const STORED_FOR: Duration = Duration::from_secs(600);
+/// So many of a chunk's reasons reach the status page.
+const SHOWN_REASONS: usize = 3;
+
+pub struct Version {
+    pub pipeline: Pipeline,
+    pub recipe: Recipe,
+    pub recipe_digest: String,
+    pub encoder: Arc<Encoder>,
+    code: Code,
+    sources: Arc<Sources>,
+    plugin: Plugin,
+    lookups: LookupFetcher,
+    stored_at: Mutex<Option<Instant>>,
+}
+
+/// A transformed chunk.
+pub struct TransformedChunk {
+    pub reading: Reading,
+    pub version: Arc<Version>,
+    pub range: Range,
+    pub leader_epoch: Option<i32>,
+    pub full: bool,
+    pub records: u64,
+    pub newest_timestamp: Option<i64>,
+    pub piece: Piece,
+    pub inputs: ChunkInputs,
+}
+
+/// How many rows each record of a chunk gives.
+pub struct ExpectedRows {
+    pub offsets: Vec<i64>,
+    /// For each table, for each record.
+    pub rows: Vec<Vec<u32>>,
+    pub rejected: Vec<bool>,
+}
+
+impl Version {
+    /// Reads the plugin, its files and the tables' columns as they are now.
+    pub async fn load(services: &Services, pipeline: &Pipeline) -> Result<Arc<Self>, Fault> {
+        let (sandbox, registry) = (services.sandbox.clone(), services.config.schema_registry.clone());
+        let (wanted, runtime) = (pipeline.clone(), tokio::runtime::Handle::current());
+        let (code, sources) = run_blocking(move || {
+            let bytes = plugin_bytes(&wanted.plugin, wanted.plugin_sha256.as_deref()).map_err(Fault::plugin)?;
+            let code = sandbox.compile(bytes).map_err(|error| named(&wanted.plugin.to_string(), error.into()))?;
+            let sources = Sources::new(registry.as_ref(), &wanted.files, runtime);
+            Ok::<_, Fault>((code, sources.map_err(|error| Fault::plugin(format!("{error:#}")))?))
+        })
+        .await?;
+        let tables = services.server.tables(&pipeline.tables).await?;
+        Self::assemble(services, pipeline.clone(), code, Arc::new(sources), tables).await
+    }
+
+    /// The same plugin, for tables whose columns have changed.
+    pub async fn with_tables(&self, services: &Services, tables: Vec<Table>) -> Result<Arc<Self>, Fault> {
+        Self::assemble(services, self.pipeline.clone(), self.code.clone(), self.sources.clone(), tables).await
+    }
+
+    async fn assemble(
+        services: &Services,
+        pipeline: Pipeline,
+        code: Code,
+        sources: Arc<Sources>,
+        tables: Vec<Table>,
+    ) -> Result<Arc<Self>, Fault> {
+        let usual = ChunkRule::default();
+        let recipe = Recipe {
+            format: RECIPE_FORMAT,
+            encoder: ENCODER_VERSION,
+            plugin: code.digest().to_owned(),
+            plugin_name: pipeline.plugin.to_string(),
+            config: pipeline.config.clone(),
+            tables,
+            dead_letters: services.server.dead_letters(),
+            pipeline: pipeline.name.clone(),
+            chunk: ChunkRule {
+                max_records: pipeline.block.max_rows.clamp(1, usual.max_records.into()) as u32,
+                max_bytes: pipeline.block.max_bytes.clamp(1, usual.max_bytes.into()) as u32,
+            },
+            limits: pipeline.limits.into(),
+            wire: pipeline.block.format,
+        };
+        let lookups = Arc::new(KeyLookups::new(sources.clone(), services.server.clone(), pipeline.tables.clone()));
+        let lookups = LookupFetcher::new(lookups);
+        let load = |lookups| {
+            let (code, recipe) = (code.clone(), recipe.clone());
+            run_blocking(move || load_plugin(&code, &recipe, lookups))
+        };
+        let for_encoder = recipe.clone();
+        let encoder = run_blocking(move || Encoder::new(&for_encoder).map_err(Fault::plugin)).await?;
+        let plugin = lookups.run_with_lookups(load).await?.with_lookups(lookups.source());
+        run_blocking(move || {
+            Ok(Arc::new(Self {
+                encoder: Arc::new(encoder),
+                plugin,
+                lookups,
+                recipe_digest: sha256_hex(&recipe.to_bytes()),
+                stored_at: Mutex::new(None),
+                pipeline,
+                recipe,
+                code,
+                sources,
+            }))
+        })
+        .await
+    }
+
+    /// Puts the plugin and the recipe where any host can find them.
+    pub async fn store(&self, services: &Services) -> Result<(), Fault> {
+        let mut stored_at = self.stored_at.lock().await;
+        if stored_at.is_none_or(|at| at.elapsed() > STORED_FOR) {
+            services.server.put_blob(self.code.bytes().clone()).await?;
+            services.server.put_blob(Bytes::from(self.recipe.to_bytes())).await?;
+            *stored_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Waits out whatever interrupts the plugin, since no record is to blame for that.
+    pub async fn transform(self: Arc<Self>, context: &Context, reading: Reading, chunk: Chunk) -> TransformedChunk {
+        let chunk = Arc::new(chunk);
+        let run = |lookups| {
+            let (version, shared, chunk) = (self.clone(), context.clone(), chunk.clone());
+            context.services.workers.run(&self.pipeline.name, move || version.run(&shared, reading, &chunk, lookups))
+        };
+        context.faults.retry(Activity::Transform, || self.lookups.run_with_lookups(run)).await
+    }
+
+    pub fn expect(&self, chunk: &Chunk) -> Result<ExpectedRows, Fault> {
+        let (output, count) = (self.plugin.transform(chunk, Mode::First)?, chunk.records.len());
+        let mut rejected = vec![false; count];
+        output.rejections.iter().for_each(|&(record, _)| rejected[record as usize] = true);
+        let rows = output.tables.iter().map(|table| {
+            let mut rows = vec![0; count];
+            table.records.iter().for_each(|&record| rows[record as usize] += 1);
+            rows
+        });
+        Ok(ExpectedRows { offsets: chunk.records.offsets.clone(), rows: rows.collect(), rejected })
+    }
+
+    fn run(
+        self: Arc<Self>,
+        context: &Context,
+        reading: Reading,
+        chunk: &Chunk,
+        lookups: Arc<dyn Lookups>,
+    ) -> Result<TransformedChunk, Fault> {
+        let began = Instant::now();
+        let output = self.plugin.with_lookups(lookups).transform(chunk, Mode::First)?;
+        let piece = self.encoder.piece(chunk, &output, &context.budget);
+        context.stats.time(Stage::Transform, began.elapsed());
+        output.counters.iter().for_each(|(name, count)| context.stats.plugin_counter(name, *count));
+        output.rejections.iter().take(SHOWN_REASONS).for_each(|(_, reason)| context.stats.rejection(reason));
+        Ok(TransformedChunk {
+            reading,
+            version: self,
+            range: chunk.range.clone(),
+            leader_epoch: chunk.leader_epoch,
+            full: chunk.full,
+            records: chunk.records.len() as u64,
+            newest_timestamp: chunk.records.timestamps.last().copied().filter(|&timestamp| timestamp >= 0),
+            piece,
+            inputs: ChunkInputs { lookups: output.lookups, host_rejected: output.host_rejected, cuts: output.cuts },
+        })
+    }
+}
+
+pub fn load_plugin(code: &Code, recipe: &Recipe, lookups: Arc<dyn Lookups>) -> Result<Plugin, Fault> {
+    let config = expand_json(&recipe.config).map_err(Fault::plugin)?;
+    Plugin::load(code, &recipe.plugin_name, &config, &recipe.tables, recipe.limits, lookups)
+        .map_err(|error| named(&recipe.plugin_name, error.into()))
+}
+
+fn named(plugin: &str, fault: Fault) -> Fault {
+    match fault {
+        Fault::Refusal(component, cause) => Fault::Refusal(component, format!("plugin {plugin}: {cause}")),
+        outage => outage,
+    }
+}

@@ -1,0 +1,7 @@
+//! The process: starts the config's pipelines, reloads them and ends them.
+
+mod file_watcher;
+mod first_check;
+mod host;
+
+pub use host::{Host, RunOptions};
