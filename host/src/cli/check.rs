@@ -9,7 +9,6 @@ use super::exit::Exit;
 use crate::clickhouse::Finding;
 use crate::config::{self, Config, ConfigError};
 use crate::runtime::Host;
-use crate::telemetry::Telemetry;
 use crate::{kafka, sandbox};
 
 #[derive(clap::Args)]
@@ -30,7 +29,7 @@ type Verdict = Result<Vec<Finding>, String>;
 pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let config = config::load(&args.file)?;
     let unasked = config.pipelines.keys().map(|name| (name.clone(), Ok(Vec::new()))).collect();
-    let host = load_host(config, Telemetry::new())?;
+    let host = load_host(config)?;
     let verdicts: Vec<(String, Verdict)> = if args.offline { unasked } else { host.check().await };
 
     let mut out = io::stdout().lock();
@@ -56,13 +55,13 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
 }
 
 /// Faults in the config that only Kafka's client or the sandbox can see get their line here.
-pub(super) fn load_host(config: Config, telemetry: Telemetry) -> Result<Host, ConfigError> {
+pub(super) fn load_host(config: Config) -> Result<Host, ConfigError> {
     kafka::check_options(&config.kafka).map_err(|problem| config::blame(&config, &["kafka", "options"], problem))?;
     for (name, pipeline) in &config.pipelines {
         sandbox::plugin_bytes(&pipeline.plugin, pipeline.plugin_sha256.as_deref())
             .map_err(|problem| config::blame(&config, &["pipelines", name, "plugin"], problem))?;
     }
-    Host::new(config.clone(), telemetry).map_err(|problem| config::blame(&config, &[], format!("{problem:#}")))
+    Host::new(config.clone()).map_err(|problem| config::blame(&config, &[], format!("{problem:#}")))
 }
 
 fn summary(verdict: &Verdict) -> (&'static str, Exit) {

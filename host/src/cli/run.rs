@@ -8,7 +8,6 @@ use super::check::load_host;
 use super::exit::{Exit, stop_on_signal};
 use crate::config;
 use crate::pipeline::RunOutcome;
-use crate::runtime::RunOptions;
 use crate::telemetry::{Progress, Telemetry};
 
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let config = config::load(&args.file)?;
     let http = config.http;
     let telemetry = Telemetry::new();
-    let host = load_host(config, telemetry.clone())?;
+    let host = load_host(config)?;
     if let Some(address) = http {
         let address = telemetry
             .serve(address)
@@ -33,8 +32,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
             .with_context(|| format!("cannot listen on {address}, the config's `http`"))?;
         tracing::info!(url = %format_args!("http://{address}/"), "serving the status page");
     }
-    let _progress = args.until_caught_up.then(|| Progress::show(telemetry));
-    Ok(match host.run(RunOptions { until_caught_up: args.until_caught_up }, stop).await {
+    let _progress = args.until_caught_up.then(|| Progress::show(telemetry.clone()));
+    Ok(match host.run(telemetry, args.until_caught_up, stop).await {
         RunOutcome::Done => Exit::Done,
         RunOutcome::Halted | RunOutcome::Failed => Exit::Failed,
         RunOutcome::Refused => Exit::Refused,

@@ -17,10 +17,13 @@ impl<'a> Edit<'a> {
         Self { view, stamp, write: Write::default() }
     }
 
-    /// The pipeline's row, to change or to create.
+    /// The pipeline's row, to change or to create. A new row gets a random ledger id.
     pub fn pipeline(&mut self) -> &mut PipelineRow {
         let change = self.write.pipeline.get_or_insert_with(|| unchanged(self.view.pipeline.as_ref()));
         change.new.stamp = self.stamp;
+        if change.expected.is_none() {
+            change.new.row.ledger_id = format!("{:016x}", self.stamp);
+        }
         &mut change.new.row
     }
 
@@ -68,6 +71,10 @@ impl<'a> Edit<'a> {
 
     pub fn touches(&self, id: &PartitionId) -> bool {
         self.write.partitions.contains_key(id)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.write == Write::default()
     }
 
     pub fn finish(self) -> Write {

@@ -51,6 +51,20 @@ impl Halt {
         Self { kind, cause, ranges: ranges.iter().take(MAX_NAMED_RANGES).cloned().collect(), token: None }
     }
 
+    /// What ends it with `delivery: at-least-once`, which has no ledger to resume.
+    pub fn remedy_without_ledger(&self, file: &str, pipeline: &str) -> String {
+        match (self.kind, self.ranges.first()) {
+            (HaltKind::TooManyRejections, _) => {
+                "mend the plugin or raise dead_letters.max_share; the reload ends the halt".to_owned()
+            }
+            (HaltKind::Unreadable, Some(Range { partition, end, .. })) => format!(
+                "stop the hosts; mend the cause, or run `penstock rewind {file} --pipeline {pipeline} \
+                 --partition {partition} --to {end}` to go on without those records; start the hosts"
+            ),
+            _ => self.remedy(file, pipeline),
+        }
+    }
+
     /// The command that ends it.
     pub fn remedy(&self, file: &str, pipeline: &str) -> String {
         let command = |name: &str| format!("penstock {name} {file} --pipeline {pipeline}");

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::at_risk::Checkpoint;
 use super::backoff::Backoff;
+use super::dead_letters::RecordSource;
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::halt::{Halt, HaltKind};
 use super::ledger::{Nonce, PartitionId, PartitionRow, Plan, Write};
@@ -81,7 +82,7 @@ impl Inspector {
 
 impl Machine {
     /// Whether all below the partition's `next` is, for all that this host could find out, still in ClickHouse.
-    pub fn is_intact(&self, id: &PartitionId) -> bool {
+    pub(super) fn is_intact(&self, id: &PartitionId) -> bool {
         let Some(row) = self.view.row(id) else { return true };
         let Inspector { state, is_wanted, recorded, .. } = &self.inspector;
         let is_whole = |(_, seen): &(_, Inspection)| seen.replicated().all(|(_, state)| !state.lacks_parts());
@@ -91,7 +92,7 @@ impl Machine {
     }
 
     pub(super) fn inspects(&self) -> bool {
-        self.settings.repairs_losses && !self.assignments.is_empty() && !self.is_stopped()
+        self.settings.source == RecordSource::Topics && !self.assignments.is_empty() && !self.is_stopped()
     }
 
     pub(super) fn storage(&self) -> Option<&Storage> {

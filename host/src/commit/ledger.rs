@@ -176,6 +176,16 @@ impl Plan {
         let baselines = self.targets.iter().map(|target| target.baseline.server_time);
         baselines.chain(self.prepared_at).chain(self.repair_since).min().unwrap_or(0)
     }
+
+    /// Judges a rebuilt block, before any split, by its digest and each body's rows. Compaction only takes rows away.
+    /// After any other change, a record's rows may be in another table than before.
+    pub fn unexplained_change(&self, digest: &str, rows: &BTreeMap<String, u64>) -> Option<String> {
+        let planned = |body: &str| self.targets.iter().find(|it| it.body == body).map_or(0, |target| target.rows);
+        let none_grew = rows.iter().all(|(body, &rows)| rows <= planned(body));
+        let shrank = rows.values().sum::<u64>() < self.targets.iter().map(|target| target.rows).sum();
+        let is_explained = digest == self.digest || (none_grew && shrank);
+        (!is_explained).then(|| "the same records now give other rows; a variable in `config` may differ here".into())
+    }
 }
 
 /// One insert of a block.
@@ -242,6 +252,10 @@ impl Snapshot {
 
     pub fn is_paused(&self) -> bool {
         self.pipeline.as_ref().is_some_and(|pipeline| pipeline.row.paused)
+    }
+
+    pub fn has_pending(&self) -> bool {
+        self.partitions.values().any(|stamped| stamped.row.pending.is_some())
     }
 
     /// Why counting rows cannot show what landed of these ranges, if a rewind is why.

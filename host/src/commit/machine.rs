@@ -8,13 +8,17 @@ use std::time::Duration;
 
 use super::assignment::Assignment;
 use super::backoff::Backoff;
+use super::dead_letters::RecordSource;
 use super::edit::Edit;
+use super::evidence::Sent;
+use super::fingerprint::may_be_same_topic;
 use super::halt::Halt;
 use super::in_flight::InFlightBlock;
 use super::inspect::Inspector;
 use super::ledger::{PartitionId, Snapshot, Write};
 use super::messages::{Action, BlockId, Draft, Event, Reading, Step};
 use super::recent::RecentWrites;
+use super::settle_delay::SettleDelay;
 use super::takeover::Takeover;
 
 /// How often the ledger is looked at for a halt or a pause, and while waiting on another host's block.
@@ -30,8 +34,7 @@ pub struct Settings {
     pub owner: String,
     pub replay_when_unsure: bool,
     pub max_rejected_share: f64,
-    /// False where the ledger's offsets are not Kafka's, so that no count can show what is missing.
-    pub repairs_losses: bool,
+    pub source: RecordSource,
 }
 
 /// One host's side of the protocol, for one pipeline. `now` is any clock that never goes back.
@@ -50,6 +53,7 @@ pub struct Machine {
     pub(super) inspector: Inspector,
     pub(super) actions: Vec<Action>,
     ledger: LedgerAccess,
+    settle_delay: SettleDelay,
     last_number: u64,
     wake_at: Duration,
 }
@@ -97,6 +101,7 @@ impl Machine {
                 reads: Backoff::OUTAGE,
                 writes: Backoff::OUTAGE,
             },
+            settle_delay: SettleDelay::default(),
             last_number: 0,
             wake_at: Duration::ZERO,
         }
@@ -127,6 +132,18 @@ impl Machine {
         !self.drafts.is_empty()
     }
 
+    /// All below this offset is known to be in ClickHouse, whichever host put it there.
+    pub fn loaded_to(&self, id: &PartitionId, topic_id: &str) -> Option<i64> {
+        let row = self.view.row(id).filter(|row| may_be_same_topic(&row.topic_id, topic_id));
+        row.filter(|_| self.is_intact(id)).map(|row| row.next)
+    }
+
+    /// Says whether another block is about to be offered. It can bring `wake_at` forward.
+    pub fn expect_block(&mut self, is_expected: bool) {
+        self.settle_delay.expects_block = is_expected;
+        self.wake_at = self.wake_at.min(self.settle_delay.due_at().unwrap_or(Duration::MAX));
+    }
+
     /// When `poll` is due if no event comes first.
     pub fn wake_at(&self) -> Duration {
         self.wake_at
@@ -154,7 +171,11 @@ impl Machine {
                 self.inspector.want();
                 self.assign(partitions);
             }
-            Event::Revoked(partitions) => self.revoke(&partitions),
+            Event::Revoked(partitions) => {
+                // Their next owner waits for the block.
+                self.settle_delay.expects_block = false;
+                self.revoke(&partitions);
+            }
             Event::Reread(partition) => self.reread(&partition, None),
             Event::Truncated(partition, offset) => self.reread(&partition, Some(offset)),
             Event::Unreadable(reading, halt) => self.note_unreadable(reading, halt),
@@ -177,6 +198,9 @@ impl Machine {
             Event::Rebuilt(block, built) => self.rebuilt(block, built),
             Event::Surveyed(block, baselines) => self.surveyed(block, baselines),
             Event::Proved { block, body, proof } => self.proved(block, body, proof),
+            Event::Inserted { block, body, sent: Sent::Landed, after } => {
+                self.settle_delay.hold((block, body, after), now)
+            }
             Event::Inserted { block, body, sent, after } => self.inserted(block, &body, sent, after),
             Event::Inspected(inspection) => self.inspected(inspection),
             Event::Assessed(assessments) => self.assessed(assessments),
@@ -187,6 +211,11 @@ impl Machine {
     pub fn poll(&mut self, now: Duration) -> Vec<Action> {
         self.now = now;
         self.wake_at = now + PEEK_INTERVAL;
+        if self.settle_delay.due_at().is_some_and(|at| self.has_draft() || self.is_due(at)) {
+            for (block, body, after) in self.settle_delay.release() {
+                self.inserted(block, &body, Sent::Landed, after);
+            }
+        }
         if self.ledger.request.is_none() {
             if !self.ledger.must_read {
                 self.follow_view();
@@ -235,9 +264,8 @@ impl Machine {
     fn next_write(&mut self) -> Option<(Write, Step)> {
         let stamp = self.nonce();
         if self.view.pipeline.is_none() {
-            let ledger_id = format!("{:016x}", self.nonce());
             let mut edit = Edit::new(&self.view, stamp);
-            edit.pipeline().ledger_id = ledger_id;
+            edit.pipeline();
             return Some((edit.finish(), Step::Create));
         }
         self.unreadable_write(stamp)

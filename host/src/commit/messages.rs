@@ -2,7 +2,7 @@
 //!
 //! The driver answers each request exactly once, with its failure if need be, and never retries a write or an insert.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::copies::Copies;
@@ -141,10 +141,7 @@ pub enum Action {
         topic_ids: BTreeMap<String, String>,
     },
     /// Wait until no earlier sending runs, and only then take a baseline for each body.
-    Survey {
-        block: BlockId,
-        token: String,
-    },
+    Survey(SurveyOrder),
     Prove(ProofOrder),
     Insert(InsertOrder),
     /// Look at all of the pipeline's tables.
@@ -158,6 +155,16 @@ pub enum Action {
         settled: bool,
     },
     Report(Incident),
+}
+
+#[derive(Clone, Debug)]
+pub struct SurveyOrder {
+    pub block: BlockId,
+    pub token: String,
+    /// Those that are planned or built.
+    pub bodies: BTreeSet<String>,
+    /// The server's time at the oldest of the plan's baselines.
+    pub since: u64,
 }
 
 #[derive(Clone, Debug)]

@@ -1,8 +1,9 @@
 //! The changes that an operator makes to the ledger, while hosts may be running.
 
-use super::edit::Edit;
+use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::fingerprint::may_be_same_topic;
-use super::ledger::{Course, Epoch, PartitionId, PendingBlock};
+use super::halt::Halt;
+use super::ledger::{Course, Epoch, Nonce, PartitionId, PendingBlock, Plan};
 use super::rejections::Tally;
 use super::start::Position;
 
@@ -15,32 +16,128 @@ pub enum Resolution {
     Replay,
 }
 
+/// How far a paused pipeline is from standing still.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DrainStatus {
+    /// The edit fences more partitions.
+    Fencing,
+    /// Hosts have blocks to finish.
+    Pending,
+    /// A block stays pending until this halt is ended.
+    Halted(Halt),
+    /// Someone else has ended the pause.
+    Resumed,
+    /// No block is pending, and none can be prepared.
+    Done,
+}
+
 impl Edit<'_> {
-    /// Ends a pause or a halt. A halt whose cause remains comes back.
-    pub fn resume(&mut self) {
-        let pipeline = self.pipeline();
-        pipeline.paused = false;
-        pipeline.halt = None;
-        pipeline.rejections = Tally::default();
+    pub fn pause(&mut self) {
+        if !self.view.is_paused() {
+            self.pipeline().paused = true;
+        }
     }
 
-    /// Decides each insert of the block that is not known to have landed, and ends the halt.
-    pub fn resolve(&mut self, mut block: PendingBlock, resolution: Resolution) {
-        for target in block.plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
-            match resolution {
-                Resolution::Landed => target.course = Course::Landed,
-                Resolution::Replay => target.replay = true,
-            }
+    /// Ends a pause, and leaves any halt.
+    pub fn unpause(&mut self) {
+        if self.view.is_paused() {
+            self.pipeline().paused = false;
         }
+    }
+
+    /// Ends a pause or a halt. A halt whose cause remains comes back.
+    pub fn resume(&mut self) {
+        if self.view.is_paused() || self.view.halt().is_some() {
+            let pipeline = self.pipeline();
+            (pipeline.paused, pipeline.halt, pipeline.rejections) = (false, None, Tally::default());
+        }
+    }
+
+    /// Makes the partition's owner, even a frozen one, claim again before it prepares a block.
+    pub fn fence(&mut self, id: &PartitionId, nonce: Nonce) {
+        let row = self.partition(id);
+        row.epoch = Epoch { count: row.epoch.count + 1, nonce };
+    }
+
+    /// One step of draining a paused pipeline. `fence` is a random value, the same for all steps of one command.
+    ///
+    /// An owner that is fenced sees the pause when it claims again. A row counts only once it shows this fence, so a
+    /// stale read cannot hide a block that was prepared before it.
+    pub fn drain(&mut self, fence: Nonce) -> DrainStatus {
+        let view = self.view;
+        let unfenced = view.partitions.iter().filter(|(_, stamped)| stamped.row.epoch.nonce != fence);
+        let unfenced: Vec<_> = unfenced.map(|(id, _)| id).take(MAX_ROWS_PER_WRITE - 1).collect();
+        if unfenced.is_empty() && !view.has_pending() {
+            DrainStatus::Done
+        } else if !view.is_paused() {
+            DrainStatus::Resumed
+        } else if unfenced.is_empty() {
+            view.halt().cloned().map_or(DrainStatus::Pending, DrainStatus::Halted)
+        } else {
+            self.require_pipeline();
+            unfenced.into_iter().for_each(|id| self.fence(id, fence));
+            DrainStatus::Fencing
+        }
+    }
+
+    /// Decides each insert of the block that is not known to have landed, and ends the halt. Returns false, and changes
+    /// nothing, if the block's plan is no longer the one that was shown.
+    #[must_use]
+    pub fn resolve(&mut self, shown: &PendingBlock, resolution: Resolution) -> bool {
+        self.replan(shown, |plan| {
+            for target in plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
+                match resolution {
+                    Resolution::Landed => target.course = Course::Landed,
+                    Resolution::Replay => target.replay = true,
+                }
+            }
+        })
+    }
+
+    /// Like `resolve`, but moves `added` more records to the body `dead_letters`. `digest` names all that are moved.
+    ///
+    /// The tables keep their tokens: each part that landed holds all the remaining rows that a new one would. The dead
+    /// letters gain rows, so their token must go, and a count decides what to send.
+    #[must_use]
+    pub fn split(&mut self, shown: &PendingBlock, dead_letters: &str, added: u64, digest: &str) -> bool {
+        let salt = Some(self.stamp);
+        self.replan(shown, |plan| {
+            plan.split = Some(digest.to_owned());
+            for target in plan.targets.iter_mut().filter(|target| target.body == dead_letters) {
+                (target.rows, target.course, target.salt) = (target.rows + added, Course::Count, salt);
+            }
+        })
+    }
+
+    fn replan(&mut self, shown: &PendingBlock, change: impl FnOnce(&mut Plan)) -> bool {
+        let Some(mut block) = self.view.pending_block(&shown.token).filter(|now| now.plan == shown.plan) else {
+            return false;
+        };
+        change(&mut block.plan);
         // A host that holds the ticket takes its own copy of the plan to be current.
         block.ticket = self.stamp;
         self.rewrite(&block);
         self.pipeline().halt = None;
+        true
+    }
+
+    /// The first step of a rewind. No block is finished during a halt, so one that is not about a block is ended too.
+    pub fn pause_for_rewind(&mut self) {
+        if self.view.halt().is_some_and(|halt| halt.token.is_none()) {
+            self.resume();
+            self.pipeline().paused = true;
+        }
+        self.pause();
+    }
+
+    /// Moves a partition of a drained pipeline. Returns false, and changes nothing, if it is no longer drained.
+    #[must_use]
+    pub fn move_partition(&mut self, id: &PartitionId, to: Position, topic_id: &str, forward_only: bool) -> bool {
+        self.view.is_paused() && ((forward_only && self.skip_in_repair(id, to.offset)) || self.rewind(id, to, topic_id))
     }
 
     /// Moves `next` forward within a repair, which goes on from there. Returns false, and changes nothing, if it cannot.
-    #[must_use]
-    pub fn skip_in_repair(&mut self, id: &PartitionId, to: i64) -> bool {
+    fn skip_in_repair(&mut self, id: &PartitionId, to: i64) -> bool {
         let row = self.view.row(id).filter(|row| row.pending.is_none());
         let can_skip = row.is_some_and(|row| (row.next..row.settled_end()).contains(&to));
         if can_skip {
@@ -57,10 +154,9 @@ impl Edit<'_> {
             return false;
         }
         self.pipeline().rewinds = self.view.pipeline.as_ref().map_or(0, |pipeline| pipeline.row.rewinds) + 1;
-        let nonce = self.stamp;
-        let row = self.partition(id);
         // The owner must claim again, which it cannot do without reading the new count of rewinds for its tokens.
-        row.epoch = Epoch { count: row.epoch.count + 1, nonce };
+        self.fence(id, self.stamp);
+        let row = self.partition(id);
         row.loaded_before = row.loaded_before.max(Some(row.settled_end()));
         row.repair = None;
         // A repair must not load what a move forward skips.

@@ -12,7 +12,7 @@ use super::halt::HaltKind;
 use super::in_flight::{InFlightBlock, Phase};
 use super::ledger::{Course, PendingBlock, Target};
 use super::machine::Machine;
-use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE};
+use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE, SurveyOrder};
 use super::prepare::{choose_shard, new_target};
 use super::storage::KnownTable;
 use super::trust::{Baseline, Doubt, Home};
@@ -69,9 +69,15 @@ impl Machine {
         let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight is replayed");
         if in_flight.has_landed() {
             in_flight.phase = Phase::Settling;
-        } else if in_flight.built.is_some() {
+        } else if let Some(built) = &in_flight.built {
             in_flight.phase = Phase::Surveying;
-            self.actions.push(Action::Survey { block: id, token: in_flight.block.token.clone() });
+            let targets = &in_flight.block.plan.targets;
+            self.actions.push(Action::Survey(SurveyOrder {
+                block: id,
+                token: in_flight.block.token.clone(),
+                bodies: targets.iter().map(|target| &target.body).chain(built.rows.keys()).cloned().collect(),
+                since: targets.iter().map(|target| target.baseline.server_time).min().unwrap_or(0),
+            }));
         } else {
             in_flight.phase = Phase::Rebuilding;
             let topic_ids = self.view.topic_ids(&in_flight.block.ranges);
@@ -107,7 +113,8 @@ impl Machine {
             target.course = Course::Landed;
         }
         // In a repair, rows from before a rewind can hide a loss, but cannot make it double any.
-        let (gone, reloaded) = (lost_records(in_flight), in_flight.reloaded.clone());
+        let gone = self.settings.source.why_uncountable().or(lost_records(in_flight));
+        let reloaded = in_flight.reloaded.clone();
         let counts_are_void = |body: &str| {
             let reloaded = reloaded.clone().filter(|_| repair_since.is_none() || has_lost(body));
             gone.clone().or(reloaded).or(is_redefined(body).then(|| REDEFINED.into()))

@@ -1,4 +1,4 @@
-//! Partitions and places, as operators type them.
+//! Partitions and offsets, as operators type them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -55,7 +55,7 @@ impl PartitionArgs {
     }
 }
 
-/// A place in each partition.
+/// Stands for an offset in each partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetSpec {
     Earliest,

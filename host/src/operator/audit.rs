@@ -2,12 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
 
 use anyhow::Result;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
-use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::arguments::{OffsetSpec, PartitionArgs};
@@ -17,7 +13,8 @@ use super::usage_error::UsageError;
 use crate::clickhouse::Offsets;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
-use crate::pipeline::{ExpectedRows, Version};
+use crate::kafka::Chunk;
+use crate::pipeline::{ExpectedRows, Reread, Version, reread};
 
 /// So many offsets are compared at a time, which bounds the memory.
 const WINDOW: i64 = 1_000_000;
@@ -52,7 +49,7 @@ enum MismatchKind {
     Doubled,
 }
 
-/// A table whose rows can be counted by offset, with its place among the pipeline's.
+/// A table whose rows can be counted by offset, with its index among the pipeline's.
 struct AuditedTable {
     index: usize,
     name: String,
@@ -65,7 +62,8 @@ pub async fn audit(
     from: Option<OffsetSpec>,
     to: Option<OffsetSpec>,
 ) -> Result<Audit> {
-    let (version, server) = (Version::load(&handle.services, &handle.pipeline).await?, &handle.services.server);
+    let (services, server) = (&*handle.services, &handle.services.server);
+    let version = Version::load(services, &handle.pipeline).await?;
     let mut audit = Audit { pipeline: handle.pipeline.name.clone(), ..Audit::default() };
     let mut audited = Vec::new();
     for (index, table) in version.recipe.tables.iter().enumerate() {
@@ -85,7 +83,13 @@ pub async fn audit(
     for range in ranges {
         for start in (range.start..range.end).step_by(WINDOW as usize) {
             let window = Range { start, end: range.end.min(start + WINDOW), ..range.clone() };
-            let expected = expect(handle, &version, &window, &shown).await?;
+            let job = |chunk: Chunk| {
+                shown.inc((chunk.range.end - chunk.range.start) as u64);
+                let version = version.clone();
+                services.work(move || version.expect(&chunk))
+            };
+            let records = Reread::Ranges(vec![window.clone()]);
+            let expected = reread(services, &services.budget, &version.recipe, records, job).await?;
             let dead_letter_rows = server.rows_by_offset(&server.letter_offsets(&handle.pipeline), &window).await?;
             let mut found = Vec::new();
             for table in &audited {
@@ -153,29 +157,6 @@ async fn ranges(
         ranges.extend((start < end).then_some(Range { partition: id, start, end }));
     }
     Ok(ranges)
-}
-
-async fn expect(
-    handle: &PipelineHandle,
-    version: &Arc<Version>,
-    window: &Range,
-    shown: &ProgressBar,
-) -> Result<Vec<ExpectedRows>> {
-    let services = &handle.services;
-    let mut reader = services.cluster.read(vec![window.clone()], version.recipe.chunk, services.budget.clone())?;
-    let (mut running, mut expected) = (FuturesOrdered::new(), Vec::new());
-    while let Some(chunk) = reader.next().await? {
-        shown.inc((chunk.range.end - chunk.range.start) as u64);
-        let version = version.clone();
-        running.push_back(services.work(move || version.expect(&chunk)));
-        if running.len() > 2 * services.config.threads {
-            expected.extend(running.next().await.transpose()?);
-        }
-    }
-    while let Some(chunk) = running.next().await {
-        expected.push(chunk?);
-    }
-    Ok(expected)
 }
 
 impl Audit {

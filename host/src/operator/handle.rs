@@ -2,20 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 
 use super::usage_error::UsageError;
 use crate::clickhouse::{Ledger, Offsets};
-use crate::commit::{Backoff, Edit, Snapshot, Step};
+use crate::commit::{Edit, Halt, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
-use crate::pipeline::{Context, Services, replay_ledger};
+use crate::pipeline::{Context, Retry, Services, replay_ledger};
 use crate::schema::Table;
-
-/// How long a command goes on losing the compare-and-set to running hosts.
-const CONTENTION_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct PipelineHandle {
     pub services: Arc<Services>,
@@ -54,6 +50,10 @@ impl PipelineHandle {
         Err(UsageError(format!("`{job}` needs a ledger, which `delivery: at-least-once` does not keep")))
     }
 
+    pub fn remedy(&self, halt: &Halt) -> String {
+        self.services.remedy(&self.pipeline, halt)
+    }
+
     /// The command line for another job on this pipeline.
     pub fn command(&self, job: &str) -> String {
         format!("penstock {job} {} --pipeline {}", self.services.config.path.display(), self.pipeline.name)
@@ -74,21 +74,28 @@ impl PipelineHandle {
     /// Reads the ledger, and writes what `change` makes of it, until a write is applied or `change` leaves all as is.
     ///
     /// A write that fails may have been applied, so `change` must find nothing left to do after its own write.
-    pub async fn change(&self, mut change: impl FnMut(&Snapshot, &mut Edit) -> Result<()>) -> Result<()> {
-        let (began, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(10), Duration::from_secs(1)));
+    pub async fn change<T>(&self, mut change: impl FnMut(&Snapshot, &mut Edit) -> T) -> Result<T> {
+        self.try_change(|view, edit| Ok(change(view, edit))).await
+    }
+
+    /// The same, but nothing is written if `change` fails.
+    pub async fn try_change<T>(&self, mut change: impl FnMut(&Snapshot, &mut Edit) -> Result<T>) -> Result<T> {
+        let mut retry = Retry::conflict();
         loop {
             let view = self.read().await?;
             let mut edit = Edit::new(&view, fastrand::u64(1..));
-            change(&view, &mut edit)?;
-            let write = edit.finish();
-            if write == Default::default() {
-                return Ok(());
+            let value = change(&view, &mut edit)?;
+            if edit.is_empty() {
+                return Ok(value);
             }
-            match self.ledger.write(&write, Step::Command).await {
-                Ok(true) => return Ok(()),
-                Err(error) if !error.is_outage() || began.elapsed() > CONTENTION_LIMIT => return Err(error.into()),
-                _ if began.elapsed() > CONTENTION_LIMIT => bail!("the ledger kept changing; run the command again"),
-                _ => tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await,
+            let error = match self.ledger.write(&edit.finish(), Step::Command).await {
+                Ok(true) => return Ok(value),
+                Ok(false) => anyhow!("the ledger kept changing; run the command again"),
+                Err(error) if error.is_outage() => error.into(),
+                Err(error) => return Err(error.into()),
+            };
+            if !retry.wait().await {
+                return Err(error);
             }
         }
     }

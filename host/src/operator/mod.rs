@@ -5,6 +5,7 @@
 mod arguments;
 mod audit;
 mod dead_letters;
+mod drain;
 mod handle;
 mod init;
 mod pause;

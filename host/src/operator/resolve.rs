@@ -10,7 +10,7 @@ use super::report::{Report, or_dash, table};
 use super::split::{RefusedRecord, plan_split};
 use super::usage_error::UsageError;
 use crate::block::{Encoder, Recipe};
-use crate::commit::{Course, PendingBlock, Range, Resolution, Snapshot};
+use crate::commit::{Course, Edit, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;
 use crate::sandbox::printable;
 
@@ -30,8 +30,9 @@ pub struct ResolveReport {
     ranges: Vec<Range>,
     tables: Vec<TableState>,
     choice: Option<ResolveChoice>,
-    guilty: Vec<RefusedRecord>,
-    /// Removes what landed of the guilty records before the server refused the block.
+    #[serde(rename = "guilty")]
+    refused: Vec<RefusedRecord>,
+    /// Removes what landed of those records before the server refused the block.
     delete: Vec<String>,
     applied: bool,
 }
@@ -68,7 +69,7 @@ pub async fn resolve(
         ranges: block.ranges.clone(),
         tables: known(handle, &block, &encoder, is_replay).await,
         choice,
-        guilty: Vec::new(),
+        refused: Vec::new(),
         delete: Vec::new(),
         applied: false,
     };
@@ -80,37 +81,26 @@ pub async fn resolve(
         _ => None,
     };
     if let Some(split) = &split {
-        (report.guilty, report.delete) = (split.guilty.clone(), split.delete.clone());
+        (report.refused, report.delete) = (split.refused.clone(), split.delete.clone());
     }
     let Some(choice) = choice.filter(|_| yes) else { return Ok(report) };
-    let split_plan = match split {
-        Some(split) => Some(split.store(handle).await?),
+    let split = match split {
+        Some(split) => Some((split.store(handle, &block).await?, split)),
         None => None,
     };
-    let ticket = fastrand::u64(1..);
+    // A write that failed may have been applied, and the block has then changed by this command's doing.
     let mut has_written = false;
-    handle
-        .change(|view, edit| {
-            // The choice was made for the plan that was shown.
-            let Some(now) = view.pending_block(&block.token).filter(|now| now.plan == block.plan) else {
-                return if has_written {
-                    Ok(())
-                } else {
-                    bail!("the block has changed meanwhile; run the command again")
-                };
-            };
-            match &split_plan {
-                Some(plan) => {
-                    edit.rewrite(&PendingBlock { ticket, plan: plan.clone(), ..now });
-                    edit.pipeline().halt = None;
-                }
-                None if choice == ResolveChoice::Landed => edit.resolve(now, Resolution::Landed),
-                None => edit.resolve(now, Resolution::Replay),
-            }
-            has_written = true;
-            Ok(())
-        })
-        .await?;
+    let decide = |_: &Snapshot, edit: &mut Edit| {
+        has_written |= match &split {
+            Some((digest, split)) => edit.split(&block, &split.dead_letters, split.refused.len() as u64, digest),
+            None if choice == ResolveChoice::Landed => edit.resolve(&block, Resolution::Landed),
+            None => edit.resolve(&block, Resolution::Replay),
+        }
+    };
+    handle.change(decide).await?;
+    if !has_written {
+        bail!("the block has changed meanwhile; run the command again");
+    }
     Ok(ResolveReport { applied: true, ..report })
 }
 
@@ -122,11 +112,10 @@ async fn find(handle: &PipelineHandle, token: Option<&str>) -> Result<Option<(Sn
 }
 
 async fn nothing_to_resolve(handle: &PipelineHandle, token: Option<&str>) -> Result<UsageError> {
-    let file = handle.services.config.path.display().to_string();
     Ok(UsageError(match (token, handle.read().await?.halt()) {
         (Some(token), _) => format!("no block {token} is pending; `{}` lists those that are", handle.command("status")),
         (None, Some(halt)) => {
-            format!("this halt is not about a block: {halt}; {}", halt.remedy(&file, &handle.pipeline.name))
+            format!("this halt is not about a block: {halt}; {}", handle.remedy(halt))
         }
         (None, None) => format!("the pipeline {} is not halted", handle.pipeline.name),
     }))
@@ -180,7 +169,7 @@ impl fmt::Display for ResolveReport {
             Some(ResolveChoice::Replay) => writeln!(f, "The block is sent again. Rows that did land may be doubled.")?,
             Some(ResolveChoice::Split) => {
                 writeln!(f, "The block is sent without these records, which become dead letters:")?;
-                let rows = self.guilty.iter().map(|it| [it.id.to_string(), it.offset.to_string(), it.reason.clone()]);
+                let rows = self.refused.iter().map(|it| [it.id.to_string(), it.offset.to_string(), it.reason.clone()]);
                 table(f, ["PARTITION", "OFFSET", "REASON"], rows)?;
             }
         }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::arguments::{OffsetSpec, PartitionArgs};
+use super::drain::drain;
 use super::handle::PipelineHandle;
-use super::pause::{drain, set_paused};
 use super::report::{Report, or_dash, progress, table};
 use super::usage_error::UsageError;
-use crate::commit::{AT_LEAST_ONCE_MARK, MAX_ROWS_PER_WRITE, PartitionId, Probe, Range, Snapshot, ledger_mark};
+use crate::commit::{AT_LEAST_ONCE_MARK, Edit, MAX_ROWS_PER_WRITE, PartitionId, Probe, Range, Snapshot};
 use crate::kafka::Topic;
-use crate::pipeline::{end_offsets, overlaps_after};
+use crate::pipeline::{Retry, end_offsets, overlaps_after};
 
 /// Long enough for the group to drop a host that was killed.
 const GROUP_TIMEOUT: Duration = Duration::from_secs(50);
@@ -112,7 +112,7 @@ async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) ->
         let moved = moves.iter().map(|step| (step.id.clone(), step.to)).collect();
         overlaps = overlaps_after(&handle.services, &handle.pipeline, &view, &moved).await?;
     }
-    // Only a place that the operator chose shows the wish to load what another pipeline has loaded.
+    // Only an offset that the operator chose shows the intent to load what another pipeline has loaded.
     let is_chosen = options.to != OffsetSpec::Start && !options.forward_only;
     let refusals = overlaps.iter().filter_map(|overlap| overlap.finding.as_ref()).filter(|found| found.refusal);
     Ok(RewindPlan {
@@ -175,17 +175,8 @@ async fn doubled(handle: &PipelineHandle, moves: &[Move]) -> Result<Vec<Doubled>
 
 /// Pauses, moves and resumes. If it is cut off, the pipeline stays paused, and running it again finishes the move.
 async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_paused: bool) -> Result<RewindPlan> {
-    set_paused(handle).await?;
-    // No block is finished during a halt, and this one comes back if the move does not end its cause.
-    handle
-        .change(|view, edit| {
-            if view.halt().is_some_and(|halt| halt.token.is_none()) {
-                edit.resume();
-                edit.pipeline().paused = true;
-            }
-            Ok(())
-        })
-        .await?;
+    handle.services.server.create_own_tables(handle.pipeline.delivery).await?;
+    handle.change(|_, edit| edit.pause_for_rewind()).await?;
     drain(handle).await?;
     let plan = plan(handle, options, was_paused).await?;
     let offsets = plan.moves.iter().map(|step| (step.id.clone(), step.to)).collect();
@@ -195,41 +186,29 @@ async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_pause
         if let ranges @ [_, ..] = read_again(moves).as_slice() {
             handle.services.server.mark_rewound(&handle.pipeline, ranges).await?;
         }
-        handle
-            .change(|view, edit| {
-                moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
-                Ok(())
-            })
-            .await?;
-        handle
-            .change(|view, edit| {
-                for step in moves {
-                    if options.forward_only && view.is_paused() && edit.skip_in_repair(&step.id, step.to) {
-                        continue;
-                    }
-                    if !(view.is_paused() && edit.rewind(&step.id, positions[&step.id], &step.topic_id)) {
-                        bail!("the pipeline was resumed by someone else; run the command again");
-                    }
+        // One write cannot both create rows and update rows.
+        let create = |view: &Snapshot, edit: &mut Edit| {
+            moves.iter().filter(|step| view.row(&step.id).is_none()).for_each(|step| _ = edit.partition(&step.id));
+        };
+        handle.change(create).await?;
+        let apply = |_: &Snapshot, edit: &mut Edit| {
+            for Move { id, topic_id, .. } in moves {
+                if !edit.move_partition(id, positions[id], topic_id, options.forward_only) {
+                    bail!("the pipeline was resumed by someone else; run the command again");
                 }
-                let allowed = &mut edit.pipeline().allowed_overlaps;
-                allowed.retain(|_, _| options.to != OffsetSpec::Start);
-                allowed.extend(plan.allowed_overlaps.clone());
-                Ok(())
-            })
-            .await?;
+            }
+            let allowed = &mut edit.pipeline().allowed_overlaps;
+            allowed.retain(|_, _| options.to != OffsetSpec::Start);
+            allowed.extend(plan.allowed_overlaps.clone());
+            Ok(())
+        };
+        handle.try_change(apply).await?;
     }
-    if let Some(pipeline) = handle.read().await?.pipeline {
-        adopt_group(handle, &plan.moves, &ledger_mark(&pipeline.row.ledger_id)).await?;
+    if let Some(mark) = handle.read().await?.mark() {
+        adopt_group(handle, &plan.moves, &mark).await?;
     }
     if !was_paused {
-        handle
-            .change(|view, edit| {
-                if view.is_paused() {
-                    edit.pipeline().paused = false;
-                }
-                Ok(())
-            })
-            .await?;
+        handle.change(|_, edit| edit.unpause()).await?;
     }
     Ok(plan)
 }
@@ -241,12 +220,12 @@ async fn adopt_group(handle: &PipelineHandle, moves: &[Move], mark: &str) -> Res
     if committed.values().all(|committed| committed.mark().is_none_or(|other| other == mark)) {
         return Ok(());
     }
-    let (_shown, began) = (progress("waiting for hosts to leave the group", None), Instant::now());
+    let _shown = progress("waiting for hosts to leave the group", None);
+    let mut retry = Retry::every(Duration::from_millis(250), GROUP_TIMEOUT);
     while handle.services.cluster.group_is_active(&handle.pipeline.group).await? {
-        if began.elapsed() > GROUP_TIMEOUT {
+        if !retry.wait().await {
             bail!("the group {} has other members; stop them, and run the command again", handle.pipeline.group);
         }
-        tokio::time::sleep(Duration::from_millis(250)).await;
     }
     move_group(handle, moves, mark).await
 }

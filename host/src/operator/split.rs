@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::handle::PipelineHandle;
 use super::report::progress;
-use crate::commit::{Course, PartitionId, PendingBlock, Plan, Range, Records, Snapshot};
-use crate::pipeline::{EncodedBlock, SplitRecords, fetch_json, rebuild, store_json};
+use crate::commit::{Course, PartitionId, PendingBlock, Range, Records, Snapshot};
+use crate::pipeline::{EncodedBlock, SplitRecords, rebuild, store_json};
 
 /// With more than this many, the table is at fault, not the records.
 const MAX_REFUSED: usize = 500;
@@ -20,10 +20,10 @@ pub struct RefusedRecord {
 }
 
 pub struct SplitPlan {
-    pub guilty: Vec<RefusedRecord>,
+    pub refused: Vec<RefusedRecord>,
     pub delete: Vec<String>,
-    plan: Plan,
-    dead_letters: String,
+    /// The name of the block's body that takes them.
+    pub dead_letters: String,
 }
 
 pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
@@ -31,28 +31,28 @@ pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &Pendin
     let topic_ids = view.topic_ids(&block.ranges);
     let (encoded, _) = rebuild(&handle.services, &handle.services.budget, block, &topic_ids).await?;
     let (dead_letters, _) = encoded.encoder.tables().last().expect("the dead letters are a table of each block");
-    let mut guilty = Vec::new();
+    let mut refused = Vec::new();
     for target in block.plan.targets.iter().filter(|it| it.course != Course::Landed && it.body != dead_letters) {
-        bisect(handle, &encoded, &target.body, &mut guilty).await?;
+        bisect(handle, &encoded, &target.body, &mut refused).await?;
     }
-    guilty.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));
-    guilty.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
-    if guilty.is_empty() {
+    refused.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));
+    refused.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
+    if refused.is_empty() {
         bail!(
             "the server refuses no single record of this block; if its table is mended, use --replay. A view with a \
              secret, such as a key for `decrypt`, is tried only if the server has display_secrets_in_show_and_select \
              and the user has the grant displaySecretsInShowAndSelect"
         );
     }
-    let delete = delete_statements(handle, &encoded, &guilty).await?;
-    Ok(SplitPlan { guilty, delete, plan: block.plan.clone(), dead_letters: dead_letters.to_owned() })
+    let delete = delete_statements(handle, &encoded, &refused).await?;
+    Ok(SplitPlan { refused, delete, dead_letters: dead_letters.to_owned() })
 }
 
 async fn bisect(
     handle: &PipelineHandle,
     encoded: &EncodedBlock,
     body: &str,
-    guilty: &mut Vec<RefusedRecord>,
+    refused: &mut Vec<RefusedRecord>,
 ) -> Result<()> {
     let by_partition = encoded.block.rows_per_record(body);
     let all: Vec<_> = by_partition.iter().flat_map(|(id, rows)| rows.iter().map(move |row| (id, row.0))).collect();
@@ -62,10 +62,10 @@ async fn bisect(
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
         let Some(rows) = encoded.block.only(body, &records) else { continue };
         let Some(reason) = handle.services.server.rehearse(&rows).await? else { continue };
-        if guilty.len() >= MAX_REFUSED {
-            bail!("the server refuses over {MAX_GUILTY} records, so mend the table and use --replay: {reason}");
+        if refused.len() >= MAX_REFUSED {
+            bail!("the server refuses over {MAX_REFUSED} records, so mend the table and use --replay: {reason}");
         } else if let &[(id, offset)] = group {
-            guilty.push(RefusedRecord { id: id.clone(), offset, reason });
+            refused.push(RefusedRecord { id: id.clone(), offset, reason });
         } else {
             let (first, second) = group.split_at(group.len() / 2);
             suspects.extend([second, first]);
@@ -78,10 +78,10 @@ async fn bisect(
 async fn delete_statements(
     handle: &PipelineHandle,
     encoded: &EncodedBlock,
-    guilty: &[RefusedRecord],
+    refused: &[RefusedRecord],
 ) -> Result<Vec<String>> {
     let range = |it: &RefusedRecord| Range { partition: it.id.clone(), start: it.offset, end: it.offset + 1 };
-    let (ranges, mut statements): (Vec<_>, _) = (guilty.iter().map(range).collect(), Vec::new());
+    let (ranges, mut statements): (Vec<_>, _) = (refused.iter().map(range).collect(), Vec::new());
     let tables = encoded.encoder.tables().filter_map(|(_, table)| handle.offsets(table).ok());
     for offsets in tables.collect::<Vec<_>>() {
         if handle.services.server.count_rows(&offsets, &ranges).await? > 0 {
@@ -92,21 +92,10 @@ async fn delete_statements(
 }
 
 impl SplitPlan {
-    /// The tables keep their tokens: each part that landed holds all the innocent rows that a new one would.
-    /// The dead letters gain rows, so theirs must go, and a count decides what to send.
-    pub async fn store(self, handle: &PipelineHandle) -> Result<Plan> {
-        let (server, mut plan) = (&handle.services.server, self.plan);
-        let mut split = match &plan.split {
-            Some(earlier) => fetch_json(server, earlier, "split").await?,
-            None => SplitRecords::default(),
-        };
-        for target in plan.targets.iter_mut().filter(|target| target.body == self.dead_letters) {
-            target.rows += self.guilty.len() as u64;
-            target.course = Course::Count;
-            target.salt = Some(fastrand::u64(..));
-        }
-        split.records.extend(self.guilty.into_iter().map(|it| (it.id, it.offset, it.reason)));
-        plan.split = Some(store_json(server, &split).await?);
-        Ok(plan)
+    /// Stores these records with those of an earlier split of the block, and returns the digest.
+    pub async fn store(&self, handle: &PipelineHandle, block: &PendingBlock) -> Result<String> {
+        let mut split = SplitRecords::fetch(&handle.services.server, &block.plan).await?;
+        split.records.extend(self.refused.iter().map(|it| (it.id.clone(), it.offset, it.reason.clone())));
+        Ok(store_json(&handle.services.server, &split).await?)
     }
 }

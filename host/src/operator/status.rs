@@ -115,7 +115,6 @@ async fn pipeline_status(handle: &PipelineHandle) -> Result<PipelineStatus> {
             plugin: row.and_then(|row| plugins.get(row.recipe.as_ref()?).cloned()),
         }
     });
-    let file = handle.services.config.path.display().to_string();
     Ok(PipelineStatus {
         name: handle.pipeline.name.clone(),
         state: match () {
@@ -130,9 +129,9 @@ async fn pipeline_status(handle: &PipelineHandle) -> Result<PipelineStatus> {
             kind: halt.kind,
             cause: halt.to_string(),
             ranges: halt.ranges.clone(),
-            remedy: halt.remedy(&file, &handle.pipeline.name),
+            remedy: handle.remedy(halt),
         }),
-        replay_pending: handle.for_replays().read().await?.partitions.values().any(|row| row.row.pending.is_some()),
+        replay_pending: handle.for_replays().read().await?.has_pending(),
         single_copy,
         damage,
         kafka_error,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::fault::{Component, Fault};
-use crate::commit::Backoff;
+use super::retry::Retry;
 use crate::telemetry::OutageLog;
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ pub struct ActiveFaults(Arc<Mutex<Inner>>);
 struct Inner {
     faults: BTreeMap<Activity, Fault>,
     logs: [(Component, OutageLog); Component::ALL.len()],
-    /// When the refusal of each party was last logged.
+    /// When the refusal of each component was last logged.
     refusals: BTreeMap<Component, Instant>,
 }
 
@@ -72,7 +72,7 @@ impl ActiveFaults {
         }
     }
 
-    /// Notes how one try ended.
+    /// Records how one try ended.
     pub fn record<T>(&self, activity: Activity, result: Result<T, impl Into<Fault>>) -> Option<T> {
         let value = result.map_err(|fault| self.failed(activity, fault.into())).ok()?;
         self.clear(activity);
@@ -84,12 +84,12 @@ impl ActiveFaults {
     where
         Try: Future<Output = Result<T, Fault>>,
     {
-        let mut backoff = Backoff::OUTAGE;
+        let mut retry = Retry::outage();
         loop {
             if let Some(value) = self.record(activity, attempt().await) {
                 return value;
             }
-            tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await;
+            retry.wait().await;
         }
     }
 

@@ -6,7 +6,8 @@ use anyhow::anyhow;
 
 use super::active_faults::ActiveFaults;
 use crate::clickhouse::Server;
-use crate::config::Config;
+use crate::commit::Halt;
+use crate::config::{Config, Delivery, Pipeline};
 use crate::kafka::Cluster;
 use crate::resources::{Budget, Workers, memory};
 use crate::sandbox::Sandbox;
@@ -19,6 +20,8 @@ pub struct Services {
     pub sandbox: Sandbox,
     /// Counts records, columns and blocks. The rest of `memory_limit` is for librdkafka's queues, plugins and code.
     pub budget: Budget,
+    /// This process, as `status` names the owner of a partition.
+    pub(super) owner: String,
     pub(super) workers: Arc<Workers>,
 }
 
@@ -44,7 +47,9 @@ impl Context {
 
 impl Services {
     pub fn new(config: Config) -> anyhow::Result<Self> {
+        let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
         Ok(Self {
+            owner: format!("{}:{}", hostname.as_deref().unwrap_or("host").trim(), std::process::id()),
             server: Server::new(&config.clickhouse)?,
             cluster: Cluster::new(&config.kafka),
             sandbox: Sandbox::new(config.threads, config.cache_dir.as_deref())?,
@@ -61,9 +66,19 @@ impl Services {
             cluster: Cluster::new(&config.kafka),
             sandbox: self.sandbox.clone(),
             budget: self.budget.clone(),
+            owner: self.owner.clone(),
             workers: self.workers.clone(),
             config,
         })
+    }
+
+    /// What ends the halt, for this config file.
+    pub fn remedy(&self, pipeline: &Pipeline, halt: &Halt) -> String {
+        let file = self.config.path.display().to_string();
+        match pipeline.delivery {
+            Delivery::ExactlyOnce => halt.remedy(&file, &pipeline.name),
+            Delivery::AtLeastOnce => halt.remedy_without_ledger(&file, &pipeline.name),
+        }
     }
 
     /// Runs a job on a worker, in its turn. It is skipped if the future is dropped before then. Replays and commands

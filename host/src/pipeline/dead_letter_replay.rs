@@ -6,20 +6,19 @@ use anyhow::{Result, bail};
 
 use super::assembly::{BlockChunks, SealOutcome, SealedBlock, seal};
 use super::context::Context;
-use super::delivery::{
-    BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce, RecordSource, replay_partition, replay_pipeline,
-};
+use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce, replay_partition, replay_pipeline};
 use super::one_shot::OneShotRun;
-use super::recovery::dead_letter_chunks;
+use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
 use crate::clickhouse::{LetterFilter, LetterKey, REPLAY_TOPIC};
-use crate::commit::{Range, Reading, Share};
+use crate::commit::{Range, Reading, RecordSource, Share};
 use crate::config::{Delivery, Pipeline};
+use crate::resources::run_blocking;
 
 const MAX_BLOCK_LETTERS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
 
-/// What became of the chosen letters.
+/// What became of the chosen dead letters.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct ReplayOutcome {
     pub replayed: u64,
@@ -35,12 +34,12 @@ struct DeadLetterReplay<'a> {
     context: Context,
     version: Arc<Version>,
     filter: &'a LetterFilter,
-    /// The last letter that was looked at.
+    /// The last dead letter that was looked at.
     after: Option<LetterKey>,
     outcome: ReplayOutcome,
 }
 
-/// `advanced` hears how many more letters have been looked at.
+/// `advanced` hears how many more dead letters have been looked at.
 pub async fn load_dead_letters(
     context: Context,
     pipeline: &Pipeline,
@@ -71,7 +70,7 @@ pub async fn load_dead_letters(
     loop {
         for event in run.delivery.poll() {
             match event {
-                // Another run of this command may have been at work, so the letters are chosen anew.
+                // Another run of this command may have been at work, so the dead letters are chosen anew.
                 DeliveryEvent::StartReading { reading, from, .. } => {
                     (position, replay.after) = (Some((reading, from)), None);
                     (replay.outcome.still_rejected, replay.outcome.not_settled) = (0, 0);
@@ -87,7 +86,7 @@ pub async fn load_dead_letters(
             }
         }
         if let DeliveryStatus::Halted(halt) = run.delivery.status() {
-            let remedy = halt.remedy(&context.services.config.path.display().to_string(), &pipeline.name);
+            let remedy = context.services.remedy(pipeline, halt);
             bail!("the replay halted: {halt}; {remedy}, and run this command again");
         }
         let Some((reading, next)) = position.filter(|_| run.delivery.is_idle()) else {
@@ -110,7 +109,7 @@ pub async fn load_dead_letters(
 }
 
 impl DeadLetterReplay<'_> {
-    /// A block of letters that today's plugin accepts and the tables take.
+    /// A block of dead letters that today's plugin accepts and the tables take.
     async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<SealedBlock>, Vec<LetterKey>)>> {
         while let Some(mut keys) = self.next_keys(advanced).await? {
             let Some(chunks) = self.transform(&mut keys).await? else { continue };
@@ -161,13 +160,13 @@ impl DeadLetterReplay<'_> {
         Ok(Some(keys))
     }
 
-    /// Takes the rejected letters out of `keys`, and runs the rest again, so that the block is theirs alone.
+    /// Takes the rejected dead letters out of `keys`, and runs the rest again, so that the block is theirs alone.
     async fn transform(&mut self, keys: &mut Vec<LetterKey>) -> Result<Option<BlockChunks>> {
         let Context { services, budget, .. } = &self.context;
         while !keys.is_empty() {
             let (mut chunks, mut rejected) = (BlockChunks::new(), Vec::new());
-            for chunk in dead_letter_chunks(services, &self.version.recipe, keys, budget).await? {
-                let transformed = self.version.clone().transform(&self.context, 0, chunk).await;
+            let job = |chunk| async { Ok(self.version.clone().transform(&self.context, 0, chunk).await) };
+            for transformed in reread(services, budget, &self.version.recipe, Reread::DeadLetters(keys), job).await? {
                 chunks.entry(transformed.range.partition.clone()).or_default().push(transformed);
             }
             if chunks.values().flatten().all(|transformed| transformed.piece.rejected() == 0) {
@@ -176,10 +175,11 @@ impl DeadLetterReplay<'_> {
             let reason =
                 chunks.values().flatten().find_map(|transformed| transformed.piece.first_reason().map(str::to_owned));
             self.outcome.first_reason = self.outcome.first_reason.take().or(reason);
-            let encoder = &self.version.encoder;
-            let block =
-                encoder.block(chunks.into_values().flatten().map(|transformed| transformed.piece).collect(), budget);
-            let (dead_letters, _) = encoder.tables().last().expect("the dead letters are a table of each block");
+            let (encoder, budget) = (self.version.encoder.clone(), budget.clone());
+            let pieces = chunks.into_values().flatten().map(|chunk| chunk.piece).collect();
+            let block = run_blocking(move || encoder.block(pieces, &budget)).await;
+            let (dead_letters, _) =
+                self.version.encoder.tables().last().expect("the dead letters are a table of each block");
             for (id, records) in block.rows_per_record(dead_letters) {
                 rejected.extend(records.into_iter().map(|(offset, _)| (id.clone(), offset)));
             }

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 
 use super::active_faults::ActiveFaults;
 use super::context::Context;
-use super::delivery::{BlockDelivery, DeliveryStatus, ExactlyOnce, RecordSource};
+use super::delivery::{BlockDelivery, DeliveryStatus, ExactlyOnce};
+use crate::commit::RecordSource;
 use crate::config::Pipeline;
 
 /// How long one outage is waited out.
@@ -43,7 +44,7 @@ impl OneShotRun {
         match self.faults.first() {
             Some(fault) if self.healthy_at.elapsed() > OUTAGE_LIMIT => {
                 let when = if self.faults.has_refusal() { "once that is mended" } else { "later" };
-                bail!("{trouble}; run the command again {when}")
+                bail!("{fault}; run the command again {when}")
             }
             Some(_) => {}
             None => self.healthy_at = Instant::now(),
@@ -52,7 +53,7 @@ impl OneShotRun {
     }
 }
 
-/// Does a host's part for a paused pipeline. Returns when no block is pending, or at a halt.
+/// Does a host's work for a paused pipeline. Returns when no block is pending, or at a halt.
 pub async fn finish_pending_blocks(context: Context, pipeline: &Pipeline) -> Result<()> {
     let mut run = OneShotRun::new(&context, ExactlyOnce::new(context.clone(), pipeline, RecordSource::Topics));
     loop {

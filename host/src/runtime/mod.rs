@@ -3,5 +3,7 @@
 mod file_watcher;
 mod first_check;
 mod host;
+mod pipelines;
+mod reload;
 
-pub use host::{Host, RunOptions};
+pub use host::Host;

@@ -201,6 +201,9 @@ impl World<'_> {
             }
             if let (Step::Prepare | Step::SettleAndPrepare, Some(share)) = (step, &row.pending) {
                 let range = Range { partition: id.clone(), start: row.next, end: share.end };
+                if self.pause.drained.iter().flatten().any(|drained| drained == id) {
+                    return Err(Failure::Unfounded(format!("a block of {range} after `pause` has returned")));
+                }
                 self.checker.ranges.entry(share.token.clone()).or_default().push(range);
             }
         }

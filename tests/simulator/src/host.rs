@@ -9,7 +9,7 @@ use crate::checker::Failure;
 use crate::clickhouse::Body;
 use crate::commit::{
     Action, Baseline, BlockId, Draft, DraftBody, Event, Incident, LogFacts, Machine, NO_TOPIC_ID, PartitionId, Range,
-    Reading, Settings, Share, Tally, ledger_mark,
+    Reading, RecordSource, Sent, Settings, Share, Tally,
 };
 use crate::kafka::{FIRST_TOPIC_ID, Record, index};
 use crate::world::{Job, Ms, Task, World};
@@ -78,6 +78,11 @@ impl Host {
         self.poll_at.max(self.frozen_until)
     }
 
+    /// One run in four hopes for another block whenever it reads, so the wait for it often runs out.
+    fn expects_block(&self) -> bool {
+        self.caller.run.is_multiple_of(4) && !self.cursors.is_empty() && !self.machine.has_draft()
+    }
+
     pub fn is_idle(&self, now: Ms) -> bool {
         now >= self.frozen_until && self.machine.is_idle() && self.blocks.is_empty()
     }
@@ -90,7 +95,7 @@ impl World<'_> {
             owner: host.to_string(),
             replay_when_unsure: self.scenario.replay_when_unsure,
             max_rejected_share: self.max_rejected_share,
-            repairs_losses: true,
+            source: RecordSource::Topics,
         }
     }
 
@@ -128,8 +133,8 @@ impl World<'_> {
             Job::Handle(event) => self.handle(caller.host, event),
             Job::FollowGroup => self.follow_group(caller.host),
             Job::Fetch => self.fetch(caller.host),
-            Job::AwaitSendings(block, token) => self.await_sendings(caller, block, token),
-            Job::Survey(block) => self.survey(caller, block),
+            Job::AwaitSendings(order) => self.await_sendings(caller, order),
+            Job::Survey(order) => self.survey(caller, order),
             Job::Prove(order) => self.prove(caller, order),
         }
         self.poll(caller.host)
@@ -137,6 +142,9 @@ impl World<'_> {
 
     fn handle(&mut self, host: usize, event: Event) {
         self.trace(format_args!("host {host} <- {event:?}"));
+        if matches!(event, Event::Inserted { sent: Sent::Landed, .. }) && self.hosts[host].expects_block() {
+            self.coverage.add("wait", "for the next block");
+        }
         let now = self.clock();
         self.hosts[host].machine.handle(event, now);
     }
@@ -144,6 +152,7 @@ impl World<'_> {
     pub fn poll(&mut self, host: usize) -> Result<(), Failure> {
         let now = self.clock();
         let state = &mut self.hosts[host];
+        state.machine.expect_block(state.expects_block());
         let (had_draft, actions) = (state.machine.has_draft(), state.machine.poll(now));
         state.poll_at = state.machine.wake_at().as_millis() as Ms + 1;
         if had_draft && !state.machine.has_draft() {
@@ -170,13 +179,13 @@ impl World<'_> {
             }
             Action::Stop(partition) => drop(state.cursors.remove(&index(&partition))),
             Action::Rebuild { block, pending, topic_ids } => self.rebuild(caller, block, &pending, &topic_ids),
-            Action::Survey { block, token } => self.after(1, Task::Host(caller, Job::AwaitSendings(block, token))),
+            Action::Survey(order) => self.after(1, Task::Host(caller, Job::AwaitSendings(order))),
             Action::Prove(order) => self.after(1, Task::Host(caller, Job::Prove(Box::new(order)))),
             Action::Insert(order) => self.send_insert(caller, order),
             Action::Inspect => self.inspect(caller),
             Action::Assess(order) => self.assess(caller, &order),
             Action::Progress(offsets) => {
-                let mark = state.machine.view().pipeline.as_ref().map(|pipeline| ledger_mark(&pipeline.row.ledger_id));
+                let mark = state.machine.view().mark();
                 if let (Some(mark), Some(delay)) = (mark, self.passage().arrives) {
                     self.after(delay, Task::CommitOffsets(offsets, mark));
                 }

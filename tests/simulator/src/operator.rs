@@ -1,9 +1,20 @@
 //! A person who pauses, rewinds, and ends each halt by its remedy, so that every run must finish.
 
+use crate::Rule;
 use crate::clickhouse::Body;
-use crate::commit::{Course, Edit, Halt, HaltKind, PartitionId, PendingBlock, Resolution, Snapshot};
+use crate::commit::{DrainStatus, Edit, Halt, HaltKind, Nonce, PartitionId, PendingBlock, Resolution, Snapshot};
 use crate::kafka::{Record, index, last_epoch};
 use crate::world::{Task, World};
+
+/// What the command that paused the pipeline remembers until the pause ends.
+#[derive(Default)]
+pub struct Pause {
+    fence: Option<Nonce>,
+    /// Once the drain is done: the partitions that must stand still.
+    pub drained: Option<Vec<PartitionId>>,
+    /// The partition to move then, and whether with `--forward-only`.
+    to_move: Option<(PartitionId, bool)>,
+}
 
 impl World<'_> {
     pub fn operate(&mut self) {
@@ -13,14 +24,40 @@ impl World<'_> {
             return;
         }
         let view = self.look();
-        match view.halt() {
-            Some(halt) => self.end_halt(&view, halt),
-            // Waiting for this shows that paused hosts finish their blocks.
-            None if view.is_paused() && view.partitions.values().all(|stamped| stamped.row.pending.is_none()) => {
-                self.edit(&view, "resume", |edit| edit.resume());
-            }
-            None => {}
+        // One step a turn, so that late writes of the hosts come in between.
+        if view.is_paused() && self.pause.drained.is_none() {
+            self.drain(&view);
+        } else if let Some(halt) = view.halt() {
+            self.end_halt(&view, halt);
+        } else if let Some((id, forward_only)) = self.pause.to_move.clone() {
+            self.move_partition(&view, &id, forward_only);
+        } else {
+            self.edit(&view, "unpause", |edit| edit.unpause());
         }
+    }
+
+    fn drain(&mut self, view: &Snapshot) {
+        let fence = *self.pause.fence.get_or_insert(self.random.u64(1..));
+        let mut status = if view.has_pending() { DrainStatus::Pending } else { DrainStatus::Done };
+        if self.keeps(Rule::FenceOnPause) {
+            self.edit(view, "fence", |edit| status = edit.drain(fence));
+        }
+        let name = match status {
+            DrainStatus::Fencing => "fencing",
+            DrainStatus::Pending => "pending",
+            DrainStatus::Resumed => unreachable!("the view shows the pause"),
+            DrainStatus::Halted(halt) => {
+                self.end_halt(view, &halt);
+                "halted"
+            }
+            DrainStatus::Done => {
+                if self.ledger.pipeline().is_some_and(|row| row.paused) {
+                    self.pause.drained = Some(view.partitions.keys().cloned().collect());
+                }
+                "done"
+            }
+        };
+        self.coverage.add("drain", name);
     }
 
     fn end_halt(&mut self, view: &Snapshot, halt: &Halt) {
@@ -28,10 +65,8 @@ impl World<'_> {
         match halt.kind {
             HaltKind::Unsure | HaltKind::Refused => self.resolve(view, halt),
             HaltKind::LogGap | HaltKind::LogTruncated | HaltKind::TopicRecreated => {
-                if view.row(id).is_some_and(|row| row.pending.is_some()) {
-                    self.edit(view, "resume", |edit| edit.resume());
-                } else if halt.kind != HaltKind::LogGap || !self.skip_in_repair(view, id) {
-                    self.rewind(view, id, 0);
+                if self.edit(view, "pause for a rewind", |edit| edit.pause_for_rewind()) {
+                    self.pause.to_move = Some((id.clone(), halt.kind == HaltKind::LogGap));
                 }
             }
             HaltKind::RowsLost => _ = self.edit(view, "resume", |edit| edit.resume()),
@@ -52,7 +87,7 @@ impl World<'_> {
         let records = block.ranges.iter().flat_map(|range| self.kafka.records(range));
         let guilty: Vec<_> = records.filter(|record| self.clickhouse.refuses(record)).collect();
         if is_refused && block.plan.split.is_none() && !guilty.is_empty() && self.random.bool() {
-            return self.split(view, block, &guilty);
+            return self.split(view, &block, &guilty);
         }
         self.clickhouse.is_refusing &= !is_refused;
         let (resolution, name) = if is_refused || self.random.bool() {
@@ -60,25 +95,15 @@ impl World<'_> {
         } else {
             (Resolution::Landed, "resolve --landed")
         };
-        if self.edit(view, name, |edit| edit.resolve(block.clone(), resolution)) {
+        if self.edit(view, name, |edit| assert!(edit.resolve(&block, resolution))) {
             self.checker.resolved(&block, resolution);
         }
     }
 
-    fn split(&mut self, view: &Snapshot, mut block: PendingBlock, guilty: &[Record]) {
-        let numbers: Vec<_> = guilty.iter().map(|record| record.number.to_string()).collect();
-        block.plan.split = Some(numbers.join(" "));
-        block.ticket = self.random.u64(1..);
-        // The tables lose rows, and so keep their tokens. The dead letters gain some, and so need a count.
-        for target in block.plan.targets.iter_mut().filter(|target| target.body == Body::DeadLetters.name()) {
-            target.rows += guilty.len() as u64;
-            target.course = Course::Count;
-            target.salt = Some(self.random.u64(..));
-        }
-        let split = |edit: &mut Edit| {
-            edit.rewrite(&block);
-            edit.pipeline().halt = None;
-        };
+    fn split(&mut self, view: &Snapshot, block: &PendingBlock, guilty: &[Record]) {
+        let numbers = Vec::from_iter(guilty.iter().map(|record| record.number.to_string())).join(" ");
+        let split =
+            |edit: &mut Edit| assert!(edit.split(block, Body::DeadLetters.name(), guilty.len() as u64, &numbers));
         if self.edit(view, "resolve --split", split) {
             guilty.iter().for_each(|record| self.checker.split_off(record));
         }
@@ -87,48 +112,43 @@ impl World<'_> {
     pub fn pause(&mut self) {
         let view = self.look();
         if view.pipeline.is_some() {
-            self.edit(&view, "pause", |edit| edit.pipeline().paused = true);
+            self.edit(&view, "pause", |edit| edit.pause());
         }
     }
 
-    /// Returns whether a repair goes on past the start of the log.
-    fn skip_in_repair(&mut self, view: &Snapshot, id: &PartitionId) -> bool {
-        let to = self.kafka.logs[index(id)].start;
-        let goes_on = Edit::new(view, 0).skip_in_repair(id, to);
-        let skip = |edit: &mut Edit| {
-            assert!(edit.skip_in_repair(id, to));
-            edit.pipeline().halt = None;
-        };
-        if goes_on && self.edit(view, "rewind", skip) {
-            self.checker.given_up(index(id), 0, to);
+    fn move_partition(&mut self, view: &Snapshot, id: &PartitionId, forward_only: bool) {
+        let Some((loaded, to)) = self.rewind_target(view, id, 0) else { return };
+        let (position, topic_id) = (self.position(&self.kafka.logs[index(id)], to), self.visible_topic_id().to_owned());
+        if self.edit(view, "move", |edit| _ = edit.move_partition(id, position, &topic_id, forward_only)) {
+            self.pause.to_move = None;
+            // Only a repair that goes on is left with its end.
+            if self.ledger.row(id).is_some_and(|row| row.repair.is_some()) {
+                self.checker.given_up(index(id), 0, to);
+            } else {
+                self.checker.rewound(&self.kafka.logs[index(id)], loaded, to);
+            }
         }
-        goes_on
     }
 
     /// Without a pause first, which is the harder case.
     pub fn rewind_at_will(&mut self) {
         let view = self.look();
         let id = self.kafka.logs[self.random.usize(..self.kafka.logs.len())].id.clone();
-        if view.pipeline.is_some() && view.halt().is_none() {
-            let back = self.random.i64(1..5);
-            self.rewind(&view, &id, back);
+        let (back, runs) = (self.random.i64(1..5), view.pipeline.is_some() && view.halt().is_none());
+        let Some((loaded, to)) = self.rewind_target(&view, &id, back).filter(|_| runs) else { return };
+        let (position, topic_id) =
+            (self.position(&self.kafka.logs[index(&id)], to), self.visible_topic_id().to_owned());
+        if self.edit(&view, "rewind", |edit| assert!(edit.rewind(&id, position, &topic_id))) {
+            self.checker.rewound(&self.kafka.logs[index(&id)], loaded, to);
         }
     }
 
-    /// To `back` offsets before the last that was loaded of the log as it now is.
-    fn rewind(&mut self, view: &Snapshot, id: &PartitionId, back: i64) {
-        let Some(row) = view.row(id).filter(|row| row.is_placed() && row.pending.is_none()) else { return };
-        let (log, topic_id) = (&self.kafka.logs[index(id)], self.visible_topic_id().to_owned());
+    /// Where what was loaded of the log as it now is ends, and the offset that lies `back` before that.
+    fn rewind_target(&self, view: &Snapshot, id: &PartitionId, back: i64) -> Option<(i64, i64)> {
+        let row = view.row(id).filter(|row| row.is_placed() && row.pending.is_none())?;
+        let log = &self.kafka.logs[index(id)];
         let loaded = if self.is_current(log, row) { row.next.min(log.end_of(last_epoch(row))) } else { 0 };
-        let to = (loaded - back).max(log.start);
-        let position = self.position(log, to);
-        let rewind = |edit: &mut Edit| {
-            assert!(edit.rewind(id, position, &topic_id));
-            edit.pipeline().halt = None;
-        };
-        if self.edit(view, "rewind", rewind) {
-            self.checker.rewound(&self.kafka.logs[index(id)], loaded, to);
-        }
+        Some((loaded, (loaded - back).max(log.start)))
     }
 
     fn look(&mut self) -> Snapshot {
@@ -139,12 +159,18 @@ impl World<'_> {
     fn edit(&mut self, view: &Snapshot, command: &'static str, change: impl FnOnce(&mut Edit)) -> bool {
         let mut edit = Edit::new(view, self.random.u64(1..));
         change(&mut edit);
+        if edit.is_empty() {
+            return false;
+        }
         let write = edit.finish();
         let applied = self.ledger.admits(&write);
         if applied {
             self.trace(format_args!("OPERATOR {command}: {write:?}"));
             self.coverage.add("operator", command);
             self.ledger.apply(&write, self.now);
+            if self.ledger.pipeline().is_some_and(|row| !row.paused) {
+                self.pause = Pause::default();
+            }
         }
         applied
     }

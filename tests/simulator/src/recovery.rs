@@ -6,7 +6,8 @@ use std::time::Duration;
 use crate::Rule;
 use crate::clickhouse::{Body, Sink, TABLES};
 use crate::commit::{
-    BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, may_be_same_topic, query_id,
+    BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, SurveyOrder,
+    may_be_same_topic, query_id,
 };
 use crate::host::{Bytes, Caller};
 use crate::kafka::{Kind, Record, index};
@@ -33,15 +34,16 @@ impl World<'_> {
         let plugin_version = pending.plan.recipe.parse().expect("a recipe is a plugin's version");
         let mut bytes = Bytes { plugin_version, records: records.collect() };
         let digest = if self.keeps(Rule::Digest) { bytes.digest() } else { pending.plan.digest.clone() };
+        let rows = |bytes: &Bytes| bytes.row_counts().map(|(body, rows)| (body.name().to_owned(), rows)).collect();
+        let change = pending.plan.unexplained_change(&digest, &rows(&bytes));
+        if gone.is_none() && change.is_some() {
+            self.coverage.add("proof", "the same offsets give other rows");
+        }
         let guilty: Vec<_> = pending.plan.split.iter().flat_map(|numbers| numbers.split(' ')).collect();
         for record in bytes.records.iter_mut().filter(|record| guilty.contains(&record.number.to_string().as_str())) {
             record.kind = Kind::Rejected;
         }
-        let built = Built {
-            digest,
-            rows: bytes.row_counts().map(|(body, rows)| (body.name().to_owned(), rows)).collect(),
-            gone,
-        };
+        let built = Built { digest, rows: rows(&bytes), gone: gone.or(change) };
         self.hosts[caller.host].blocks.insert(block, bytes);
         let delay = delay + self.random.u64(self.scenario.rebuild_time / 2..=self.scenario.rebuild_time);
         self.answer(caller, delay, Event::Rebuilt(block, Some(built)));
@@ -51,23 +53,23 @@ impl World<'_> {
         self.keeps(Rule::WaitForRunning) && self.clickhouse.is_running(&query_id(token, body.name()))
     }
 
-    pub fn await_sendings(&mut self, caller: Caller, block: BlockId, token: String) {
+    pub fn await_sendings(&mut self, caller: Caller, order: SurveyOrder) {
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         if !succeeds {
-            self.answer(caller, delay, Event::Surveyed(block, None));
-        } else if Body::ALL.into_iter().any(|body| self.may_be_running(&token, body)) {
+            self.answer(caller, delay, Event::Surveyed(order.block, None));
+        } else if order.bodies.iter().any(|body| self.may_be_running(&order.token, Body::named(body))) {
             self.coverage.add("wait", "for a running sending");
-            self.after(ASK_AGAIN, Task::Host(caller, Job::AwaitSendings(block, token)));
+            self.after(ASK_AGAIN, Task::Host(caller, Job::AwaitSendings(order)));
         } else {
-            self.after(delay, Task::Host(caller, Job::Survey(block)));
+            self.after(delay, Task::Host(caller, Job::Survey(order)));
         }
     }
 
-    pub fn survey(&mut self, caller: Caller, block: BlockId) {
+    pub fn survey(&mut self, caller: Caller, order: SurveyOrder) {
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         let as_of = self.synced_as_of();
-        let baselines = Body::ALL.into_iter().map(|body| (body.name().to_owned(), self.baseline(body, as_of)));
-        self.answer(caller, delay, Event::Surveyed(block, succeeds.then(|| baselines.collect())));
+        let baselines = order.bodies.iter().map(|body| (body.clone(), self.baseline(Body::named(body), as_of)));
+        self.answer(caller, delay, Event::Surveyed(order.block, succeeds.then(|| baselines.collect())));
         self.clickhouse.surveyed_at = Some(self.now);
         self.tempt_fate(2);
     }

@@ -75,6 +75,8 @@ rules! {
     HaltOnLoss,
     /// A repair inserts only what is missing, and only into the table that lacks it.
     RepairOnlyMissing,
+    /// `pause` fences the owners before it waits for their blocks.
+    FenceOnPause,
     /// A log that starts after `next` halts.
     LogStart,
     /// A log that was truncated below `next` halts.

@@ -20,11 +20,14 @@ const BRANCHES: &[(&str, &[&str])] = &[
     ("proof", &["count shows that one table lacks some"]),
     ("halt", &["rows lost"]),
     ("incident", &["fenced", "took over", "lost the ticket", "retry", "proved", "replayed without proof"]),
-    ("wait", &["for a running sending", "for the deadline"]),
+    ("wait", &["for a running sending", "for the deadline", "for the next block"]),
     ("doubt", &["restarted", "rebuilt block differs", "version changed", "was altered", "may have passed"]),
     ("doubt", &["has more parts", "already sent"]),
     ("proof", &["query log", "count shows all", "count shows some missing", "counts are void"]),
     ("halt", &["unsure", "refused", "rejections", "log gap", "log truncated", "topic re-created"]),
+    ("proof", &["the same offsets give other rows"]),
+    ("drain", &["fencing", "pending", "halted", "done"]),
+    ("operator", &["fence", "pause for a rewind", "move", "unpause"]),
     ("operator", &["pause", "resume", "rewind", "resolve --landed", "resolve --replay", "resolve --split"]),
 ];
 
@@ -51,7 +54,9 @@ fn is_harm(rule: Rule, failure: &Failure) -> bool {
     match failure {
         Failure::Duplicate(_) | Failure::Loss(_) => true,
         // The guard and the compare-and-set stop nearly all that a host does in the false belief that it has written.
-        Failure::Unfounded(_) => [Rule::ReadBack, Rule::RetryUnknownErrors, Rule::Quorum].contains(&rule),
+        Failure::Unfounded(_) => {
+            [Rule::ReadBack, Rule::RetryUnknownErrors, Rule::Quorum, Rule::FenceOnPause].contains(&rule)
+        }
         Failure::Stuck => rule == Rule::HaltOnUnknownErrors,
         Failure::Panic => false,
     }

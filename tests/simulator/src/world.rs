@@ -10,12 +10,13 @@ use fastrand::Rng;
 
 use crate::checker::{Checker, Failure};
 use crate::clickhouse::ClickHouse;
-use crate::commit::{BlockId, Event, PartitionId, ProofOrder, Step, Write};
+use crate::commit::{Event, PartitionId, ProofOrder, Step, SurveyOrder, Write};
 use crate::faults::Fault;
 use crate::host::{Caller, Host};
 use crate::inserts::Insert;
 use crate::kafka::Kafka;
 use crate::ledger::Ledger;
+use crate::operator::Pause;
 use crate::scenario::Scenario;
 use crate::{Coverage, Options, Rule};
 
@@ -43,8 +44,8 @@ pub enum Job {
     Handle(Event),
     FollowGroup,
     Fetch,
-    AwaitSendings(BlockId, String),
-    Survey(BlockId),
+    AwaitSendings(SurveyOrder),
+    Survey(SurveyOrder),
     Prove(Box<ProofOrder>),
 }
 
@@ -65,6 +66,7 @@ pub struct World<'a> {
     pub ledger: Ledger,
     pub clickhouse: ClickHouse,
     pub checker: Checker,
+    pub pause: Pause,
     pub coverage: &'a mut Coverage,
     /// `dead_letters.max_share` in the config that hosts start with.
     pub max_rejected_share: f64,
@@ -91,6 +93,7 @@ impl<'a> World<'a> {
             ledger: Ledger::default(),
             clickhouse: ClickHouse::new(scenario.replicated),
             checker: Checker::default(),
+            pause: Pause::default(),
             scenario,
             coverage,
             calm_since: None,

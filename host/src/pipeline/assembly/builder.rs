@@ -16,10 +16,10 @@ use crate::pipeline::active_faults::Activity;
 use crate::pipeline::context::Context;
 use crate::pipeline::transform::{TransformedChunk, Version};
 
-/// A block takes at most this part of the budget, so that one can fill while another is encoded and a third is sent.
+/// A block takes at most a quarter of the budget, so that one can fill while another is encoded and a third is sent.
 const BLOCKS_IN_BUDGET: u64 = 4;
 
-/// The parts of one block, all of one version.
+/// The chunks of one block, all of one version.
 pub type BlockChunks = BTreeMap<PartitionId, Vec<TransformedChunk>>;
 
 pub struct BlockBuilder {

@@ -23,6 +23,10 @@ impl EncodedBlock {
         table.ok_or_else(|| Fault::plugin(format!("the pending block's recipe has no table `{body}`")))
     }
 
+    pub fn body(&self, name: &str) -> Option<&Body> {
+        self.block.bodies().iter().find(|body| body.name == name)
+    }
+
     pub fn stats(&self) -> BlockStats {
         let bodies = self.block.bodies();
         BlockStats {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// With nothing arriving for this long, waiting will not make the block larger.
 const QUIET: Duration = Duration::from_millis(250);
-/// Records pour in while chunks fill up at least this often.
+/// Records come at full rate while chunks fill up at least this often.
 const FULL_RATE: Duration = Duration::from_millis(100);
 /// Under a lasting backlog, quiet partitions wait this many times `max_wait`.
 const BACKLOG_FACTOR: u32 = 5;

@@ -1,4 +1,4 @@
-//! Turns a block's parts into its bytes, and makes sure of all that must hold before it is offered.
+//! Turns a block's chunks into its bytes, and makes sure of all that must hold before it is offered.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,6 +29,7 @@ pub struct SealedBlock {
 
 /// What the ledger needs to know of a block.
 pub struct BlockMetadata {
+    /// The digest of its stored replay inputs.
     pub notes: Option<String>,
     pub bodies: Vec<DraftBody>,
     pub surveyed_at: Instant,
@@ -42,8 +43,8 @@ pub enum SealOutcome {
 }
 
 /// Waits out outages.
-pub async fn seal(context: Context, chunks: BlockChunks, mut notes: ReplayInputs) -> SealOutcome {
-    let version = chunks.values().flatten().next().expect("a block has a part").version.clone();
+pub async fn seal(context: Context, chunks: BlockChunks, mut inputs: ReplayInputs) -> SealOutcome {
+    let version = chunks.values().flatten().next().expect("a block has a chunk").version.clone();
     let (mut shares, mut pieces) = (Vec::new(), Vec::new());
     let (mut tally, mut first_reason, mut newest_timestamps) = (Tally::default(), None, BTreeMap::new());
     for (partition, chunks) in chunks {
@@ -57,7 +58,7 @@ pub async fn seal(context: Context, chunks: BlockChunks, mut notes: ReplayInputs
             tally.rejected += chunk.piece.rejected();
             first_reason = first_reason.or_else(|| chunk.piece.first_reason().map(str::to_owned));
             newest_timestamps.extend(chunk.newest_timestamp.map(|newest| (chunk.range.partition.clone(), newest)));
-            notes.add(&chunk.range, chunk.inputs);
+            inputs.add(&chunk.range, chunk.inputs);
             pieces.push(chunk.piece);
         }
         shares.push(share);
@@ -68,7 +69,7 @@ pub async fn seal(context: Context, chunks: BlockChunks, mut notes: ReplayInputs
     context.stats.time(Stage::Encode, began.elapsed());
 
     let attempt = || async {
-        tokio::try_join!(newer_version(&context, &version), metadata(&context, &version, &block, &notes, &shares))
+        tokio::try_join!(newer_version(&context, &version), metadata(&context, &version, &block, &inputs, &shares))
     };
     let (newer, metadata) = context.faults.retry(Activity::Seal, attempt).await;
     if let Some(new) = newer {
@@ -100,7 +101,7 @@ async fn metadata(
     context: &Context,
     version: &Version,
     block: &Block,
-    notes: &ReplayInputs,
+    inputs: &ReplayInputs,
     shares: &[Share],
 ) -> Result<BlockMetadata, Fault> {
     let services = &context.services;
@@ -119,7 +120,7 @@ async fn metadata(
         Ok::<_, Fault>(DraftBody { name: body.name.clone(), rows: body.rows, baseline })
     });
     let ((), notes, bodies, topics) =
-        tokio::try_join!(version.store(services), notes.store(&services.server), try_join_all(survey), async {
+        tokio::try_join!(version.store(services), inputs.store(&services.server), try_join_all(survey), async {
             Ok(services.cluster.topics(&topics).await?)
         })?;
     let topic_ids = topics.into_iter().map(|(name, topic)| (name, topic.id)).collect();

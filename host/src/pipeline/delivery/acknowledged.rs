@@ -24,7 +24,7 @@ impl Acknowledged {
         block.bodies().iter().filter_map(unsent).collect()
     }
 
-    /// Notes that a table has all its rows of the block, in the partitions that `is_held`.
+    /// Records that a table has all its rows of the block, in the partitions that `is_held`.
     pub fn add(&mut self, block: &Block, body: &str, is_held: impl Fn(&PartitionId) -> bool) {
         for (id, offsets) in records_of(block, body).into_iter().filter(|(id, _)| is_held(id)) {
             let taken = self.0.entry(body.to_owned()).or_default().entry(id).or_default();

@@ -1,6 +1,6 @@
 //! Delivery with no ledger: insert, then commit the group's offsets. Its halts last only while their cause does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
 use crate::block::Body;
 use crate::commit::{
     AT_LEAST_ONCE_MARK, Backoff, Halt, HaltKind, LogFacts, PartitionId, Probe, Range, Reading, Sent, Share, Tally,
-    may_be_same_topic,
+    halt_without_ledger, may_be_same_topic,
 };
 use crate::config::Pipeline;
 use crate::pipeline::active_faults::Activity;
@@ -29,17 +29,10 @@ const REFUSED: Backoff = Backoff::new(LOCATE_INTERVAL, Duration::from_secs(30));
 pub struct AtLeastOnce {
     context: Context,
     pipeline: Arc<Pipeline>,
-    /// The assigned partitions, each with its reading once it has one.
-    assigned: BTreeMap<PartitionId, Option<Reading>>,
-    /// How far this host is. A partition's entry goes when it is revoked.
-    positions: BTreeMap<PartitionId, i64>,
+    assigned: BTreeMap<PartitionId, PartitionState>,
     committed: BTreeMap<PartitionId, i64>,
-    /// As of each partition's last reading.
-    topic_ids: BTreeMap<PartitionId, String>,
     acknowledged: Acknowledged,
     refusals: Backoff,
-    /// For the partitions of a block that was refused.
-    read_at: BTreeMap<PartitionId, Instant>,
     last_reading: Reading,
     waiting: Option<SealedBlock>,
     is_inserting: bool,
@@ -50,6 +43,19 @@ pub struct AtLeastOnce {
     halt: Option<Halt>,
     events: Vec<DeliveryEvent>,
     tasks: JoinSet<TaskResult>,
+}
+
+#[derive(Default)]
+struct PartitionState {
+    reading: Option<Reading>,
+    /// How far this host is.
+    position: Option<i64>,
+    /// As of the last reading.
+    topic_id: Option<String>,
+    /// When to read again, after a block was refused.
+    read_at: Option<Instant>,
+    /// Becomes the pipeline's halt when `position` reaches it.
+    unreadable: Option<Halt>,
 }
 
 enum TaskResult {
@@ -68,12 +74,9 @@ impl AtLeastOnce {
             context,
             pipeline: Arc::new(pipeline.clone()),
             assigned: BTreeMap::new(),
-            positions: BTreeMap::new(),
             committed: BTreeMap::new(),
-            topic_ids: BTreeMap::new(),
             acknowledged: Acknowledged::default(),
             refusals: REFUSED,
-            read_at: BTreeMap::new(),
             last_reading: 0,
             waiting: None,
             is_inserting: false,
@@ -87,18 +90,22 @@ impl AtLeastOnce {
     }
 
     fn is_current(&self, share: &Share) -> bool {
-        self.assigned.get(&share.range.partition) == Some(&Some(share.reading))
+        self.assigned.get(&share.range.partition).is_some_and(|state| state.reading == Some(share.reading))
+    }
+
+    fn is_at_start_of(&self, range: &Range) -> bool {
+        self.assigned.get(&range.partition).is_some_and(|state| state.position == Some(range.start))
     }
 
     /// Those that have no reading yet, or during a halt, those that it names.
     fn to_locate(&self) -> Vec<PartitionId> {
         match &self.halt {
-            Some(halt) if halt.kind == HaltKind::TooManyRejections => Vec::new(),
+            Some(halt) if lasts_until_reload(halt) => Vec::new(),
             Some(halt) => halt.ranges.iter().map(|range| range.partition.clone()).collect(),
             None => {
-                let is_due = |id: &&PartitionId| self.read_at.get(*id).is_none_or(|at| *at <= Instant::now());
-                let unread = self.assigned.iter().filter(|(_, reading)| reading.is_none()).map(|(id, _)| id);
-                unread.filter(is_due).cloned().collect()
+                let unread = self.assigned.iter().filter(|(_, state)| state.reading.is_none());
+                let due = unread.filter(|(_, state)| state.read_at.is_none_or(|at| at <= Instant::now()));
+                due.map(|(id, _)| id.clone()).collect()
             }
         }
     }
@@ -120,21 +127,25 @@ impl AtLeastOnce {
         self.locate_at = Some(Instant::now() + LOCATE_INTERVAL);
         let mut started = Vec::new();
         for (partition, (facts, first_offset)) in facts {
-            let known = self.topic_ids.insert(partition.clone(), facts.topic_id.clone());
-            if known.is_some_and(|known| !may_be_same_topic(&known, &facts.topic_id)) {
-                self.positions.remove(&partition);
+            // During a halt no partition is assigned.
+            let mut state = self.assigned.get_mut(&partition);
+            if let Some(state) = &mut state
+                && let Some(known) = state.topic_id.replace(facts.topic_id.clone())
+                && !may_be_same_topic(&known, &facts.topic_id)
+            {
+                state.position = None;
                 self.acknowledged.forget(&partition);
             }
             let committed = facts.committed.as_ref().map(|committed| committed.offset);
-            let from = self.positions.get(&partition).copied().or(committed).unwrap_or(first_offset);
-            if let Some(halt) = judge(&partition, from, &facts) {
+            let from = state.as_ref().and_then(|state| state.position).or(committed).unwrap_or(first_offset);
+            if let Some(halt) = halt_without_ledger(&partition, from, &facts) {
                 self.halt = Some(halt);
                 break;
             }
-            self.halt.take_if(|halt| halt.kind != HaltKind::TooManyRejections);
-            if let Some(slot @ None) = self.assigned.get_mut(&partition) {
+            self.halt.take_if(|halt| !lasts_until_reload(halt));
+            if let Some(state) = state.filter(|state| state.reading.is_none()) {
                 self.last_reading += 1;
-                *slot = Some(self.last_reading);
+                state.reading = Some(self.last_reading);
                 started.push((partition.clone(), from));
                 self.events.push(DeliveryEvent::StartReading {
                     partition,
@@ -149,9 +160,19 @@ impl AtLeastOnce {
     }
 
     fn progress(&mut self, offsets: Vec<(PartitionId, i64)>) {
-        offsets.iter().for_each(|(id, next)| self.acknowledged.forget_below(id, *next));
-        self.positions.extend(offsets.clone());
+        for (id, next) in &offsets {
+            self.acknowledged.forget_below(id, *next);
+            self.update(id, |state| state.position = Some(*next));
+        }
         self.events.push(DeliveryEvent::CommitOffsets(offsets, AT_LEAST_ONCE_MARK.to_owned()));
+    }
+
+    fn update(&mut self, id: &PartitionId, change: impl FnOnce(&mut PartitionState)) {
+        let Some(state) = self.assigned.get_mut(id) else { return };
+        change(state);
+        if let Some(halt) = state.unreadable.take_if(|halt| state.position == Some(halt.ranges[0].start)) {
+            self.halt = Some(halt);
+        }
     }
 
     fn send(&mut self, sealed: SealedBlock) {
@@ -188,60 +209,59 @@ impl AtLeastOnce {
 
     fn inserted(&mut self, sealed: &SealedBlock, refused: &[String]) {
         self.is_inserting = false;
+        let ranges = sealed.shares.iter().map(|share| &share.range).filter(|range| self.is_at_start_of(range));
+        let ends: BTreeMap<_, _> = ranges.map(|range| (range.partition.clone(), range.end)).collect();
         if !refused.is_empty() {
-            let is_held = |share: &&Share| self.positions.get(&share.range.partition) == Some(&share.range.start);
-            let held = BTreeSet::from_iter(sealed.shares.iter().filter(is_held).map(|share| &share.range.partition));
             for body in sealed.encoded.block.bodies().iter().filter(|body| !refused.contains(&body.name)) {
-                self.acknowledged.add(&sealed.encoded.block, &body.name, |id| held.contains(id));
+                self.acknowledged.add(&sealed.encoded.block, &body.name, |id| ends.contains_key(id));
             }
             let again = Instant::now() + self.refusals.fail(&mut fastrand::Rng::new());
-            self.read_at.extend(held.into_iter().map(|id| (id.clone(), again)));
+            ends.keys().for_each(|id| self.update(id, |state| state.read_at = Some(again)));
             return self.discard(&sealed.shares);
         }
-        sealed.shares.iter().for_each(|share| _ = self.read_at.remove(&share.range.partition));
-        if self.read_at.is_empty() {
+        sealed.shares.iter().for_each(|share| self.update(&share.range.partition, |state| state.read_at = None));
+        if self.assigned.values().all(|state| state.read_at.is_none()) {
             self.refusals.reset();
             self.context.faults.clear(Activity::Block);
         }
-        let ranges = sealed.shares.iter().map(|share| &share.range);
-        let moved = ranges.filter(|range| self.positions.get(&range.partition) == Some(&range.start));
-        self.progress(moved.map(|range| (range.partition.clone(), range.end)).collect());
+        self.progress(ends.into_iter().collect());
         self.events.push(DeliveryEvent::settled(&sealed.encoded));
     }
 }
 
 impl BlockDelivery for AtLeastOnce {
     fn assigned(&mut self, partitions: Vec<PartitionId>) {
-        self.assigned.extend(partitions.into_iter().map(|partition| (partition, None)));
+        partitions.into_iter().for_each(|id| self.assigned.entry(id).or_default().reading = None);
     }
 
     fn revoked(&mut self, partitions: Vec<PartitionId>) {
         for partition in partitions {
             self.assigned.remove(&partition);
-            self.positions.remove(&partition);
-            self.topic_ids.remove(&partition);
-            self.read_at.remove(&partition);
             self.acknowledged.forget(&partition);
             self.events.push(DeliveryEvent::StopReading(partition));
         }
     }
 
     fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>) {
-        if self.assigned.get_mut(&partition).and_then(Option::take).is_some() {
-            if let Some((position, offset)) = self.positions.get_mut(&partition).zip(truncated_at) {
-                *position = offset.min(*position);
-                self.acknowledged.forget(&partition);
-            }
-            self.events.push(DeliveryEvent::StopReading(partition));
+        let Some(state) = self.assigned.get_mut(&partition).filter(|state| state.reading.is_some()) else { return };
+        (state.reading, state.unreadable) = (None, None);
+        if let Some((position, offset)) = state.position.zip(truncated_at) {
+            state.position = Some(offset.min(position));
+            self.acknowledged.forget(&partition);
         }
+        self.events.push(DeliveryEvent::StopReading(partition));
+    }
+
+    fn unreadable(&mut self, _: Reading, halt: Halt) {
+        self.update(&halt.ranges[0].partition.clone(), |state| state.unreadable = Some(halt));
     }
 
     fn reconfigure(&mut self, pipeline: &Pipeline) {
         self.pipeline = Arc::new(pipeline.clone());
         self.tally = Tally::default();
         self.refusals.reset();
-        self.read_at.clear();
-        self.halt.take_if(|halt| halt.kind == HaltKind::TooManyRejections);
+        self.assigned.values_mut().for_each(|state| state.read_at = None);
+        self.halt.take_if(|halt| lasts_until_reload(halt));
     }
 
     fn offer(&mut self, sealed: SealedBlock) {
@@ -261,7 +281,7 @@ impl BlockDelivery for AtLeastOnce {
     }
 
     fn position(&self, partition: &PartitionId, _: &str) -> Option<i64> {
-        self.positions.get(partition).or(self.committed.get(partition)).copied()
+        self.assigned.get(partition).and_then(|state| state.position).or(self.committed.get(partition).copied())
     }
 
     fn refresh(&mut self, partitions: Vec<PartitionId>) {
@@ -292,6 +312,11 @@ impl BlockDelivery for AtLeastOnce {
             }
         })
     }
+}
+
+/// Any other halt lasts while Kafka shows its cause.
+fn lasts_until_reload(halt: &Halt) -> bool {
+    matches!(halt.kind, HaltKind::TooManyRejections | HaltKind::Unreadable)
 }
 
 /// A partition that has no offset is new, or its offset has expired. It starts where it did at the pipeline's first
@@ -337,20 +362,4 @@ async fn insert(context: &Context, body: &Body) -> bool {
     let Some(cause) = context.faults.retry(Activity::Write, attempt).await else { return true };
     context.faults.failed(Activity::Block, Fault::Refusal(Component::ClickHouse, cause));
     false
-}
-
-fn judge(partition: &PartitionId, from: i64, facts: &LogFacts) -> Option<Halt> {
-    let halt = |kind, cause, start, end| Halt::new(kind, cause, &[Range { partition: partition.clone(), start, end }]);
-    if facts.committed.as_ref().and_then(|committed| committed.mark()).is_some_and(|mark| mark != AT_LEAST_ONCE_MARK) {
-        Some(halt(HaltKind::DeliveryChanged, "the group was last run with `delivery: exactly-once`", from, from))
-    } else if from < facts.log_start && facts.committed.is_none() {
-        let cause = "Kafka has deleted these records, and the group has no offset to show that they were loaded";
-        Some(halt(HaltKind::LogGap, cause, from, facts.log_start))
-    } else if from < facts.log_start {
-        Some(halt(HaltKind::LogGap, "Kafka deleted these records before they were loaded", from, facts.log_start))
-    } else if from > facts.log_end {
-        Some(halt(HaltKind::LogTruncated, "these records were loaded, but Kafka has lost them", facts.log_end, from))
-    } else {
-        None
-    }
 }

@@ -1,6 +1,6 @@
-//! Gives the commit protocol its I/O and its clock.
+//! Drives the commit protocol: gives it a clock, starts its requests, and holds the bytes of its blocks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,90 +8,60 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
-use tracing::{Instrument, info};
+use tracing::Instrument;
 
-use super::foreign_offsets::halt_on_foreign_offsets;
 use super::incidents::report_incident;
 use super::interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
-use super::replay_ledger::{mark_replayed, replay_log_facts};
-use crate::clickhouse::{Ledger, behind};
+use super::replay_ledger::replay_log_facts;
+use super::requests::Requests;
 use crate::commit::{
-    Action, BlockId, Built, Draft, Event, InsertOrder, Inspection, Machine, PartitionId, Sent, Settings, Step, Write,
-    ledger_mark, may_be_same_topic,
+    Action, BlockId, Built, Draft, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
 };
 use crate::config::{Pipeline, WhenUnsure};
 use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
 use crate::pipeline::context::Context;
-use crate::pipeline::recovery::{prove, rebuild, survey};
-use crate::telemetry::Stage;
 
 /// How often the group's offsets are looked at for another ledger's mark.
 const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// A failed write that is still wanted is tried again within this time.
 const WRITE_RETRY: Duration = Duration::from_secs(5);
 
-/// How long a landed block waits for the next, so that one write settles the first and prepares the second.
-const SETTLE_DELAY: Duration = Duration::from_secs(1);
-
-/// Where the blocks' records come from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RecordSource {
-    Topics,
-    DeadLetters,
-}
-
 pub struct ExactlyOnce {
     source: RecordSource,
-    context: Context,
-    pipeline: Arc<Pipeline>,
-    ledger: Ledger,
+    requests: Requests,
     machine: Machine,
+    /// When the machine's clock was zero.
     started_at: Instant,
     needs_poll: bool,
-    wrote_at: Duration,
+    wrote_at: Instant,
     tasks: JoinSet<TaskResult>,
-    held: BTreeMap<BlockId, HeldBlock>,
+    blocks: BTreeMap<BlockId, Arc<EncodedBlock>>,
     /// Absent while a check runs.
     check_group_at: Option<Instant>,
-    expects_block: bool,
-    /// News of inserts that landed, kept from the machine until then. To the protocol, the reply is merely slow.
-    withheld: Vec<(Instant, Event)>,
-}
-
-#[derive(Clone)]
-struct HeldBlock {
-    encoded: Arc<EncodedBlock>,
-    /// Those that are planned or built.
-    bodies: BTreeSet<String>,
-    /// The server's time at the oldest of its baselines.
-    since: u64,
 }
 
 enum TaskResult {
     Event(Event),
-    Rebuilt(BlockId, HeldBlock, Built),
+    Rebuilt(BlockId, Option<(EncodedBlock, Built)>),
     GroupChecked,
 }
 
 impl ExactlyOnce {
     pub fn new(context: Context, pipeline: &Pipeline, source: RecordSource) -> Self {
         // The standard library keys its hashers with the system's randomness.
-        let seed = RandomState::new().hash_one(std::process::id());
+        let (seed, now) = (RandomState::new().hash_one(std::process::id()), Instant::now());
+        let ledger = context.services.server.ledger(pipeline);
         Self {
-            ledger: context.services.server.ledger(pipeline),
-            machine: Machine::new(settings(pipeline, source), seed),
-            pipeline: Arc::new(pipeline.clone()),
-            started_at: Instant::now(),
+            machine: Machine::new(settings(&context, pipeline, source), seed),
+            requests: Requests { context, pipeline: Arc::new(pipeline.clone()), ledger },
+            started_at: now,
             needs_poll: true,
-            wrote_at: Duration::ZERO,
+            wrote_at: now,
             tasks: JoinSet::new(),
-            held: BTreeMap::new(),
-            check_group_at: (source == RecordSource::Topics).then(|| Instant::now() + GROUP_CHECK_INTERVAL / 2),
-            expects_block: false,
-            withheld: Vec::new(),
+            blocks: BTreeMap::new(),
+            check_group_at: (source == RecordSource::Topics).then(|| now + GROUP_CHECK_INTERVAL / 2),
             source,
-            context,
         }
     }
 
@@ -100,146 +70,58 @@ impl ExactlyOnce {
         self.needs_poll = true;
     }
 
-    fn awaits_block(&self) -> bool {
-        self.expects_block && !self.machine.has_draft() && self.can_take()
-    }
-
-    fn release_withheld(&mut self) {
-        if !self.awaits_block() || self.withheld.first().is_some_and(|(until, _)| *until <= Instant::now()) {
-            std::mem::take(&mut self.withheld).into_iter().for_each(|(_, event)| self.handle(event));
-        }
-    }
-
     fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) {
         self.tasks.spawn(task.map(TaskResult::Event).in_current_span());
     }
 
-    fn carry_out(&mut self, action: Action, events: &mut Vec<DeliveryEvent>) {
-        let (context, ledger) = (self.context.clone(), self.ledger.clone());
-        let Context { services, faults, .. } = self.context.clone();
+    fn perform(&mut self, action: Action, events: &mut Vec<DeliveryEvent>) {
+        let requests = self.requests.clone();
         match action {
-            Action::Read => self
-                .spawn(async move { Event::Read(faults.record(Activity::Ledger, ledger.read().await.map(Box::new))) }),
-            Action::Peek => {
-                self.spawn(
-                    async move { Event::Peeked(faults.record(Activity::Ledger, ledger.peek().await.map(Box::new))) },
-                )
-            }
+            Action::Read => self.spawn(requests.read()),
+            Action::Peek => self.spawn(requests.peek()),
             Action::Write { write, step } => {
-                self.wrote_at = self.started_at.elapsed();
-                let (notes, pipeline) = (self.dead_letters_settled_by(step), self.pipeline.clone());
-                self.spawn(async move {
-                    if let Some(notes) = notes
-                        && faults
-                            .record(Activity::Write, mark_replayed(&services, &pipeline.name, &notes).await)
-                            .is_none()
-                    {
-                        return Event::Written { applied: false };
-                    }
-                    write_ledger(context, ledger, write, step).await
-                });
+                self.wrote_at = Instant::now();
+                self.spawn(requests.write(write, step, self.source.to_mark_before(step, self.machine.view())));
             }
             Action::Locate { request, .. } if self.source == RecordSource::DeadLetters => {
                 self.spawn(async move { Event::Located { request, facts: replay_log_facts() } });
             }
             Action::Locate { request, partitions } => {
-                let (pipeline, probes) = (self.pipeline.clone(), self.machine.probes(&partitions));
-                self.spawn(async move {
-                    let facts = services.cluster.locate_and_probe(&pipeline, &partitions, &probes).await;
-                    let facts = faults.record(Activity::Locate, facts);
-                    Event::Located { request, facts: facts.unwrap_or_default() }
-                });
+                let probes = self.machine.probes(&partitions);
+                self.spawn(requests.locate(request, partitions, probes));
             }
             Action::Start { partition, reading, from, leader_epoch, until } => {
                 events.push(DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until });
             }
             Action::Stop(partition) => events.push(DeliveryEvent::StopReading(partition)),
             Action::Rebuild { block, pending, topic_ids } => {
-                let task = async move {
-                    let began = Instant::now();
-                    let rebuilt = rebuild(&services, &context.budget, &pending, &topic_ids).await;
-                    let Some((encoded, built)) = faults.record(Activity::Block, rebuilt) else {
-                        return TaskResult::Event(Event::Rebuilt(block, None));
-                    };
-                    context.stats.time(Stage::Rebuild, began.elapsed());
-                    let identical = built.digest == pending.plan.digest;
-                    info!(token = pending.token, digest = built.digest, identical, "block rebuilt");
-                    let since =
-                        pending.plan.targets.iter().map(|target| target.baseline.server_time).min().unwrap_or(0);
-                    let planned = pending.plan.targets.into_iter().map(|target| target.body);
-                    let bodies = planned.chain(built.rows.keys().cloned()).collect();
-                    TaskResult::Rebuilt(block, HeldBlock { encoded: Arc::new(encoded), bodies, since }, built)
-                };
+                let task = requests.rebuild(pending, topic_ids).map(move |rebuilt| TaskResult::Rebuilt(block, rebuilt));
                 self.tasks.spawn(task.in_current_span());
             }
-            Action::Survey { block, token } => {
-                let HeldBlock { encoded, bodies, since } = self.held[&block].clone();
-                self.spawn(async move {
-                    let baselines = survey(&services.server, &encoded, &token, &bodies, since).await;
-                    let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
-                    if let Some(store) = stores.find(|store| store.history.lacks_parts) {
-                        faults.failed(Activity::Block, behind(&store.name).into());
-                    }
-                    Event::Surveyed(block, baselines.map_err(|fault| faults.failed(Activity::Block, fault)).ok())
-                });
+            Action::Survey(order) => self.spawn(requests.survey(self.blocks[&order.block].clone(), order)),
+            Action::Prove(order) => {
+                let ticketed_at = self.started_at + order.ticketed_at;
+                self.spawn(requests.prove(self.blocks[&order.block].clone(), order, ticketed_at));
             }
-            Action::Prove(mut order) => {
-                if self.source == RecordSource::DeadLetters {
-                    order.counts_are_void =
-                        Some("the block replays dead letters, which are no range of offsets".into());
-                }
-                let (encoded, ticketed_at) =
-                    (self.held[&order.block].encoded.clone(), self.started_at + order.ticketed_at);
-                let pipeline = self.pipeline.clone();
-                self.spawn(async move {
-                    let proof = prove(&services.server, &pipeline, &encoded, &order, ticketed_at).await;
-                    let proof = proof.map_err(|fault| faults.failed(Activity::Block, fault)).ok();
-                    Event::Proved { block: order.block, body: order.body, proof }
-                });
-            }
-            Action::Insert(order) => {
-                self.spawn(insert(context, ledger, self.held[&order.block].encoded.clone(), order))
-            }
-            Action::Inspect => self.spawn(inspect(context, self.pipeline.clone())),
-            Action::Assess(order) => {
-                let pipeline = self.pipeline.clone();
-                self.spawn(async move {
-                    Event::Assessed(faults.record(Activity::Inspect, services.server.assess(&pipeline, &order).await))
-                });
-            }
+            Action::Insert(order) => self.spawn(requests.insert(self.blocks[&order.block].clone(), order)),
+            Action::Inspect => self.spawn(requests.inspect()),
+            Action::Assess(order) => self.spawn(requests.assess(order)),
             Action::Progress(offsets) => {
-                let mark = self.machine.view().pipeline.as_ref().map(|pipeline| ledger_mark(&pipeline.row.ledger_id));
-                events.extend(mark.map(|mark| DeliveryEvent::CommitOffsets(offsets, mark)));
+                events.extend(self.machine.view().mark().map(|mark| DeliveryEvent::CommitOffsets(offsets, mark)));
             }
             Action::Release { block, settled } => {
-                faults.clear(Activity::Block);
-                events.extend(
-                    self.held.remove(&block).filter(|_| settled).map(|held| DeliveryEvent::settled(&held.encoded)),
-                );
+                requests.context.faults.clear(Activity::Block);
+                events.extend(self.blocks.remove(&block).filter(|_| settled).as_deref().map(DeliveryEvent::settled));
             }
-            Action::Report(incident) => report_incident(&context, incident),
+            Action::Report(incident) => report_incident(&requests.context, incident),
         }
     }
 
-    /// The notes that name the dead letters whose block this step settles.
-    fn dead_letters_settled_by(&self, step: Step) -> Option<String> {
-        let settles = self.source == RecordSource::DeadLetters && matches!(step, Step::Settle | Step::SettleAndPrepare);
-        let row = self.machine.view().partitions.values().next().filter(|_| settles)?;
-        row.row.pending.as_ref()?.plan.as_ref()?.notes.clone()
-    }
-
-    /// Two ledgers that start at once on one group would each load half of the partitions.
     fn check_group(&mut self) {
-        let view = self.machine.view();
         if !self.machine.is_stopped() && self.check_group_at.take_if(|at| *at <= Instant::now()).is_some() {
-            let (services, ledger, pipeline) =
-                (self.context.services.clone(), self.ledger.clone(), self.pipeline.clone());
-            let row = view.pipeline.clone();
-            self.tasks.spawn(async move {
-                // An outage is reported by the work that it holds up.
-                let _ = halt_on_foreign_offsets(&services, &ledger, &pipeline, row).await;
-                TaskResult::GroupChecked
-            });
+            let view = Snapshot { pipeline: self.machine.view().pipeline.clone(), ..Snapshot::default() };
+            // An outage is reported by the work that it holds up.
+            self.tasks.spawn(self.requests.clone().check_group(view).map(|_| TaskResult::GroupChecked));
         }
     }
 }
@@ -250,10 +132,8 @@ impl BlockDelivery for ExactlyOnce {
     }
 
     fn revoked(&mut self, partitions: Vec<PartitionId>) {
-        self.context.faults.clear(Activity::Locate);
-        self.context.faults.clear(Activity::Inspect);
-        // Their next owner waits for the block.
-        self.expects_block = false;
+        self.requests.context.faults.clear(Activity::Locate);
+        self.requests.context.faults.clear(Activity::Inspect);
         self.handle(Event::Revoked(partitions));
     }
 
@@ -264,18 +144,16 @@ impl BlockDelivery for ExactlyOnce {
         });
     }
 
-    fn unreadable(&mut self, reading: crate::commit::Reading, halt: crate::commit::Halt) {
+    fn unreadable(&mut self, reading: Reading, halt: Halt) {
         self.handle(Event::Unreadable(reading, halt));
     }
 
     fn reconfigure(&mut self, pipeline: &Pipeline) {
-        self.machine.reconfigure(settings(pipeline, self.source));
-        self.pipeline = Arc::new(pipeline.clone());
+        self.machine.reconfigure(settings(&self.requests.context, pipeline, self.source));
+        self.requests.pipeline = Arc::new(pipeline.clone());
     }
 
     fn offer(&mut self, SealedBlock { encoded, recipe, first_reason, shares, metadata }: SealedBlock) {
-        let bodies = metadata.bodies.iter().map(|body| body.name.clone()).collect();
-        let since = metadata.bodies.iter().map(|body| body.baseline.server_time).min().unwrap_or(0);
         let id = self.machine.offer(Draft {
             shares,
             recipe,
@@ -286,17 +164,17 @@ impl BlockDelivery for ExactlyOnce {
             tally: encoded.tally,
             first_reason,
         });
-        self.held.insert(id, HeldBlock { encoded: Arc::new(encoded), bodies, since });
+        self.blocks.insert(id, Arc::new(encoded));
         self.needs_poll = true;
     }
 
     /// Blocks on other partitions do not wait for each other, so their number needs its own bound.
     fn can_take(&self) -> bool {
-        !self.machine.has_draft() && self.held.len() <= self.context.services.config.threads.max(2)
+        !self.machine.has_draft() && self.blocks.len() <= self.requests.context.services.config.threads.max(2)
     }
 
     fn expect_block(&mut self, is_expected: bool) {
-        self.expects_block = is_expected;
+        self.machine.expect_block(is_expected && self.can_take());
     }
 
     fn is_idle(&self) -> bool {
@@ -314,11 +192,7 @@ impl BlockDelivery for ExactlyOnce {
     }
 
     fn position(&self, partition: &PartitionId, topic_id: &str) -> Option<i64> {
-        self.machine
-            .view()
-            .row(partition)
-            .filter(|row| may_be_same_topic(&row.topic_id, topic_id) && self.machine.is_intact(partition))
-            .map(|row| row.next)
+        self.machine.loaded_to(partition, topic_id)
     }
 
     fn refresh(&mut self, _: Vec<PartitionId>) {
@@ -327,17 +201,13 @@ impl BlockDelivery for ExactlyOnce {
 
     fn poll(&mut self) -> Vec<DeliveryEvent> {
         let mut events = Vec::new();
-        self.release_withheld();
         if std::mem::take(&mut self.needs_poll) {
             for action in self.machine.poll(self.started_at.elapsed()) {
-                self.carry_out(action, &mut events);
+                self.perform(action, &mut events);
             }
-            if self.machine.is_idle()
-                && self.tasks.is_empty()
-                && self.started_at.elapsed() > self.wrote_at + WRITE_RETRY
-            {
+            if self.machine.is_idle() && self.tasks.is_empty() && self.wrote_at.elapsed() > WRITE_RETRY {
                 // The write that failed was applied after all, or is no longer wanted.
-                self.context.faults.clear(Activity::Write);
+                self.requests.context.faults.clear(Activity::Write);
             }
             self.check_group();
         }
@@ -348,13 +218,11 @@ impl BlockDelivery for ExactlyOnce {
         Box::pin(async move {
             tokio::select! {
                 Some(result) = self.tasks.join_next() => match result.expect("a task of the protocol panicked") {
-                    TaskResult::Event(event @ Event::Inserted { sent: Sent::Landed, .. }) => {
-                        self.withheld.push((Instant::now() + SETTLE_DELAY, event));
-                    }
                     TaskResult::Event(event) => self.handle(event),
-                    TaskResult::Rebuilt(block, held, built) => {
-                        self.held.insert(block, held);
-                        self.handle(Event::Rebuilt(block, Some(built)));
+                    TaskResult::Rebuilt(block, rebuilt) => {
+                        let (encoded, built) = rebuilt.unzip();
+                        self.blocks.extend(encoded.map(|encoded| (block, Arc::new(encoded))));
+                        self.handle(Event::Rebuilt(block, built));
                     }
                     TaskResult::GroupChecked => self.check_group_at = Some(Instant::now() + GROUP_CHECK_INTERVAL),
                 },
@@ -364,59 +232,12 @@ impl BlockDelivery for ExactlyOnce {
     }
 }
 
-fn settings(pipeline: &Pipeline, source: RecordSource) -> Settings {
-    let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
+fn settings(context: &Context, pipeline: &Pipeline, source: RecordSource) -> Settings {
     Settings {
         pipeline: pipeline.name.clone(),
-        owner: format!("{}:{}", machine.as_deref().unwrap_or("host").trim(), std::process::id()),
+        owner: context.services.owner.clone(),
         replay_when_unsure: pipeline.when_unsure == WhenUnsure::Replay,
         max_rejected_share: pipeline.dead_letters.max_share,
-        repairs_losses: source == RecordSource::Topics,
+        source,
     }
-}
-
-async fn write_ledger(context: Context, ledger: Ledger, write: Write, step: Step) -> Event {
-    let began = Instant::now();
-    let applied = context.faults.record(Activity::Write, ledger.write(&write, step).await) == Some(true);
-    match step {
-        Step::Prepare | Step::SettleAndPrepare => context.stats.time(Stage::Prepare, began.elapsed()),
-        Step::Settle => context.stats.time(Stage::Settle, began.elapsed()),
-        _ => {}
-    }
-    Event::Written { applied }
-}
-
-async fn inspect(context: Context, pipeline: Arc<Pipeline>) -> Event {
-    let inspection = context.services.server.inspect(&pipeline).await;
-    let lacking = inspection.iter().flat_map(Inspection::replicated).find(|(_, state)| state.lacks_parts());
-    let Some(error) = lacking.map(|(store, _)| behind(store)) else {
-        return Event::Inspected(context.faults.record(Activity::Inspect, inspection));
-    };
-    context.faults.failed(Activity::Inspect, error.into());
-    Event::Inspected(inspection.ok())
-}
-
-async fn insert(context: Context, ledger: Ledger, encoded: Arc<EncodedBlock>, order: InsertOrder) -> Event {
-    let body = match &order.only {
-        Some(records) => encoded.block.only(&order.body, records),
-        None => encoded.block.bodies().iter().find(|body| body.name == order.body).cloned(),
-    };
-    let began = Instant::now();
-    let (sent, error) = match &body {
-        Some(body) => context.services.server.insert(body, Some((&ledger, &order))).await,
-        None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
-    };
-    context.stats.time(Stage::Insert, began.elapsed());
-    // A refusal is told by the halt that follows.
-    if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
-        context.faults.failed(Activity::Block, error.into());
-    }
-    let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
-        Some(body) => {
-            let after = context.services.server.recount(&body.table.name).await;
-            after.map_err(|error| context.faults.failed(Activity::Block, error.into())).ok().map(Box::new)
-        }
-        None => None,
-    };
-    Event::Inserted { block: order.block, body: order.body, sent, after }
 }

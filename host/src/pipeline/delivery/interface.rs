@@ -1,4 +1,4 @@
-//! What a pipeline asks of the part that delivers its blocks, with or without a ledger.
+//! What a pipeline asks of whatever delivers its blocks, with or without a ledger.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +14,13 @@ pub trait BlockDelivery: Send {
     fn revoked(&mut self, partitions: Vec<PartitionId>);
     /// What was read of the partition is void. Its log may have lost the records from `truncated_at` on.
     fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>);
-    /// The reading has stopped at a batch that cannot be read. Without a ledger, the runner keeps this halt.
-    fn unreadable(&mut self, _reading: Reading, _halt: Halt) {}
+    /// The reading has stopped at a batch that cannot be read. It halts once all before that is loaded.
+    fn unreadable(&mut self, reading: Reading, halt: Halt);
     fn reconfigure(&mut self, pipeline: &Pipeline);
     /// Only while `can_take`.
     fn offer(&mut self, sealed: SealedBlock);
     fn can_take(&self) -> bool;
-    /// Says whether records pour in, so that another block is about to be offered.
+    /// Says whether another block is about to be offered.
     fn expect_block(&mut self, _is_expected: bool) {}
     fn is_idle(&self) -> bool;
     fn status(&self) -> DeliveryStatus<'_>;

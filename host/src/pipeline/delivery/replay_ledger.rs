@@ -1,8 +1,4 @@
-//! The ledger of dead-letter replays.
-//!
-//! It has one partition, whose offsets count the replays' blocks. A block's replay inputs name its dead letters. They
-//! are marked as replayed after it has landed and before it is settled, and the next block's are chosen only after
-//! that, so each is loaded once.
+//! The I/O that is special to the ledger of dead-letter replays, which `commit::RecordSource` explains.
 
 use std::collections::BTreeMap;
 
@@ -36,9 +32,9 @@ pub fn replay_log_facts() -> BTreeMap<PartitionId, LogFacts> {
     BTreeMap::from([(replay_partition(), facts)])
 }
 
-/// Marks the letters of a block that has landed.
+/// Marks the dead letters of a block that has landed.
 pub async fn mark_replayed(services: &Services, pipeline: &str, notes: &str) -> Result<(), Fault> {
-    let notes = ReplayInputs::fetch(&services.server, notes).await?;
+    let inputs = ReplayInputs::fetch(&services.server, notes).await?;
     let name = pipeline.strip_suffix(REPLAY_TOPIC).and_then(|name| name.strip_suffix('/')).unwrap_or(pipeline);
-    Ok(services.server.mark_replayed(name, &notes.dead_letters).await?)
+    Ok(services.server.mark_replayed(name, &inputs.dead_letters).await?)
 }

@@ -9,10 +9,10 @@ use crate::clickhouse::Finding;
 use crate::config::{Delivery, Pipeline, suggest};
 use crate::kafka::{Topic, check_options};
 use crate::pipeline::context::Services;
-use crate::pipeline::delivery::foreign_offset;
-use crate::pipeline::fault::Fault;
+use crate::pipeline::fault::{Component, Fault};
 use crate::pipeline::offsets::partitions_of;
 use crate::pipeline::transform::Version;
+use crate::resources::run_blocking;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -38,7 +38,7 @@ pub async fn check(services: &Services, pipeline: &Pipeline, purpose: Purpose) -
     let ready = match examine(services, pipeline, purpose, &mut findings).await {
         Ok(ready) => ready,
         Err(Fault::Refusal(_, problem)) => {
-            findings.push(Finding { refusal: true, problem, remedy: None });
+            findings.push(Finding::refusal(problem));
             None
         }
         Err(outage) => return Err(outage),
@@ -52,10 +52,8 @@ async fn examine(
     purpose: Purpose,
     findings: &mut Vec<Finding>,
 ) -> Result<Option<ReadyPipeline>, Fault> {
-    if let Err(problem) = check_options(&services.config.kafka) {
-        findings.push(Finding { refusal: true, problem, remedy: None });
-        return Ok(None);
-    }
+    let kafka = services.config.kafka.clone();
+    run_blocking(move || check_options(&kafka)).await.map_err(|problem| Fault::Refusal(Component::Kafka, problem))?;
     findings.extend(services.server.preflight(pipeline).await?);
     if findings.iter().any(|finding| finding.refusal) {
         return Ok(None);
@@ -70,7 +68,7 @@ async fn examine(
     if pipeline.delivery == Delivery::ExactlyOnce {
         // Read second: a host that marked the offsets had written its ledger's id before.
         let ledger = services.server.ledger(pipeline).read().await?;
-        if ledger.halt().is_none() && foreign_offset(&committed, ledger.pipeline.as_ref()).is_some() {
+        if ledger.halt().is_none() && ledger.foreign_offset(&committed).is_some() {
             findings.push(second_ledger(services, pipeline));
         }
     }
@@ -98,7 +96,7 @@ async fn missing_topics(
     }
     if topics.is_empty() && findings.is_empty() {
         let problem = format!("no topic matches {} yet", pipeline.topics.join(", "));
-        findings.push(Finding { refusal: false, problem, remedy: None });
+        findings.push(Finding::warning(problem));
     }
     Ok(findings)
 }

@@ -1,6 +1,7 @@
 //! What is checked before a pipeline runs.
 
 mod check;
+mod other_pipelines;
 mod overlap;
 mod registration;
 mod start;

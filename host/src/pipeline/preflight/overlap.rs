@@ -4,15 +4,15 @@
 
 use std::collections::BTreeMap;
 
+use super::other_pipelines::{OtherPipeline, OtherRanges};
 use super::registration::Registration;
 use super::start::{LoadedOffsets, ranges_ahead, some_of};
 use crate::clickhouse::{Finding, Offsets};
 use crate::commit::{PartitionId, Range, Snapshot};
-use crate::config::{Config, Delivery, End, Pipeline, Start};
+use crate::config::{Config, Pipeline};
 use crate::kafka::At;
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::Fault;
-use crate::pipeline::offsets::{partitions_of, start_offsets};
 use crate::schema::TableName;
 
 /// Rows are looked for in so many of the ranges, so that the query stays short.
@@ -23,22 +23,6 @@ pub struct Overlap {
     pub finding: Option<Finding>,
     /// If it is about offsets that are loaded: the other's key in the ledger, and the sum of its offsets.
     pub loaded_by: Option<(String, i64)>,
-}
-
-struct OtherRanges {
-    /// With any pending block.
-    loaded: Vec<Range>,
-    /// False if it is not known where `loaded` begins, so that it is taken to begin at 0.
-    is_sure: bool,
-    ahead: Vec<Range>,
-}
-
-struct OtherPipeline {
-    key: String,
-    registration: Registration,
-    view: Snapshot,
-    /// If it is in the same file.
-    sibling: Option<Pipeline>,
 }
 
 /// One pipeline, as it is about to run.
@@ -54,7 +38,7 @@ pub struct OverlapCheck<'a> {
 impl OverlapCheck<'_> {
     pub async fn overlaps(&self) -> Result<Vec<Overlap>, Fault> {
         let mut overlaps = Vec::new();
-        for other in self.others().await? {
+        for other in OtherPipeline::find(self.services, self.pipeline, self.registration).await? {
             match self.overlap(&other).await {
                 // What is wrong with the other pipeline is for its own check to say.
                 Err(Fault::Refusal(..)) if other.sibling.is_some() => {}
@@ -64,49 +48,11 @@ impl OverlapCheck<'_> {
         Ok(overlaps)
     }
 
-    fn shared_tables<'t>(&'t self, other: &'t Registration) -> impl Iterator<Item = &'t TableName> {
-        other.tables.iter().filter(|table| self.registration.tables.contains(table))
-    }
-
-    /// Those that read the same cluster into one of the same tables, with the same plugin.
-    async fn others(&self) -> Result<Vec<OtherPipeline>, Fault> {
-        let (Self { services, pipeline, registration: own, .. }, mut found) = (self, BTreeMap::new());
-        let has_ledger = services.server.has_ledger().await?;
-        let registered = if has_ledger { services.server.ledger(pipeline).registrations().await? } else { Vec::new() };
-        for (ledger, registration) in registered {
-            if let Ok(registration) = serde_json::from_value::<Registration>(registration) {
-                found.insert(ledger.key().to_owned(), (ledger, registration, None));
-            }
-        }
-        // After a reload this is the file as the host first read it. Pipelines that have changed since have registered.
-        let pipelines = &services.config.pipelines;
-        let siblings = pipelines.values().filter(|_| pipelines.get(&pipeline.name) == Some(pipeline));
-        for sibling in siblings.filter(|it| it.name != pipeline.name) {
-            let ledger = services.server.ledger(sibling);
-            found.remove(ledger.key());
-            if sibling.tables.iter().any(|(_, table)| own.tables.contains(table)) {
-                match Registration::of(services, sibling).await {
-                    Err(Fault::Refusal(..)) => {}
-                    theirs => drop(found.insert(ledger.key().to_owned(), (ledger, theirs?, Some(sibling.clone())))),
-                }
-            }
-        }
-        let mut others = Vec::new();
-        for (key, (ledger, registration, sibling)) in found {
-            let shares = registration.cluster == own.cluster && self.shared_tables(&registration).next().is_some();
-            if shares && registration.has_plugin_of(own) {
-                let view = if has_ledger { ledger.read().await? } else { Snapshot::default() };
-                others.push(OtherPipeline { key, registration, view, sibling });
-            }
-        }
-        Ok(others)
-    }
-
     async fn overlap(&self, other: &OtherPipeline) -> Result<Option<Overlap>, Fault> {
         let (theirs, name) = (&other.registration, &other.registration.name);
-        let OtherRanges { loaded, is_sure, ahead } = self.ranges_of(other).await?;
+        let OtherRanges { loaded, is_sure, ahead } = other.ranges(self.services, self.pipeline).await?;
         let (loaded, ahead) = (self.common(&loaded).await?, self.common(&ahead).await?);
-        let table = self.shared_tables(theirs).next().expect("the two share a table");
+        let table = theirs.shared_tables(self.registration).next().expect("the two share a table");
         let both_wait_for = theirs.topics.iter().find(|topic| self.registration.topics.contains(topic));
         let both_wait_for = both_wait_for.filter(|_| !theirs.has_end() && !self.registration.has_end());
         if theirs.config != self.registration.config {
@@ -120,7 +66,7 @@ impl OverlapCheck<'_> {
             return Ok((!shared.is_empty()).then_some(Overlap { finding, loaded_by: None }));
         }
 
-        if (!ahead.is_empty() || both_wait_for.is_some()) && self.may_run(other).await? {
+        if (!ahead.is_empty() || both_wait_for.is_some()) && other.may_run_beside(self.services, self.pipeline).await? {
             let what = both_wait_for.filter(|_| ahead.is_empty()).cloned().unwrap_or_else(|| named(&ahead));
             let problem = format!("the pipeline `{name}` also loads {what} into {table}, so rows would be doubled");
             let remedy = format!(
@@ -136,7 +82,7 @@ impl OverlapCheck<'_> {
             return Ok(None);
         }
         let (mut finding, ranges) = (None, named(&loaded));
-        for table in self.shared_tables(theirs) {
+        for table in theirs.shared_tables(self.registration) {
             let holds = self.holds(table, &loaded).await?;
             if holds.unwrap_or(is_sure) {
                 let (file, own) = (self.services.config.path.display(), &self.pipeline.name);
@@ -156,42 +102,6 @@ impl OverlapCheck<'_> {
         Ok(Some(Overlap { finding, loaded_by: Some((other.key.clone(), sum)) }))
     }
 
-    async fn ranges_of(&self, other: &OtherPipeline) -> Result<OtherRanges, Fault> {
-        let (services, theirs) = (self.services, &other.registration);
-        let mut topics = services.cluster.topics(&self.pipeline.topics).await?;
-        topics.retain(|name, _| crate::config::is_subscribed(&theirs.topics, name));
-        let so_far = match other.sibling.as_ref().filter(|sibling| sibling.delivery == Delivery::AtLeastOnce) {
-            Some(sibling) => {
-                let committed = services.cluster.group_offsets(&sibling.group, &partitions_of(&topics)).await?;
-                LoadedOffsets::of_group(topics, services.server.first_start(sibling).await?, &committed)
-            }
-            None => LoadedOffsets::of_ledger(topics, &other.view),
-        };
-        let ahead = if let Some(sibling) = &other.sibling {
-            let choice = so_far.choose(services, sibling, &mut Vec::new()).await?;
-            ranges_ahead(services, sibling, &so_far, &choice).await?
-        } else {
-            let offsets = theirs.has_end().then(|| End::Offsets(theirs.end_offsets.iter().cloned().collect()));
-            let like = Pipeline { end: theirs.end_time.map(End::Time).or(offsets), ..self.pipeline.clone() };
-            ranges_ahead(services, &like, &so_far, &so_far.unchanged()).await?
-        };
-
-        let unknown: Vec<_> = so_far.loaded.iter().filter(|(_, it)| it.from.is_none()).map(|it| it.0.clone()).collect();
-        let starts = match theirs.start_time {
-            Some(time) if !unknown.is_empty() => start_offsets(services, &Start::Time(time), &unknown).await?,
-            _ => BTreeMap::new(),
-        };
-        let mut loaded = Vec::new();
-        for (id, it) in &so_far.loaded {
-            let row = other.view.row(id);
-            let end = row.and_then(|row| row.pending.as_ref()).map_or(it.next, |pending| pending.end);
-            let last = (it.from.or(starts.get(id).copied()).unwrap_or(0), end);
-            let ranges = row.iter().flat_map(|row| row.loaded_earlier.iter().copied()).chain([last]);
-            loaded.extend(ranges.map(|(start, end)| Range { partition: id.clone(), start, end }));
-        }
-        Ok(OtherRanges { loaded, is_sure: unknown.len() == starts.len(), ahead })
-    }
-
     /// The parts of these ranges that lie ahead of this pipeline too, and that Kafka has not deleted.
     async fn common(&self, theirs: &[Range]) -> Result<Vec<Range>, Fault> {
         let own: BTreeMap<_, _> = self.ahead.iter().map(|range| (&range.partition, range)).collect();
@@ -205,19 +115,6 @@ impl OverlapCheck<'_> {
         common.iter_mut().for_each(|range| range.start = range.start.max(log_starts[&range.partition]));
         common.retain(|range| range.start < range.end);
         Ok(common)
-    }
-
-    /// A pipeline that is merely stopped may be gone for good. If it starts again, its own check finds the overlap.
-    async fn may_run(&self, OtherPipeline { registration, view, sibling, .. }: &OtherPipeline) -> Result<bool, Fault> {
-        if sibling.is_some() || view.is_paused() || view.halt().is_some() || registration.is_joining(view) {
-            return Ok(true);
-        }
-        match self.services.cluster.group_is_active(&registration.group).await {
-            Ok(is_active) => Ok(is_active && registration.group != self.pipeline.group),
-            Err(error) if error.is_outage() => Err(error.into()),
-            // Kafka's ACLs hide the group.
-            Err(_) => Ok(true),
-        }
     }
 
     /// Whether the table has rows of these ranges, if that can be told. They are gone from one that was made anew.

@@ -80,6 +80,10 @@ impl Registration {
         serde_json::to_value(self).expect("text and numbers serialize")
     }
 
+    pub fn shared_tables<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a TableName> {
+        self.tables.iter().filter(|table| other.tables.contains(table))
+    }
+
     pub fn has_end(&self) -> bool {
         self.end_time.is_some() || !self.end_offsets.is_empty()
     }

@@ -149,7 +149,7 @@ impl LoadedOffsets {
                 let goes_on = (from.unwrap_or(next).min(next)..=next).contains(&start);
                 !goes_on && (start < end || next < end)
             } else {
-                // Release 0.1.0 did not store `start`, so only a place that this range cannot lead to shows an edit.
+                // Release 0.1.0 did not store `start`, so only an offset that this range cannot lead to shows an edit.
                 !was_rewound && start < end && (end < next || (next < start && log_starts[id] < start))
             };
             is_mismatched.then(|| format!("{id} is at offset {next}, not {start}"))
@@ -168,7 +168,7 @@ impl LoadedOffsets {
 }
 
 impl StartOffsets {
-    /// Reads the record before each offset that is stored. `needs` leaves out partitions that have a place already.
+    /// Reads the record before each offset that is stored. `needs` leaves out partitions that are placed already.
     pub async fn first_start(
         mut self,
         services: &Services,

@@ -6,14 +6,12 @@ use super::overlap::OverlapCheck;
 use super::registration::Registration;
 use super::start::{LoadedOffsets, ranges_ahead};
 use crate::clickhouse::Finding;
-use crate::commit::{Backoff, Edit, GroupOffset, PartitionId, Position, Snapshot, Step};
+use crate::commit::{Edit, GroupOffset, PartitionId, Position, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::{Component, Fault};
-
-/// How often the write may be lost to hosts that start or run at the same time, before that counts as an outage.
-const WRITE_TRIES: usize = 10;
+use crate::pipeline::retry::Retry;
 
 pub struct StartCheck<'a> {
     pub services: &'a Services,
@@ -27,17 +25,20 @@ pub struct StartCheck<'a> {
 impl StartCheck<'_> {
     /// Stores nothing if a finding is a refusal.
     pub async fn run(&self) -> Result<Vec<Finding>, Fault> {
-        let (registration, mut backoff) = (Registration::of(self.services, self.pipeline).await?, Backoff::OUTAGE);
+        let registration = Registration::of(self.services, self.pipeline).await?;
         if self.pipeline.delivery == Delivery::AtLeastOnce {
             return self.without_ledger(&registration).await;
         }
-        for _ in 0..WRITE_TRIES {
+        let mut retry = Retry::conflict();
+        loop {
             if let Some(findings) = self.with_ledger(&registration).await? {
                 return Ok(findings);
             }
-            tokio::time::sleep(backoff.fail(&mut fastrand::Rng::new())).await;
+            if !retry.wait().await {
+                let cause = "the pipeline's row in the ledger keeps changing";
+                return Err(Fault::Outage(Component::ClickHouse, cause.into()));
+            }
         }
-        Err(Fault::Outage(Component::ClickHouse, "the pipeline's row in the ledger keeps changing".into()))
     }
 
     fn may_store(&self, findings: &[Finding]) -> bool {
@@ -57,7 +58,7 @@ impl StartCheck<'_> {
         findings.extend(overlaps.filter_map(|overlap| overlap.finding));
         if self.may_store(&findings) {
             let mut first = choice.first_start(services, topics, |_| true).await?;
-            // Where the group is now is the best place to come back to, if `start` was applied before it was stored.
+            // Where the group is now is the best offset to come back to, if `start` was applied before it was stored.
             for (id, committed) in self.committed.iter().filter(|_| stored.is_none() && pipeline.end.is_none()) {
                 first.set(id, &topics[&id.topic].id, Position { offset: committed.offset, ..Position::default() });
             }
@@ -87,9 +88,6 @@ impl StartCheck<'_> {
         let first_start = choice.first_start(services, topics, is_unplaced).await?;
         let mut edit = Edit::new(&view, fastrand::u64(1..));
         let row = edit.pipeline();
-        if view.pipeline.is_none() {
-            row.ledger_id = format!("{:016x}", fastrand::u64(..));
-        }
         row.first_start = Some(first_start);
         row.registration = Some(registration.starting(&view).to_json());
         // Those rows were found to be gone. Later, this pipeline's own would be taken for them.

@@ -1,34 +1,35 @@
 //! Asks ClickHouse about a block that may have been sent before.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::clickhouse::{PendingBody, Server};
-use crate::commit::{Baseline, Proof, ProofOrder, query_id};
+use crate::commit::{Baseline, Proof, ProofOrder, SurveyOrder, query_id};
 use crate::config::Pipeline;
 use crate::pipeline::assembly::EncodedBlock;
 use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::retry::Retry;
+use crate::resources::run_blocking;
 
 /// Longer than a server waits for a sender that froze in mid-body.
-const PATIENCE: Duration = Duration::from_secs(45);
-const PAUSE: Duration = Duration::from_millis(200);
+const SENDING_TIMEOUT: Duration = Duration::from_secs(45);
+const ASK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Waits until no sending of the block runs, and then takes the baseline of each of these bodies.
+/// Waits until no sending of the block runs, and then takes the baseline of each of its bodies.
 pub async fn survey(
     server: &Server,
     encoded: &EncodedBlock,
-    token: &str,
-    bodies: &BTreeSet<String>,
-    since: u64,
+    order: &SurveyOrder,
 ) -> Result<BTreeMap<String, Baseline>, Fault> {
-    let query_ids: Vec<_> = bodies.iter().map(|body| query_id(token, body)).collect();
-    let began = Instant::now();
+    let query_ids: Vec<_> = order.bodies.iter().map(|body| query_id(&order.token, body)).collect();
+    let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     while server.is_running(&query_ids).await? {
-        wait(began, token).await?;
+        wait(&mut retry, &order.token).await?;
     }
     let mut baselines = BTreeMap::new();
-    for body in bodies {
-        baselines.insert(body.clone(), server.baseline_since(&encoded.table(body)?.name, since).await?);
+    for body in &order.bodies {
+        baselines.insert(body.clone(), server.baseline_since(&encoded.table(body)?.name, order.since).await?);
     }
     Ok(baselines)
 }
@@ -36,31 +37,26 @@ pub async fn survey(
 pub async fn prove(
     server: &Server,
     pipeline: &Pipeline,
-    encoded: &EncodedBlock,
+    encoded: &Arc<EncodedBlock>,
     order: &ProofOrder,
     ticketed_at: Instant,
 ) -> Result<Proof, Fault> {
-    let (table, expected) = (encoded.table(&order.body)?, encoded.block.rows_per_record(&order.body));
-    let body = encoded.block.bodies().iter().find(|body| body.name == order.body);
+    let (table, shared, name) = (encoded.table(&order.body)?, encoded.clone(), order.body.clone());
+    let expected = run_blocking(move || shared.block.rows_per_record(&name)).await;
+    let body = encoded.body(&order.body);
     let tables: Vec<_> = encoded.encoder.tables().map(|(_, table)| table.clone()).collect();
     let ledger = &server.ledger(pipeline);
     let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
-    let began = Instant::now();
+    let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     loop {
         if let Some(proof) = server.prove(order, &pending, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
-        wait(began, &order.token).await?;
+        wait(&mut retry, &order.token).await?;
     }
 }
 
-async fn wait(began: Instant, token: &str) -> Result<(), Fault> {
-    if began.elapsed() > PATIENCE {
-        return Err(Fault::Outage(
-            Component::ClickHouse,
-            format!("an earlier insert of block {token} is still running"),
-        ));
-    }
-    tokio::time::sleep(PAUSE).await;
-    Ok(())
+async fn wait(retry: &mut Retry, token: &str) -> Result<(), Fault> {
+    let cause = || format!("an earlier insert of block {token} is still running");
+    retry.wait().await.then_some(()).ok_or_else(|| Fault::Outage(Component::ClickHouse, cause()))
 }

@@ -6,4 +6,4 @@ mod reread;
 
 pub use evidence::{prove, survey};
 pub use rebuild::rebuild;
-pub use reread::dead_letter_chunks;
+pub use reread::{Reread, reread};

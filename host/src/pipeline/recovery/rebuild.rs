@@ -2,21 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
-
-use super::reread::dead_letter_chunks;
+use super::reread::{Reread, reread};
 use crate::block::{Block, Encoder, Piece, Recipe};
 use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, Tally, may_be_same_topic};
 use crate::kafka::{At, Chunk};
 use crate::lookup::Pinned;
 use crate::pipeline::assembly::EncodedBlock;
-use crate::pipeline::blobs::{fetch_blob, fetch_json};
+use crate::pipeline::blobs::fetch_blob;
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::retry::Retry;
 use crate::pipeline::transform::{ChunkInputs, ReplayInputs, SplitRecords, load_plugin};
 use crate::resources::{Budget, run_blocking};
 use crate::sandbox::{Code, Interrupted, Mode, Plugin};
@@ -31,7 +28,7 @@ struct Rebuilder {
     /// Loaded with the first chunk's lookups, since every chunk's include what `describe` asked for.
     plugin: OnceLock<Result<Plugin, Fault>>,
     encoder: Arc<Encoder>,
-    notes: ReplayInputs,
+    inputs: ReplayInputs,
     split: SplitRecords,
     budget: Budget,
 }
@@ -52,35 +49,38 @@ pub async fn rebuild(
     topic_ids: &BTreeMap<String, String>,
 ) -> Result<(EncodedBlock, Built), Fault> {
     let rebuilder = Arc::new(Rebuilder::fetch(services, budget, &pending.plan).await?);
-    let (mut replayed, gone) = if rebuilder.notes.dead_letters.is_empty() {
+    let (recipe, dead_letters) = (&rebuilder.recipe, &rebuilder.inputs.dead_letters);
+    let job = |chunk| {
+        let rebuilder = rebuilder.clone();
+        services.work(move || rebuilder.replay(&chunk))
+    };
+    let (mut chunks, gone) = if dead_letters.is_empty() {
         let (ranges, gone) = remaining(services, &pending.ranges, topic_ids).await?;
-        let replayed = replay(services, &rebuilder, ranges.clone()).await?;
+        let chunks = reread(services, budget, recipe, Reread::Ranges(ranges.clone()), job).await?;
         if remaining(services, &ranges, topic_ids).await?.0 != ranges {
             return Err(Fault::Outage(Component::Kafka, "the log lost records while a block was read from it".into()));
         }
-        (replayed, gone)
+        (chunks, gone)
     } else {
-        let chunks = dead_letter_chunks(services, &rebuilder.recipe, &rebuilder.notes.dead_letters, budget).await?;
-        let jobs = chunks.into_iter().map(|chunk| (rebuilder.clone(), chunk));
-        (try_join_all(jobs.map(|(rebuilder, chunk)| services.work(move || rebuilder.replay(&chunk)))).await?, None)
+        (reread(services, budget, recipe, Reread::DeadLetters(dead_letters), job).await?, None)
     };
-    replayed.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
-    let diverged = replayed.iter().find_map(|chunk| chunk.diverged.clone());
+    chunks.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
+    let diverged = chunks.iter().find_map(|chunk| chunk.diverged.clone());
     let tally = Tally {
-        records: replayed.iter().map(|chunk| chunk.records).sum(),
-        rejected: replayed.iter().map(|chunk| chunk.split_piece.as_ref().unwrap_or(&chunk.piece).rejected()).sum(),
+        records: chunks.iter().map(|chunk| chunk.records).sum(),
+        rejected: chunks.iter().map(|chunk| chunk.split_piece.as_ref().unwrap_or(&chunk.piece).rejected()).sum(),
     };
     let plan = pending.plan.clone();
     Ok(run_blocking(move || {
         let (pieces, split_pieces): (Vec<_>, Vec<_>) =
-            replayed.into_iter().map(|chunk| (chunk.piece, chunk.split_piece)).unzip();
+            chunks.into_iter().map(|chunk| (chunk.piece, chunk.split_piece)).unzip();
         let mut block = rebuilder.encoder.block(pieces, &rebuilder.budget);
         let digest = block.digest().to_owned();
-        let gone = gone.or(diverged).or_else(|| unexplained_change(&block, &plan));
+        let gone = gone.or(diverged).or_else(|| plan.unexplained_change(&digest, &row_counts(&block)));
         if !rebuilder.split.records.is_empty() {
             block = rebuilder.encoder.block(split_pieces.into_iter().flatten().collect(), &rebuilder.budget);
         }
-        let rows = block.bodies().iter().map(|body| (body.name.clone(), body.rows)).collect();
+        let rows = row_counts(&block);
         let encoded =
             EncodedBlock { block, encoder: rebuilder.encoder.clone(), tally, newest_timestamps: BTreeMap::new() };
         (encoded, Built { digest, rows, gone })
@@ -88,14 +88,8 @@ pub async fn rebuild(
     .await)
 }
 
-/// Compaction only takes rows away. After any other change, a record's rows may be in another table than before.
-fn unexplained_change(block: &Block, plan: &Plan) -> Option<String> {
-    let planned = |name: &str| plan.targets.iter().find(|target| target.body == name).map_or(0, |target| target.rows);
-    let none_grew = block.bodies().iter().all(|body| body.rows <= planned(&body.name));
-    let shrank = block.bodies().iter().map(|body| body.rows).sum::<u64>()
-        < plan.targets.iter().map(|target| target.rows).sum::<u64>();
-    let is_explained = block.digest() == plan.digest || (none_grew && shrank);
-    (!is_explained).then(|| "the same records now give other rows; a variable in `config` may differ here".into())
+fn row_counts(block: &Block) -> BTreeMap<String, u64> {
+    block.bodies().iter().map(|body| (body.name.clone(), body.rows)).collect()
 }
 
 impl Rebuilder {
@@ -103,21 +97,21 @@ impl Rebuilder {
         let server = &services.server;
         let recipe = Recipe::from_bytes(&fetch_blob(server, &plan.recipe, "recipe").await?).map_err(Fault::plugin)?;
         let (bytes, sandbox) = (fetch_blob(server, &recipe.plugin, "plugin").await?, services.sandbox.clone());
-        let code = run_blocking(move || sandbox.compile(bytes)).await?;
-        let notes = match &plan.notes {
+        let inputs = match &plan.notes {
             Some(digest) => ReplayInputs::fetch(server, digest).await?,
             None => ReplayInputs::default(),
         };
-        let split = match &plan.split {
-            Some(digest) => fetch_json(server, digest, "split").await?,
-            None => SplitRecords::default(),
-        };
-        let encoder = Arc::new(Encoder::new(&recipe).map_err(Fault::plugin)?);
-        Ok(Self { recipe, code, plugin: OnceLock::new(), encoder, notes, split, budget: budget.clone() })
+        let split = SplitRecords::fetch(server, plan).await?;
+        let budget = budget.clone();
+        run_blocking(move || {
+            let (code, encoder) = (sandbox.compile(bytes)?, Arc::new(Encoder::new(&recipe).map_err(Fault::plugin)?));
+            Ok(Self { recipe, code, plugin: OnceLock::new(), encoder, inputs, split, budget })
+        })
+        .await
     }
 
     fn replay(&self, chunk: &Chunk) -> Result<RebuiltChunk, Fault> {
-        let ChunkInputs { lookups, host_rejected, cuts } = self.notes.inputs(&chunk.range);
+        let ChunkInputs { lookups, host_rejected, cuts } = self.inputs.of_chunk(&chunk.range);
         let lookups = Arc::new(Pinned(lookups));
         let loaded = self.plugin.get_or_init(|| load_plugin(&self.code, &self.recipe, lookups.clone()));
         let plugin = loaded.as_ref().map_err(Fault::clone)?.with_lookups(lookups);
@@ -151,29 +145,6 @@ impl Rebuilder {
     }
 }
 
-async fn replay(
-    services: &Services,
-    rebuilder: &Arc<Rebuilder>,
-    ranges: Vec<Range>,
-) -> Result<Vec<RebuiltChunk>, Fault> {
-    if ranges.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut reader = services.cluster.read(ranges, rebuilder.recipe.chunk, rebuilder.budget.clone())?;
-    let (mut running, mut replayed) = (FuturesUnordered::new(), Vec::new());
-    while let Some(chunk) = reader.next().await? {
-        let rebuilder = rebuilder.clone();
-        running.push(services.work(move || rebuilder.replay(&chunk)));
-        if running.len() > 2 * services.config.threads {
-            replayed.extend(running.next().await.transpose()?);
-        }
-    }
-    while let Some(chunk) = running.next().await {
-        replayed.push(chunk?);
-    }
-    Ok(replayed)
-}
-
 /// What Kafka still has of the ranges, and the name of one that it has lost.
 async fn remaining(
     services: &Services,
@@ -204,13 +175,13 @@ async fn remaining(
 }
 
 async fn unchanged_topics(services: &Services, topic_ids: &BTreeMap<String, String>) -> Result<Vec<String>, Fault> {
-    let (names, began) = (Vec::from_iter(topic_ids.keys().cloned()), Instant::now());
+    let names = Vec::from_iter(topic_ids.keys().cloned());
+    let mut retry = Retry::every(Duration::from_secs(1), MISSING_TOPIC_TIMEOUT);
     loop {
         let mut topics = services.cluster.topics(&names).await?;
-        if topics.len() == names.len() || began.elapsed() > MISSING_TOPIC_TIMEOUT {
+        if topics.len() == names.len() || !retry.wait().await {
             topics.retain(|name, topic| topic_ids.get(name).is_some_and(|id| may_be_same_topic(id, &topic.id)));
             return Ok(topics.into_keys().collect());
         }
-        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

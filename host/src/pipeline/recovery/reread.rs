@@ -1,16 +1,54 @@
-//! Reads records again, outside the consumer group.
+//! Reads records again, outside the consumer group: for a rebuild, an audit or a replay of dead letters.
 
 use std::collections::BTreeMap;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+
 use crate::block::Recipe;
 use crate::clickhouse::LetterKey;
+use crate::commit::Range;
 use crate::kafka::{Chunk, Cutter, Record};
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::{Component, Fault};
 use crate::resources::Budget;
 
-/// The letters as records again, cut by the recipe's rule.
-pub async fn dead_letter_chunks(
+pub enum Reread<'a> {
+    Ranges(Vec<Range>),
+    DeadLetters(&'a [LetterKey]),
+}
+
+/// Cuts the records by the recipe's rule, and runs the job on several chunks at a time. The results keep their order.
+pub async fn reread<T, Job: Future<Output = Result<T, Fault>>>(
+    services: &Services,
+    budget: &Budget,
+    recipe: &Recipe,
+    records: Reread<'_>,
+    mut job: impl FnMut(Chunk) -> Job,
+) -> Result<Vec<T>, Fault> {
+    let (mut reader, stored) = match records {
+        Reread::Ranges(ranges) if ranges.is_empty() => return Ok(Vec::new()),
+        Reread::Ranges(ranges) => (Some(services.cluster.read(ranges, recipe.chunk, budget.clone())?), Vec::new()),
+        Reread::DeadLetters(keys) => (None, dead_letter_chunks(services, recipe, keys, budget).await?),
+    };
+    let (mut stored, mut running, mut results) = (stored.into_iter(), FuturesOrdered::new(), Vec::new());
+    while let Some(chunk) = match &mut reader {
+        Some(reader) => reader.next().await?,
+        None => stored.next(),
+    } {
+        running.push_back(job(chunk));
+        if running.len() > 2 * services.config.threads {
+            results.extend(running.next().await.transpose()?);
+        }
+    }
+    while let Some(result) = running.next().await {
+        results.push(result?);
+    }
+    Ok(results)
+}
+
+/// The dead letters as records again, cut by the recipe's rule.
+async fn dead_letter_chunks(
     services: &Services,
     recipe: &Recipe,
     keys: &[LetterKey],

@@ -1,5 +1,9 @@
 //! Runs one pipeline as a member of its consumer group.
 
 mod event_loop;
+mod member;
+mod memory_share;
+mod shutdown;
+mod state;
 
 pub use event_loop::{RunOutcome, Runner};

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::clickhouse::{LetterKey, Server};
-use crate::commit::{PartitionId, Range};
+use crate::commit::{PartitionId, Plan, Range};
 use crate::pipeline::blobs::{fetch_blob, fetch_json, store_json};
 use crate::pipeline::fault::Fault;
 use crate::sandbox::Answer;
 
-/// What the first run of one chunk met with.
+/// What the first run of one chunk looked up, and what the host decided about it.
 #[derive(Debug, Default)]
 pub struct ChunkInputs {
     pub lookups: BTreeMap<String, Answer>,
@@ -19,7 +19,8 @@ pub struct ChunkInputs {
     pub cuts: Vec<i64>,
 }
 
-/// The remarks of a block. Its format goes with the recipe's. When stored, an answer's bytes are a digest.
+/// The inputs of all of a block's chunks, which the ledger calls its `notes`. Its format goes with the recipe's.
+/// When stored, an answer's bytes are a digest.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReplayInputs<Found = Bytes> {
     /// The first answer to each name.
@@ -47,6 +48,15 @@ struct StoredChunkInputs<Found> {
 #[serde(deny_unknown_fields)]
 pub struct SplitRecords {
     pub records: Vec<(PartitionId, i64, String)>,
+}
+
+impl SplitRecords {
+    pub async fn fetch(server: &Server, plan: &Plan) -> Result<Self, Fault> {
+        match &plan.split {
+            Some(digest) => fetch_json(server, digest, "split").await,
+            None => Ok(Self::default()),
+        }
+    }
 }
 
 impl<Found> Default for ReplayInputs<Found> {
@@ -94,7 +104,7 @@ impl ReplayInputs {
     }
 
     /// Holds more than this chunk's own, as compaction may have moved the chunks' bounds.
-    pub fn inputs(&self, range: &Range) -> ChunkInputs {
+    pub fn of_chunk(&self, range: &Range) -> ChunkInputs {
         let mut inputs = ChunkInputs { lookups: self.lookups.clone(), ..ChunkInputs::default() };
         for chunk in self.chunks.iter().filter(|chunk| chunk.partition == range.partition) {
             inputs.host_rejected.extend_from_slice(&chunk.host_rejected);
@@ -138,14 +148,14 @@ mod tests {
     fn each_chunk_gets_back_the_answer_that_it_had() {
         let range = |start| Range { partition: PartitionId { topic: "t".into(), partition: 0 }, start, end: start + 5 };
         let answers: [Answer; 3] = [Err("not yet".into()), Ok("schema".into()), Err("not yet".into())];
-        let mut notes = ReplayInputs::default();
+        let mut inputs = ReplayInputs::default();
         for (start, answer) in (0..).step_by(5).zip(&answers) {
-            notes.add(
+            inputs.add(
                 &range(start),
                 ChunkInputs { lookups: [("a".into(), answer.clone())].into(), ..ChunkInputs::default() },
             );
         }
-        assert_eq!([0, 5, 10].map(|start| notes.inputs(&range(start)).lookups["a"].clone()), answers);
-        assert_eq!(notes.chunks.len(), 1);
+        assert_eq!([0, 5, 10].map(|start| inputs.of_chunk(&range(start)).lookups["a"].clone()), answers);
+        assert_eq!(inputs.chunks.len(), 1);
     }
 }

@@ -1,0 +1,153 @@
+//! The I/O for each action of the commit protocol. Each is tried once, and answered with an event.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tracing::info;
+
+use super::replay_ledger::mark_replayed;
+use crate::clickhouse::{Ledger, behind};
+use crate::commit::{
+    AssessOrder, Built, Edit, Event, InsertOrder, Inspection, PartitionId, PendingBlock, Probe, ProofOrder, Sent,
+    Snapshot, Step, SurveyOrder,
+};
+use crate::config::Pipeline;
+use crate::pipeline::active_faults::Activity;
+use crate::pipeline::assembly::EncodedBlock;
+use crate::pipeline::context::Context;
+use crate::pipeline::fault::Fault;
+use crate::pipeline::offsets::partitions_of;
+use crate::pipeline::recovery::{prove, rebuild, survey};
+use crate::resources::run_blocking;
+use crate::telemetry::Stage;
+
+#[derive(Clone)]
+pub struct Requests {
+    pub context: Context,
+    pub pipeline: Arc<Pipeline>,
+    pub ledger: Ledger,
+}
+
+impl Requests {
+    pub async fn read(self) -> Event {
+        Event::Read(self.context.faults.record(Activity::Ledger, self.ledger.read().await.map(Box::new)))
+    }
+
+    pub async fn peek(self) -> Event {
+        Event::Peeked(self.context.faults.record(Activity::Ledger, self.ledger.peek().await.map(Box::new)))
+    }
+
+    /// `to_mark` is the digest of the notes whose dead letters must be marked as replayed first.
+    pub async fn write(self, write: Write, step: Step, to_mark: Option<String>) -> Event {
+        let Context { services, faults, stats, .. } = &self.context;
+        if let Some(notes) = to_mark
+            && faults.record(Activity::Write, mark_replayed(services, &self.pipeline.name, &notes).await).is_none()
+        {
+            return Event::Written { applied: false };
+        }
+        let began = Instant::now();
+        let applied = faults.record(Activity::Write, self.ledger.write(&write, step).await) == Some(true);
+        match step {
+            Step::Prepare | Step::SettleAndPrepare => stats.time(Stage::Prepare, began.elapsed()),
+            Step::Settle => stats.time(Stage::Settle, began.elapsed()),
+            _ => {}
+        }
+        Event::Written { applied }
+    }
+
+    pub async fn locate(
+        self,
+        request: u64,
+        partitions: Vec<PartitionId>,
+        probes: BTreeMap<PartitionId, Probe>,
+    ) -> Event {
+        let facts = self.context.services.cluster.locate_and_probe(&self.pipeline, &partitions, &probes).await;
+        Event::Located { request, facts: self.context.faults.record(Activity::Locate, facts).unwrap_or_default() }
+    }
+
+    pub async fn rebuild(
+        self,
+        pending: PendingBlock,
+        topic_ids: BTreeMap<String, String>,
+    ) -> Option<(EncodedBlock, Built)> {
+        let (Context { services, budget, faults, stats }, began) = (&self.context, Instant::now());
+        let (encoded, built) = faults.record(Activity::Block, rebuild(services, budget, &pending, &topic_ids).await)?;
+        stats.time(Stage::Rebuild, began.elapsed());
+        let identical = built.digest == pending.plan.digest;
+        info!(token = pending.token, digest = built.digest, identical, "block rebuilt");
+        Some((encoded, built))
+    }
+
+    pub async fn survey(self, encoded: Arc<EncodedBlock>, order: SurveyOrder) -> Event {
+        let baselines = self.for_block(survey(&self.context.services.server, &encoded, &order).await);
+        let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
+        if let Some(store) = stores.find(|store| store.history.lacks_parts) {
+            self.context.faults.failed(Activity::Block, behind(&store.name).into());
+        }
+        Event::Surveyed(order.block, baselines)
+    }
+
+    pub async fn prove(self, encoded: Arc<EncodedBlock>, order: ProofOrder, ticketed_at: Instant) -> Event {
+        let proof = prove(&self.context.services.server, &self.pipeline, &encoded, &order, ticketed_at).await;
+        Event::Proved { block: order.block, body: order.body, proof: self.for_block(proof) }
+    }
+
+    pub async fn insert(self, encoded: Arc<EncodedBlock>, order: InsertOrder) -> Event {
+        let (server, name) = (&self.context.services.server, order.body.clone());
+        let body = match order.only.clone() {
+            Some(records) => {
+                let encoded = encoded.clone();
+                run_blocking(move || encoded.block.only(&name, &records)).await
+            }
+            None => encoded.body(&name).cloned(),
+        };
+        let began = Instant::now();
+        let (sent, error) = match &body {
+            Some(body) => server.insert(body, Some((&self.ledger, &order))).await,
+            None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
+        };
+        self.context.stats.time(Stage::Insert, began.elapsed());
+        // A refusal is told by the halt that follows.
+        if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
+            self.context.faults.failed(Activity::Block, error.into());
+        }
+        let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
+            Some(body) => self.for_block(server.recount(&body.table.name).await).map(Box::new),
+            None => None,
+        };
+        Event::Inserted { block: order.block, body: order.body, sent, after }
+    }
+
+    pub async fn inspect(self) -> Event {
+        let inspection = self.context.services.server.inspect(&self.pipeline).await;
+        let lacking = inspection.iter().flat_map(Inspection::replicated).find(|(_, state)| state.lacks_parts());
+        let Some(error) = lacking.map(|(store, _)| behind(store)) else {
+            return Event::Inspected(self.context.faults.record(Activity::Inspect, inspection));
+        };
+        self.context.faults.failed(Activity::Inspect, error.into());
+        Event::Inspected(inspection.ok())
+    }
+
+    pub async fn assess(self, order: AssessOrder) -> Event {
+        let assessments = self.context.services.server.assess(&self.pipeline, &order).await;
+        Event::Assessed(self.context.faults.record(Activity::Inspect, assessments))
+    }
+
+    /// Halts the pipeline if another ledger has committed offsets since `view` was read.
+    pub async fn check_group(self, view: Snapshot) -> Result<(), Fault> {
+        let cluster = &self.context.services.cluster;
+        let partitions = partitions_of(&cluster.topics(&self.pipeline.topics).await?);
+        let mut edit = Edit::new(&view, fastrand::u64(1..));
+        edit.halt_on_foreign_offsets(&cluster.group_offsets(&self.pipeline.group, &partitions).await?);
+        if !edit.is_empty() {
+            self.ledger.write(&edit.finish(), Step::Halt).await?;
+        }
+        Ok(())
+    }
+
+    /// A block's fault is cleared when the block is released, not when one of its requests succeeds.
+    fn for_block<T>(&self, result: Result<T, impl Into<Fault>>) -> Option<T> {
+        result.map_err(|fault| self.context.faults.failed(Activity::Block, fault.into())).ok()
+    }
+}
