@@ -9,6 +9,7 @@ use super::arguments::PartitionArgs;
 use super::handle::PipelineHandle;
 use super::report::{Report, progress, table};
 use crate::clickhouse::{LetterFilter, LetterKey, ReasonGroup};
+use crate::config::parse_time;
 use crate::pipeline::{ReplayOutcome, load_dead_letters};
 use crate::sandbox::printable;
 

@@ -1,7 +1,5 @@
 //! The error that exits with code 2.
 
-use tracing::error;
-
 /// An argument that is wrong in a way that parsing cannot see. Nothing has been changed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

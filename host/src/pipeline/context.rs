@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::anyhow;
-
 use super::active_faults::ActiveFaults;
 use crate::clickhouse::Server;
 use crate::commit::Halt;

@@ -1,7 +1,5 @@
 //! Sorts every error into those that pass by waiting and those that do not.
 
-use tracing::error;
-
 use crate::sandbox::{Interrupted, LoadError};
 use crate::{clickhouse, kafka};
 

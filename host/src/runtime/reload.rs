@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
 use tokio::task::JoinSet;
 use tracing::{Instrument, error, warn};
 

@@ -41,7 +41,7 @@ pub enum Language {
 }
 
 impl Language {
-    pub fn of(project: &Path) -> Result<Self, Usage> {
+    pub fn of(project: &Path) -> Result<Self, UsageError> {
         let found: Vec<_> =
             Self::value_variants().iter().filter(|language| language.marker(project).is_some()).collect();
         let project = project.display();

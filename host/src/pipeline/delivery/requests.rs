@@ -10,7 +10,7 @@ use super::replay_ledger::mark_replayed;
 use crate::clickhouse::{Ledger, behind};
 use crate::commit::{
     AssessOrder, Built, Edit, Event, InsertOrder, Inspection, PartitionId, PendingBlock, Probe, ProofOrder, Sent,
-    Snapshot, Step, SurveyOrder,
+    Snapshot, Step, SurveyOrder, Write,
 };
 use crate::config::Pipeline;
 use crate::pipeline::active_faults::Activity;

@@ -102,7 +102,7 @@ async fn tables(args: &Args, from: Option<(&Config, &Pipeline)>) -> anyhow::Resu
     ddl::tables(&read_text(path)?, &args.zone).with_context(|| path.display().to_string())
 }
 
-fn server_at(url: &str) -> Result<config::ClickHouse, Usage> {
+fn server_at(url: &str) -> Result<config::ClickHouse, UsageError> {
     let unusable = || UsageError("--clickhouse takes a URL such as http://localhost:8123".into());
     let mut url =
         url::Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(unusable)?;
