@@ -3,6 +3,7 @@
 mod block;
 mod cli;
 mod clickhouse;
+mod columns;
 mod commit;
 mod config;
 mod digest;

@@ -121,10 +121,10 @@ impl Rebuilder {
             Err(cause @ Interrupted::Diverged(_)) => (plugin.transform(chunk, Mode::First)?, Some(cause.to_string())),
             other => (other?, None),
         };
-        let piece = self.encoder.piece(chunk, &output, &self.budget);
+        let piece = self.encoder.piece(chunk, &output.rows, &self.budget);
         let split_piece = (!self.split.records.is_empty()).then(|| {
-            output.reject(&self.split_off_in(chunk));
-            self.encoder.piece(chunk, &output, &self.budget)
+            output.rows.reject(&self.split_off_in(chunk));
+            self.encoder.piece(chunk, &output.rows, &self.budget)
         });
         Ok(RebuiltChunk {
             range: chunk.range.clone(),
