@@ -9,11 +9,11 @@ use super::built::{Block, Built, Origins};
 use super::host_columns::HostColumn;
 use super::select::{Given, Selection, Selector, Sent};
 use super::{Body, Recipe, arrow, dead_letter_table, dead_letters, native, wire};
-use crate::budget::{Budget, Lease};
 use crate::columns::{ChunkRows, Rows, Values, blank, fixed, least_bytes};
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
 use crate::kafka::Chunk;
+use crate::resources::{Budget, Lease};
 use crate::schema::Table;
 
 const ARROW_FITS: &str = "a block's arrays have one type, and stay under 2 GiB";

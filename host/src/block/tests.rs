@@ -3,11 +3,11 @@ use std::collections::BTreeMap;
 use arrow_ipc::reader::StreamReader;
 
 use super::*;
-use crate::budget::Budget;
 use crate::columns::tests::{MIXED_COLUMNS, MIXED_ROWS, table, validate_json};
 use crate::commit::{PartitionId, Range};
 use crate::config::WireFormat;
 use crate::kafka::{Chunk, ChunkRule, Record, Records};
+use crate::resources::Budget;
 use crate::sandbox::Limits;
 use crate::schema::{Table, TableName};
 

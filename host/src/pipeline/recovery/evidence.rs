@@ -1,0 +1,62 @@
+//! Asks ClickHouse about a block that may have been sent before.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::clickhouse::{PendingBody, Server};
+use crate::commit::{Baseline, Proof, ProofOrder, SurveyOrder, query_id};
+use crate::config::Pipeline;
+use crate::pipeline::assembly::EncodedBlock;
+use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::retry::Retry;
+use crate::resources::run_blocking;
+
+/// Longer than a server waits for a sender that froze in mid-body.
+const SENDING_TIMEOUT: Duration = Duration::from_secs(45);
+const ASK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Waits until no sending of the block runs, and then takes the baseline of each of its bodies.
+pub async fn survey(
+    server: &Server,
+    encoded: &EncodedBlock,
+    order: &SurveyOrder,
+) -> Result<BTreeMap<String, Baseline>, Fault> {
+    let query_ids: Vec<_> = order.bodies.iter().map(|body| query_id(&order.token, body)).collect();
+    let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
+    while server.is_running(&query_ids).await? {
+        wait(&mut retry, &order.token).await?;
+    }
+    let mut baselines = BTreeMap::new();
+    for body in &order.bodies {
+        baselines.insert(body.clone(), server.baseline_since(&encoded.table(body)?.name, order.since).await?);
+    }
+    Ok(baselines)
+}
+
+pub async fn prove(
+    server: &Server,
+    pipeline: &Pipeline,
+    encoded: &Arc<EncodedBlock>,
+    order: &ProofOrder,
+    ticketed_at: Instant,
+) -> Result<Proof, Fault> {
+    let (table, shared, name) = (encoded.table(&order.body)?, encoded.clone(), order.body.clone());
+    let expected = run_blocking(move || shared.block.rows_per_record(&name)).await;
+    let body = encoded.body(&order.body);
+    let tables: Vec<_> = encoded.encoder.tables().map(|(_, table)| table.clone()).collect();
+    let ledger = &server.ledger(pipeline);
+    let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
+    let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
+    loop {
+        if let Some(proof) = server.prove(order, &pending, ticketed_at.elapsed()).await? {
+            return Ok(proof);
+        }
+        wait(&mut retry, &order.token).await?;
+    }
+}
+
+async fn wait(retry: &mut Retry, token: &str) -> Result<(), Fault> {
+    let cause = || format!("an earlier insert of block {token} is still running");
+    retry.wait().await.then_some(()).ok_or_else(|| Fault::Outage(Component::ClickHouse, cause()))
+}
