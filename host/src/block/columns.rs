@@ -6,8 +6,8 @@
 use penstock_columns::Type;
 
 use super::wire;
-use crate::config::WireFormat;
 use crate::columns::{column_error, nested_groups};
+use crate::config::WireFormat;
 use crate::schema::{Column, Table};
 use crate::sql::Expression;
 

@@ -10,11 +10,11 @@ use super::built::{Block, Origins};
 use super::columns::{BodyColumns, Given, SentColumn};
 use super::host_columns::HostColumn;
 use super::{Body, Recipe, arrow, dead_letter_table, dead_letters, native};
-use crate::budget::{Budget, Lease};
 use crate::columns::{ChunkRows, Rows, Values, blank, fixed, least_bytes};
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
 use crate::kafka::Chunk;
+use crate::resources::{Budget, Lease};
 use crate::schema::Table;
 
 const ARROW_FITS: &str = "a block's arrays have one type, and stay under 2 GiB";

@@ -57,7 +57,9 @@ fn is_text(ty: &Type) -> bool {
 /// Whether a cast alone makes a `ty` of what Native carries.
 fn casts_from_native(ty: &Type) -> bool {
     match ty {
-        Type::LowCardinality(inner) | Type::SimpleAggregateFunction { inner, .. } | Type::Array(inner) => casts_from_native(inner),
+        Type::LowCardinality(inner) | Type::SimpleAggregateFunction { inner, .. } | Type::Array(inner) => {
+            casts_from_native(inner)
+        }
         Type::Nullable(inner) if matches!(inner.layout(), Layout::Tuple(_)) => casts_from_native(inner),
         Type::Geo(geo) => casts_from_native(&geo.expand()),
         Type::Map(key, value) => casts_from_native(key) && casts_from_native(value),
