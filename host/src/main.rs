@@ -1,18 +1,19 @@
 //! Penstock moves Kafka records into ClickHouse exactly once.
 
 mod block;
-mod budget;
 mod cli;
 mod clickhouse;
+mod columns;
 mod commit;
 mod config;
 mod digest;
 mod https;
 mod kafka;
 mod lookup;
-mod memory;
 mod operator;
 mod pipeline;
+mod resources;
+mod runtime;
 mod sandbox;
 mod schema;
 mod sql;

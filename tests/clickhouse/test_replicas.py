@@ -121,6 +121,20 @@ def test_loading_goes_on_past_a_replica_that_is_active_but_far_behind(make_rig, 
     rig.assert_exactly_once()
 
 
+def test_check_gives_a_new_replica_penstocks_own_tables(make_rig, pair):
+    rig, (first, second) = make_rig(cluster=pair), pair.servers
+    rig.topic().produce_events(100)
+    rig.table(EVENT_COLUMNS)
+    rig.load(rig.config(clickhouse=urls([first])))
+    own = rig.on(second).column("SHOW TABLES LIKE 'penstock%'")
+    for table in own:
+        rig.on(second).sql(f"DROP TABLE {table} SYNC")
+
+    rig.penstock("check", rig.config(clickhouse=urls([first])))
+
+    assert rig.on(second).column("SHOW TABLES LIKE 'penstock%'") == own
+
+
 def test_audit_is_not_fooled_by_a_replica_that_lags(make_rig, pair):
     rig, (_, second) = make_rig(cluster=pair), pair.servers
     rig.topic().produce_events(1000)

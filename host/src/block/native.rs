@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef};
 use penstock_columns::{Layout, Type};
 
 use super::columns::SentColumn;
-use crate::sandbox::import::entry_type;
+use crate::columns::entry_type;
 
 /// The only version of a `LowCardinality`'s serialization.
 const DICTIONARY_VERSION: u64 = 1;
@@ -21,6 +21,13 @@ const LEAST_PART_BYTES: usize = 256 << 10;
 pub(super) fn write_header(out: &mut Vec<u8>, columns: usize, rows: usize) {
     write_varint(out, columns);
     write_varint(out, rows);
+}
+
+/// Strings as RowBinary and Native write them: each after its length.
+pub fn row_binary(strings: &[&[u8]]) -> bytes::Bytes {
+    let mut out = Vec::new();
+    strings.iter().for_each(|string| write_text(&mut out, string));
+    out.into()
 }
 
 /// A block, in parts that end with a column. `take` gives up each column's arrays in turn.

@@ -5,8 +5,8 @@
 
 use penstock_columns::{Field, Layout, Type};
 
+use crate::columns::entry_type;
 use crate::config::WireFormat;
-use crate::sandbox::import::entry_type;
 
 /// A type with the same arrays, which the format can carry.
 pub fn carrier(ty: &Type, format: WireFormat) -> Type {
@@ -57,14 +57,14 @@ fn is_text(ty: &Type) -> bool {
 /// Whether a cast alone makes a `ty` of what Native carries.
 fn casts_from_native(ty: &Type) -> bool {
     match ty {
-        Type::LowCardinality(inner)
-        | Type::SimpleAggregateFunction { inner, .. }
-        | Type::Array(inner)
-        | Type::Nullable(inner) => casts_from_native(inner),
+        Type::LowCardinality(inner) | Type::SimpleAggregateFunction { inner, .. } | Type::Array(inner) => {
+            casts_from_native(inner)
+        }
+        Type::Nullable(inner) if matches!(inner.layout(), Layout::Tuple(_)) => casts_from_native(inner),
+        Type::Geo(geo) => casts_from_native(&geo.expand()),
         Type::Map(key, value) => casts_from_native(key) && casts_from_native(value),
         Type::Tuple(fields) | Type::Nested(fields) => fields.iter().all(|field| casts_from_native(&field.ty)),
-        Type::Variant(alternatives) => travels_whole(alternatives, WireFormat::Native),
-        _ => !matches!(ty, Type::Json(_) | Type::Dynamic(_)),
+        _ => carrier(ty, WireFormat::Native) == *ty,
     }
 }
 

@@ -178,7 +178,8 @@ impl Clusters {
         unless_refused(self.client.arrays(Request::new(STEP, sql)).await)
     }
 
-    /// The largest cluster of this server in which all have the table, and which has all its active replicas.
+    /// Of this server's clusters that have all the table's active replicas: the largest in which all have the table.
+    /// A new server lacks Penstock's own tables, so for those the smallest of the others will do.
     async fn cluster_of(&self, table: &TableName) -> Result<Option<String>, Error> {
         let select = format!(
             "SELECT any(zookeeper_path) AS keeper_path, toUInt64(any(active_replicas)) AS active_replicas \
@@ -186,18 +187,19 @@ impl Clusters {
             is_table(table)
         );
         let own: Member = self.client.row(Request::new(STEP, &select)).await?;
+        let mut incomplete = None;
         for (cluster, servers, _) in self.own_clusters().await?.into_iter().filter(|_| !own.keeper_path.is_empty()) {
             let request = Request::new(STEP, on_every_replica(&cluster, &select)).skip_unavailable();
             let members: Vec<Member> = unless_refused(self.client.rows(request).await)?;
             let replicas = members.iter().filter(|member| member.keeper_path == own.keeper_path).count() as u64;
             let silent = servers.saturating_sub(members.len() as u64);
-            if replicas > 0
-                && members.iter().all(|it| !it.keeper_path.is_empty())
-                && replicas + silent >= own.active_replicas
-            {
+            if replicas == 0 || replicas + silent < own.active_replicas {
+                continue;
+            } else if members.iter().all(|it| !it.keeper_path.is_empty()) {
                 return Ok(Some(cluster));
             }
+            incomplete = Some(cluster);
         }
-        Ok(None)
+        Ok(incomplete.filter(|_| table.name == own_tables::DEAD_LETTERS))
     }
 }

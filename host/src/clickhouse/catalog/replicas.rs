@@ -126,7 +126,7 @@ impl Replicas<'_> {
     /// By the run of each server.
     async fn failed_quorums(&self, step: &str, node: &Node) -> Result<BTreeMap<String, u64>, Error> {
         let select = format!(
-            "SELECT {SERVER_RUN}, count() FROM system.detached_parts WHERE {} AND reason = 'noquorum'",
+            "SELECT {SERVER_RUN} AS server_run, count() FROM system.detached_parts WHERE {} AND reason = 'noquorum'",
             is_table(&node.table)
         );
         let request = self.location(node).await?.request(step, &select);

@@ -130,7 +130,7 @@ fn with_mentions(body: &Body, mut open: Vec<usize>) -> Vec<bool> {
 mod tests {
     use super::*;
     use crate::block::tests::block;
-    use crate::sandbox::import::tests::table;
+    use crate::columns::tests::table;
 
     #[test]
     fn a_body_with_every_value_or_none_leaves_the_server_no_expression_to_evaluate() {

@@ -3,8 +3,8 @@
 use penstock_columns::{Layout, Type};
 
 use crate::block::{carrier, travels_whole};
+use crate::columns::entry_type;
 use crate::config::WireFormat;
-use crate::sandbox::import::entry_type;
 use crate::sql::{cast, quote_text};
 
 /// Settings that a body needs if one of its type names has the word.

@@ -95,7 +95,7 @@ impl Inspector<'_> {
     pub async fn assess(&self, pipeline: &Pipeline, order: &AssessOrder) -> Result<Assessments, Error> {
         let mut tables = self.catalog.tables(&pipeline.tables).await?;
         tables.push(dead_letter_table(self.catalog.dead_letters()));
-        unless_refused(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS query_log")).await)?;
+        self.catalog.client.flush_log(STEP, "query_log").await?;
         let (ledger, mut assessments) = (Ledger::new(self.catalog, pipeline), Assessments::new());
         for (body, signs) in &order.signs {
             let changed = || Error::Unavailable(format!("{body} changed while it was inspected"));
@@ -176,7 +176,7 @@ impl Inspector<'_> {
         if let Some((_, first)) = known().get(&node.store_name(shard)).filter(|(run, _)| run == server_run) {
             return Ok(*first);
         }
-        unless_refused(self.catalog.client.execute(Request::new(STEP, "SYSTEM FLUSH LOGS part_log")).await)?;
+        self.catalog.client.flush_log(STEP, "part_log").await?;
         let select = format!(
             "SELECT min(part) FROM (SELECT {PART_NUMBER} AS part FROM system.part_log WHERE {} AND rows > 0 AND error = 0 \
              AND event_type = 'NewPart' AND event_date >= toDate(now() - uptime()) AND event_time > now() - uptime() + 1 \

@@ -1,0 +1,243 @@
+//! Drives the commit protocol: gives it a clock, starts its requests, and holds the bytes of its blocks.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::incidents::report_incident;
+use super::interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
+use super::replay_ledger::replay_log_facts;
+use super::requests::Requests;
+use crate::commit::{
+    Action, BlockId, Built, Draft, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
+};
+use crate::config::{Pipeline, WhenUnsure};
+use crate::pipeline::active_faults::Activity;
+use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
+use crate::pipeline::context::Context;
+
+/// How often the group's offsets are looked at for another ledger's mark.
+const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// A failed write that is still wanted is tried again within this time.
+const WRITE_RETRY: Duration = Duration::from_secs(5);
+
+pub struct ExactlyOnce {
+    source: RecordSource,
+    requests: Requests,
+    machine: Machine,
+    /// When the machine's clock was zero.
+    started_at: Instant,
+    needs_poll: bool,
+    wrote_at: Instant,
+    tasks: JoinSet<TaskResult>,
+    blocks: BTreeMap<BlockId, Arc<EncodedBlock>>,
+    /// Absent while a check runs.
+    check_group_at: Option<Instant>,
+}
+
+enum TaskResult {
+    Event(Event),
+    Rebuilt(BlockId, Option<(EncodedBlock, Built)>),
+    GroupChecked,
+}
+
+impl ExactlyOnce {
+    pub fn new(context: Context, pipeline: &Pipeline, source: RecordSource) -> Self {
+        // The standard library keys its hashers with the system's randomness.
+        let (seed, now) = (RandomState::new().hash_one(std::process::id()), Instant::now());
+        let ledger = context.services.server.ledger(pipeline);
+        Self {
+            machine: Machine::new(settings(&context, pipeline, source), seed),
+            requests: Requests { context, pipeline: Arc::new(pipeline.clone()), ledger },
+            started_at: now,
+            needs_poll: true,
+            wrote_at: now,
+            tasks: JoinSet::new(),
+            blocks: BTreeMap::new(),
+            check_group_at: (source == RecordSource::Topics).then(|| now + GROUP_CHECK_INTERVAL / 2),
+            source,
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.machine.handle(event, self.started_at.elapsed());
+        self.needs_poll = true;
+    }
+
+    fn spawn(&mut self, task: impl Future<Output = Event> + Send + 'static) {
+        self.tasks.spawn(task.map(TaskResult::Event).in_current_span());
+    }
+
+    fn perform(&mut self, action: Action, events: &mut Vec<DeliveryEvent>) {
+        let requests = self.requests.clone();
+        match action {
+            Action::Read => self.spawn(requests.read()),
+            Action::Peek => self.spawn(requests.peek()),
+            Action::Write { write, step } => {
+                self.wrote_at = Instant::now();
+                self.spawn(requests.write(write, step, self.source.to_mark_before(step, self.machine.view())));
+            }
+            Action::Locate { request, .. } if self.source == RecordSource::DeadLetters => {
+                self.spawn(async move { Event::Located { request, facts: replay_log_facts() } });
+            }
+            Action::Locate { request, partitions } => {
+                let probes = self.machine.probes(&partitions);
+                self.spawn(requests.locate(request, partitions, probes));
+            }
+            Action::Start { partition, reading, from, leader_epoch, until } => {
+                events.push(DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until });
+            }
+            Action::Stop(partition) => events.push(DeliveryEvent::StopReading(partition)),
+            Action::Rebuild { block, pending, topic_ids } => {
+                let task = requests.rebuild(pending, topic_ids).map(move |rebuilt| TaskResult::Rebuilt(block, rebuilt));
+                self.tasks.spawn(task.in_current_span());
+            }
+            Action::Survey(order) => self.spawn(requests.survey(self.blocks[&order.block].clone(), order)),
+            Action::Prove(order) => {
+                let ticketed_at = self.started_at + order.ticketed_at;
+                self.spawn(requests.prove(self.blocks[&order.block].clone(), order, ticketed_at));
+            }
+            Action::Insert(order) => self.spawn(requests.insert(self.blocks[&order.block].clone(), order)),
+            Action::Inspect => self.spawn(requests.inspect()),
+            Action::Assess(order) => self.spawn(requests.assess(order)),
+            Action::Progress(offsets) => {
+                events.extend(self.machine.view().mark().map(|mark| DeliveryEvent::CommitOffsets(offsets, mark)));
+            }
+            Action::Release { block, settled } => {
+                requests.context.faults.clear(Activity::Block);
+                events.extend(self.blocks.remove(&block).filter(|_| settled).as_deref().map(DeliveryEvent::settled));
+            }
+            Action::Report(incident) => report_incident(&requests.context, incident),
+        }
+    }
+
+    fn check_group(&mut self) {
+        if !self.machine.is_stopped() && self.check_group_at.take_if(|at| *at <= Instant::now()).is_some() {
+            let view = Snapshot { pipeline: self.machine.view().pipeline.clone(), ..Snapshot::default() };
+            // An outage is reported by the work that it holds up.
+            self.tasks.spawn(self.requests.clone().check_group(view).map(|_| TaskResult::GroupChecked));
+        }
+    }
+}
+
+impl BlockDelivery for ExactlyOnce {
+    fn assigned(&mut self, partitions: Vec<PartitionId>) {
+        self.handle(Event::Assigned(partitions));
+    }
+
+    fn revoked(&mut self, partitions: Vec<PartitionId>) {
+        self.requests.context.faults.clear(Activity::Locate);
+        self.requests.context.faults.clear(Activity::Inspect);
+        self.handle(Event::Revoked(partitions));
+    }
+
+    fn reread(&mut self, partition: PartitionId, truncated_at: Option<i64>) {
+        self.handle(match truncated_at {
+            Some(offset) => Event::Truncated(partition, offset),
+            None => Event::Reread(partition),
+        });
+    }
+
+    fn unreadable(&mut self, reading: Reading, halt: Halt) {
+        self.handle(Event::Unreadable(reading, halt));
+    }
+
+    fn reconfigure(&mut self, pipeline: &Pipeline) {
+        self.machine.reconfigure(settings(&self.requests.context, pipeline, self.source));
+        self.requests.pipeline = Arc::new(pipeline.clone());
+    }
+
+    fn offer(&mut self, SealedBlock { encoded, recipe, first_reason, shares, metadata }: SealedBlock) {
+        let id = self.machine.offer(Draft {
+            shares,
+            recipe,
+            notes: metadata.notes,
+            digest: encoded.block.digest().to_owned(),
+            bodies: metadata.bodies,
+            surveyed_at: metadata.surveyed_at.saturating_duration_since(self.started_at),
+            tally: encoded.tally,
+            first_reason,
+        });
+        self.blocks.insert(id, Arc::new(encoded));
+        self.needs_poll = true;
+    }
+
+    /// Blocks on other partitions do not wait for each other, so their number needs its own bound.
+    fn can_take(&self) -> bool {
+        !self.machine.has_draft() && self.blocks.len() <= self.requests.context.services.config.threads.max(2)
+    }
+
+    fn expect_block(&mut self, is_expected: bool) {
+        self.machine.expect_block(is_expected && self.can_take());
+    }
+
+    fn is_idle(&self) -> bool {
+        self.machine.is_idle()
+    }
+
+    fn status(&self) -> DeliveryStatus<'_> {
+        let view = self.machine.view();
+        match view.halt() {
+            Some(halt) => DeliveryStatus::Halted(halt),
+            None if view.is_paused() => DeliveryStatus::Paused,
+            None if view.pipeline.is_none() => DeliveryStatus::Starting,
+            None => DeliveryStatus::Running,
+        }
+    }
+
+    fn position(&self, partition: &PartitionId, topic_id: &str) -> Option<i64> {
+        self.machine.loaded_to(partition, topic_id)
+    }
+
+    fn refresh(&mut self, _: Vec<PartitionId>) {
+        self.handle(Event::Refresh);
+    }
+
+    fn poll(&mut self) -> Vec<DeliveryEvent> {
+        let mut events = Vec::new();
+        if std::mem::take(&mut self.needs_poll) {
+            for action in self.machine.poll(self.started_at.elapsed()) {
+                self.perform(action, &mut events);
+            }
+            if self.machine.is_idle() && self.tasks.is_empty() && self.wrote_at.elapsed() > WRITE_RETRY {
+                // The write that failed was applied after all, or is no longer wanted.
+                self.requests.context.faults.clear(Activity::Write);
+            }
+            self.check_group();
+        }
+        events
+    }
+
+    fn advance(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            tokio::select! {
+                Some(result) = self.tasks.join_next() => match result.expect("a task of the protocol panicked") {
+                    TaskResult::Event(event) => self.handle(event),
+                    TaskResult::Rebuilt(block, rebuilt) => {
+                        let (encoded, built) = rebuilt.unzip();
+                        self.blocks.extend(encoded.map(|encoded| (block, Arc::new(encoded))));
+                        self.handle(Event::Rebuilt(block, built));
+                    }
+                    TaskResult::GroupChecked => self.check_group_at = Some(Instant::now() + GROUP_CHECK_INTERVAL),
+                },
+                () = tokio::time::sleep_until((self.started_at + self.machine.wake_at()).into()) => self.needs_poll = true,
+            }
+        })
+    }
+}
+
+fn settings(context: &Context, pipeline: &Pipeline, source: RecordSource) -> Settings {
+    Settings {
+        pipeline: pipeline.name.clone(),
+        owner: context.services.owner.clone(),
+        replay_when_unsure: pipeline.when_unsure == WhenUnsure::Replay,
+        max_rejected_share: pipeline.dead_letters.max_share,
+        source,
+    }
+}

@@ -1,0 +1,361 @@
+//! One pipeline's loop, between its consumer, its block builder and its delivery.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug, info, warn};
+
+use super::member::{GroupMember, PartitionProgress};
+use super::memory_share::MemoryShare;
+use super::shutdown::Shutdown;
+use super::state::ShownState;
+use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
+use crate::config::Delivery;
+use crate::kafka::{self, Feed, Read, Unreadable};
+use crate::pipeline::active_faults::Activity;
+use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
+use crate::pipeline::context::Context;
+use crate::pipeline::delivery::{AtLeastOnce, BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce};
+use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::preflight::{ReadyPipeline, StopCondition};
+use crate::pipeline::transform::{ReplayInputs, Version};
+use crate::resources::run_blocking;
+use crate::telemetry::State;
+
+const TICK: Duration = Duration::from_millis(50);
+const REJOIN_PAUSE: Duration = Duration::from_secs(2);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Of several pipelines' outcomes, the greatest is the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunOutcome {
+    Done,
+    Halted,
+    Refused,
+    Failed,
+}
+
+pub struct Runner {
+    context: Context,
+    version: Arc<Version>,
+    stop_at: Option<StopCondition>,
+    until_caught_up: bool,
+    delivery: Box<dyn BlockDelivery>,
+    builder: BlockBuilder,
+    flush_timer: FlushTimer,
+    /// Absent while halted or paused, so that commands can set the group's offsets.
+    member: Option<GroupMember>,
+    joining: JoinSet<Result<GroupMember, kafka::Error>>,
+    leaving: JoinSet<()>,
+    /// One at a time, so that blocks are offered in order.
+    sealing: JoinSet<SealOutcome>,
+    join_at: Instant,
+    refresh_at: Instant,
+    memory_share: MemoryShare,
+    state: ShownState,
+    shutdown: Option<Shutdown>,
+}
+
+impl Runner {
+    pub fn new(context: Context, ReadyPipeline { version, stop_at }: ReadyPipeline, until_caught_up: bool) -> Self {
+        let delivery: Box<dyn BlockDelivery> = match version.pipeline.delivery {
+            Delivery::ExactlyOnce => {
+                Box::new(ExactlyOnce::new(context.clone(), &version.pipeline, RecordSource::Topics))
+            }
+            Delivery::AtLeastOnce => Box::new(AtLeastOnce::new(context.clone(), &version.pipeline)),
+        };
+        let now = Instant::now();
+        Self {
+            builder: BlockBuilder::new(context.clone()),
+            flush_timer: FlushTimer::new(now),
+            member: None,
+            joining: JoinSet::new(),
+            leaving: JoinSet::new(),
+            sealing: JoinSet::new(),
+            join_at: now,
+            refresh_at: now,
+            memory_share: MemoryShare::new(&context.budget),
+            state: ShownState::new(context.stats.clone()),
+            shutdown: None,
+            context,
+            version,
+            stop_at,
+            until_caught_up,
+            delivery,
+        }
+    }
+
+    pub async fn run(mut self, mut versions: watch::Receiver<Arc<Version>>, stop: CancellationToken) -> RunOutcome {
+        self.announce_version();
+        let mut tick = tokio::time::interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let outcome = loop {
+            self.follow_delivery();
+            if self.follow_status() {
+                continue;
+            }
+            self.move_blocks();
+            let max_wait = self.version.pipeline.block.max_wait;
+            tokio::select! {
+                feed = GroupMember::next_feed(&mut self.member) => self.take_feed(feed),
+                () = self.builder.advance() => {}
+                () = self.delivery.advance() => {}
+                Some(sealing) = self.sealing.join_next() => self.take_sealed(sealing.expect("sealing panicked")),
+                Some(joined) = self.joining.join_next() => match joined.expect("joining panicked") {
+                    Ok(member) => self.member = Some(member),
+                    Err(error) => self.context.faults.failed(Activity::Consume, error.into()),
+                },
+                Some(_) = self.leaving.join_next() => {}
+                Ok(()) = versions.changed() => {
+                    let version = versions.borrow_and_update().clone();
+                    self.switch_to(version);
+                }
+                () = stop.cancelled(), if self.shutdown.is_none() => self.begin_shutdown(),
+                () = self.flush_timer.until_due(max_wait) => {}
+                _ = tick.tick() => {
+                    self.context.stats.heartbeat();
+                    if self.memory_share.is_overdue(&self.context.budget) {
+                        self.read_again();
+                    }
+                    if let Some(outcome) = self.outcome() {
+                        break outcome;
+                    }
+                }
+            }
+        };
+        if let Some(Ok(Ok(member))) = self.joining.join_next().await {
+            self.member = Some(member);
+        }
+        self.leave();
+        self.leaving.join_all().await;
+        outcome
+    }
+
+    fn follow_delivery(&mut self) {
+        for event in self.delivery.poll() {
+            match event {
+                DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until } => {
+                    let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { continue };
+                    let until = until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&partition)));
+                    self.builder.start(partition.clone(), reading, self.version.clone(), from, until);
+                    if until.is_none_or(|until| from < until) {
+                        let rule = self.version.recipe.chunk;
+                        member.consumer.start(Read { partition, reading, from, leader_epoch, until, rule });
+                    }
+                }
+                DeliveryEvent::StopReading(partition) => {
+                    self.builder.stop(&partition);
+                    self.member.iter().for_each(|member| member.consumer.stop(&partition));
+                }
+                DeliveryEvent::CommitOffsets(offsets, mark) => {
+                    offsets.iter().for_each(|(id, next)| self.update(id, |progress| progress.next = Some(*next)));
+                    if let Some(member) = self.member.as_ref().filter(|_| !offsets.is_empty()) {
+                        member.consumer.commit(offsets, &mark);
+                    }
+                }
+                DeliveryEvent::BlockSettled { stats, newest_timestamps } => {
+                    debug!(stats.records, stats.rows, stats.bytes, stats.dead_letters, "block settled");
+                    self.context.stats.block_settled(stats);
+                    self.flush_timer.settled();
+                    for (id, newest) in newest_timestamps {
+                        self.update(&id, |progress| progress.newest_timestamp = Some(newest));
+                    }
+                }
+            }
+        }
+    }
+
+    fn update(&mut self, id: &PartitionId, change: impl FnOnce(&mut PartitionProgress)) {
+        if let Some(member) = &mut self.member {
+            member.update(id, change);
+        }
+    }
+
+    /// Joins or leaves the group, and shows the state. Returns whether the delivery has been told something new.
+    fn follow_status(&mut self) -> bool {
+        let waiting = self.context.faults.first().map(State::Waiting);
+        let has_joined = self.member.as_ref().is_some_and(GroupMember::has_joined);
+        let status = self.delivery.status();
+        let belongs = matches!(status, DeliveryStatus::Running);
+        self.state.enter(match status {
+            DeliveryStatus::Running if has_joined => waiting.unwrap_or(State::Running),
+            DeliveryStatus::Running | DeliveryStatus::Starting => waiting.unwrap_or(State::Starting),
+            DeliveryStatus::Paused => State::Paused,
+            DeliveryStatus::Halted(halt) => {
+                let remedy = self.context.services.remedy(&self.version.pipeline, halt);
+                State::Halted { cause: halt.to_string(), remedy }
+            }
+        });
+        let is_out = self.member.is_none() && self.joining.is_empty();
+        if belongs && is_out && self.shutdown.is_none() && self.join_at <= Instant::now() {
+            self.join_at = Instant::now() + REJOIN_PAUSE;
+            let (context, version) = (self.context.clone(), self.version.clone());
+            self.joining.spawn(run_blocking(move || GroupMember::join(&context, &version.pipeline)).in_current_span());
+        }
+        !belongs && self.leave()
+    }
+
+    /// Returns whether it was in the group.
+    fn leave(&mut self) -> bool {
+        let Some(mut member) = self.member.take() else { return false };
+        let partitions = member.partitions();
+        member.revoke(&partitions);
+        self.delivery.revoked(partitions);
+        self.flush_timer.forget_flushes();
+        self.shutdown.iter_mut().for_each(|shutdown| shutdown.is_flushed = true);
+        self.leaving.spawn(member.consumer.leave());
+        true
+    }
+
+    fn take_feed(&mut self, feed: Feed) {
+        let Some(member) = &mut self.member else { return };
+        let outage = |cause| self.context.faults.failed(Activity::Consume, Fault::Outage(Component::Kafka, cause));
+        match feed {
+            Feed::Assigned(partitions) => {
+                member.assign(&partitions, self.stop_at.as_ref());
+                self.context.faults.clear(Activity::Consume);
+                self.delivery.assigned(partitions);
+            }
+            Feed::Revoked(partitions) => {
+                member.revoke(&partitions);
+                info!(removed = partitions.len(), "partitions revoked");
+                self.delivery.revoked(partitions);
+            }
+            Feed::Chunk(..) if self.shutdown.as_ref().is_some_and(|shutdown| shutdown.is_flushed) => {}
+            Feed::Chunk(reading, chunk) => {
+                self.flush_timer.received(Instant::now(), chunk.full);
+                self.builder.push(reading, chunk);
+            }
+            Feed::Flushed => {
+                self.builder.close_after_these();
+                let is_last = self.flush_timer.flushed();
+                self.shutdown.iter_mut().for_each(|shutdown| shutdown.is_flushed |= is_last);
+            }
+            Feed::OutOfRange(id, reading) if self.builder.is_reading(&id, reading) => self.delivery.reread(id, None),
+            Feed::Truncated(id, reading, offset) if self.builder.is_reading(&id, reading) => {
+                self.delivery.reread(id, Some(offset));
+            }
+            Feed::Unreadable(Unreadable { reading, range, cause })
+                if self.builder.is_reading(&range.partition, reading) =>
+            {
+                let halt = Halt::new(HaltKind::Unreadable, cause, std::slice::from_ref(&range));
+                warn!(%halt, "reading has stopped at an unreadable batch");
+                self.delivery.unreadable(reading, halt);
+            }
+            Feed::OutOfRange(..) | Feed::Truncated(..) | Feed::Unreadable(_) => {}
+            Feed::LogEnds(ends) => {
+                ends.iter().for_each(|(id, end)| self.update(id, |progress| progress.log_end = *end))
+            }
+            Feed::Trouble(cause) => outage(cause),
+            Feed::Recovered => self.context.faults.clear(Activity::Consume),
+            Feed::Failed(cause) => {
+                outage(cause);
+                self.leave();
+            }
+        }
+    }
+
+    fn move_blocks(&mut self) {
+        let may_begin = self.shutdown.as_ref().is_none_or(Shutdown::may_begin_block);
+        if may_begin
+            && self.sealing.is_empty()
+            && self.delivery.can_take()
+            && let Some(chunks) = self.builder.take_block()
+        {
+            self.sealing.spawn(seal(self.context.clone(), chunks, ReplayInputs::default()).in_current_span());
+        }
+        let is_coming = !self.sealing.is_empty() || self.flush_timer.is_at_full_rate(Instant::now());
+        self.delivery.expect_block(is_coming && self.shutdown.is_none() && self.member.is_some());
+        let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { return };
+        let load = FlushConditions {
+            is_backed_up: self.builder.has_block() || !self.sealing.is_empty() || !self.delivery.can_take(),
+            is_stuck: self.context.budget.is_spent() && !self.builder.is_transforming() && self.delivery.is_idle(),
+            has_end: self.stop_at.is_some(),
+            is_nearly_full: self.builder.is_nearly_full(&self.version),
+        };
+        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, load) {
+            member.consumer.flush();
+        }
+    }
+
+    fn take_sealed(&mut self, sealing: SealOutcome) {
+        match sealing {
+            SealOutcome::Done(sealed) => self.delivery.offer(*sealed),
+            SealOutcome::Outdated(new) => {
+                info!("the tables' columns have changed");
+                self.switch_to(new);
+            }
+        }
+    }
+
+    /// Drops what is not yet in the ledger, and reads it again. A pending block keeps its own version.
+    fn switch_to(&mut self, version: Arc<Version>) {
+        self.version = version;
+        self.announce_version();
+        self.delivery.reconfigure(&self.version.pipeline);
+        self.read_again();
+    }
+
+    fn read_again(&mut self) {
+        self.sealing = JoinSet::new();
+        self.context.faults.clear(Activity::Seal);
+        for id in self.member.iter().flat_map(GroupMember::partitions) {
+            self.builder.stop(&id);
+            self.delivery.reread(id, None);
+        }
+    }
+
+    fn announce_version(&self) {
+        let recipe = &self.version.recipe;
+        info!(plugin = recipe.plugin_name, digest = recipe.plugin, "plugin loaded");
+        self.context.stats.set_plugin(&recipe.plugin_name, &recipe.plugin);
+    }
+
+    fn begin_shutdown(&mut self) {
+        info!("draining");
+        self.shutdown = Some(Shutdown { began: Instant::now(), is_flushed: self.member.is_none() });
+        if let Some(member) = &self.member {
+            self.flush_timer.asked(Instant::now());
+            member.consumer.flush();
+        }
+    }
+
+    fn outcome(&mut self) -> Option<RunOutcome> {
+        let is_idle = self.sealing.is_empty() && self.delivery.is_idle();
+        let outcome = if self.state.is_halted() { RunOutcome::Halted } else { RunOutcome::Done };
+        if let Some(shutdown) = &self.shutdown {
+            // Whoever waits for the exit must not take it that all is loaded.
+            let outcome = if self.until_caught_up { RunOutcome::Failed } else { outcome };
+            let has_records = self.builder.is_transforming() || self.builder.has_block();
+            return shutdown.is_over(is_idle, has_records).then_some(outcome);
+        }
+        if self.state.is_halted() {
+            return self.until_caught_up.then_some(outcome);
+        }
+        (is_idle && self.has_reached_end()).then(|| {
+            self.state.enter(State::Finished);
+            outcome
+        })
+    }
+
+    fn has_reached_end(&mut self) -> bool {
+        let Some(stop_at) = &self.stop_at else { return false };
+        // Its own partitions must have been checked against their logs, or a halt would go unseen.
+        let Some(assigned) = self.member.as_ref().filter(|it| it.has_joined()).map(GroupMember::partitions) else {
+            return stop_at.is_empty();
+        };
+        let unreached = stop_at.unreached(|id, topic_id| self.delivery.position(id, topic_id));
+        if unreached.is_empty() {
+            return assigned.iter().all(|id| self.builder.has_started(id));
+        }
+        if unreached.iter().all(|id| assigned.binary_search(id).is_err()) && self.refresh_at <= Instant::now() {
+            self.refresh_at = Instant::now() + REFRESH_INTERVAL;
+            self.delivery.refresh(unreached);
+        }
+        false
+    }
+}
