@@ -67,7 +67,7 @@ impl Preflight<'_> {
         // A grant that recovery needs is better missed now.
         Prover { catalog, blobs, risks }.is_running(&[STEP.to_owned()]).await?;
         if findings.iter().all(|finding| !finding.refusal) {
-            Inspector { catalog, blobs }.inspect(pipeline).await?;
+            Inspector { catalog, blobs, first_parts: &Default::default() }.inspect(pipeline).await?;
             findings.extend(self.check_detached_parts().await?);
         }
         Ok(())

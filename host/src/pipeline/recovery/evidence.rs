@@ -46,7 +46,15 @@ pub async fn prove(
     let body = encoded.body(&order.body);
     let tables: Vec<_> = encoded.encoder.tables().map(|(_, table)| table.clone()).collect();
     let ledger = &server.ledger(pipeline);
-    let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, block: &encoded.block, body, expected: &expected };
+    let pending = PendingBody {
+        pipeline: &pipeline.name,
+        ledger,
+        tables: &tables,
+        table,
+        block: &encoded.block,
+        body,
+        expected: &expected,
+    };
     let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     loop {
         if let Some(proof) = server.prover().prove(order, &pending, ticketed_at.elapsed()).await? {
