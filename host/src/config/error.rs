@@ -14,8 +14,8 @@ pub struct ConfigError {
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
-        if let Some(place) = self.problem.place {
-            write!(f, ":{}:{}", place.line, place.column)?;
+        if let Some(location) = self.problem.location {
+            write!(f, ":{}:{}", location.line, location.column)?;
         }
         write!(f, ": {}", self.problem)
     }
@@ -23,7 +23,7 @@ impl fmt::Display for ConfigError {
 
 /// Counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub line: usize,
     pub column: usize,
 }
@@ -31,19 +31,19 @@ pub(super) struct Place {
 #[derive(Debug, thiserror::Error)]
 pub(super) struct Problem {
     message: String,
-    place: Option<Place>,
+    location: Option<Location>,
     /// From the top of the file down.
     keys: Vec<String>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), place: None, keys: Vec::new() }
+        Self { message: message.into(), location: None, keys: Vec::new() }
     }
 
     /// The first place given is the innermost, and stays.
-    pub fn at(mut self, place: Place) -> Self {
-        self.place.get_or_insert(place);
+    pub fn at(mut self, location: Location) -> Self {
+        self.location.get_or_insert(location);
         self
     }
 

@@ -57,7 +57,7 @@ fn read<T>(path: &Path, take: impl FnOnce(Reader<'_>) -> Result<T, Problem>) -> 
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let folder = absolute.parent().unwrap_or(&absolute);
     yaml::read(path)
-        .and_then(|node| take(Reader { node: &node, folder }).map_err(|problem| problem.at(node.place)))
+        .and_then(|node| take(Reader { node: &node, folder }).map_err(|problem| problem.at(node.location)))
         .map_err(|problem| problem.in_file(path))
 }
 

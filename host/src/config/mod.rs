@@ -9,6 +9,7 @@ mod scalars;
 mod suggest;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod units;
 mod variables;
 mod yaml;

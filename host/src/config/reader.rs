@@ -1,4 +1,8 @@
-//! A serde deserializer over the YAML tree. It replaces variables, and gives each error its place.
+//! A serde deserializer over the YAML tree. It replaces variables, and gives each error its line and keys.
+//!
+//! The derives do not run on serde-saphyr's own deserializer, which would change what configs mean. Its variables have
+//! no `${file:PATH}`, and apply to the whole file, though a plugin's config must be stored with them unreplaced. And
+//! a field that takes a value or a list gets `0x1F` or `1e3` from it as a number, without the text.
 
 use std::path::Path;
 
@@ -113,7 +117,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let mut given = Vec::new();
         for entry in self.entries()?.iter().filter(|entry| !entry.key.starts_with("x-")) {
             if !keys.contains(&entry.key.as_str()) {
-                return Err(unknown_key(&entry.key, keys).at(entry.place));
+                return Err(unknown_key(&entry.key, keys).at(entry.location));
             }
             if !self.of(&entry.value).is_blank() {
                 given.push(entry);
@@ -155,7 +159,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Problem> {
         let Some(item) = self.rest.next() else { return Ok(None) };
-        seed.deserialize(self.reader.of(item)).map(Some).map_err(|problem| problem.at(item.place))
+        seed.deserialize(self.reader.of(item)).map(Some).map_err(|problem| problem.at(item.location))
     }
 }
 
@@ -171,11 +175,13 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Problem> {
         self.current = self.rest.next();
         let Some(entry) = self.current else { return Ok(None) };
-        seed.deserialize(entry.key.as_str().into_deserializer()).map(Some).map_err(|key: Problem| key.at(entry.place))
+        seed.deserialize(entry.key.as_str().into_deserializer())
+            .map(Some)
+            .map_err(|key: Problem| key.at(entry.location))
     }
 
     fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Problem> {
         let entry = self.current.expect("serde asks for a key before its value");
-        seed.deserialize(self.reader.of(&entry.value)).map_err(|problem| problem.at(entry.place).under(&entry.key))
+        seed.deserialize(self.reader.of(&entry.value)).map_err(|problem| problem.at(entry.location).under(&entry.key))
     }
 }

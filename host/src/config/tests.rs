@@ -94,6 +94,17 @@ fn a_password_keeps_its_text() {
 }
 
 #[test]
+fn a_number_keeps_its_text_through_anchors_and_merges_and_after_other_alphabets() {
+    let text = MINIMAL.replace("8123", "8123\n  password: *pin\n  <<: *login\n  cluster: &c 1_0 # é");
+    let server = loaded(&format!("x-é: &pin 0x1F\nx-login: &login {{ user: 1e3, password: no }}\n{text}")).clickhouse;
+    assert_eq!((&*server.user, server.password.expose(), server.cluster.as_deref()), ("1e3", "0x1F", Some("1_0")));
+    assert_eq!(
+        pipeline_with("config: [+1, 0o7, 1e999, .5, !!str 1, \"true\"]").config,
+        json!(["+1", "0o7", "1e999", ".5", "1", "true"])
+    );
+}
+
+#[test]
 fn credentials_leave_the_url() {
     let server = server_with("url: https://ann:p%40ss,1@a:8443/proxy?database=logs");
     assert_eq!(server.urls[0].as_str(), "https://a:8443/proxy");

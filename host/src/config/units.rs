@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 
@@ -10,24 +11,13 @@ const PLAUSIBLE_MILLISECONDS: std::ops::Range<i64> = 100_000_000_000..10_000_000
 
 /// `MiB`, `Mi` and `M` count in 1,024s, and `MB` in 1,000s.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = match unit.as_bytes() {
-        [] | b"b" => Some(1),
-        [prefix, rest @ ..] => {
-            b"kmgt".iter().zip(1..).find(|(known, _)| *known == prefix).and_then(|(_, power)| match rest {
-                b"b" => Some(1000_u64.pow(power)),
-                b"" | b"i" | b"ib" => Some(1024_u64.pow(power)),
-                _ => None,
-            })
-        }
-    };
-    match (number.trim().replace('_', "").parse::<f64>(), scale) {
-        (Ok(number), Some(scale)) if number >= 0.0 && number * (scale as f64) < i64::MAX as f64 => {
-            Ok((number * scale as f64) as u64)
-        }
-        _ => Err("expected a size, such as 64MiB or 1.5GiB".into()),
+    let mut text = text.trim().to_lowercase().replace('_', "");
+    // To the library, `M` is `MB`.
+    if text.ends_with(['k', 'm', 'g', 't']) {
+        text.push('i');
     }
+    let bytes = text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|&bytes| bytes < i64::MAX as u64);
+    bytes.ok_or_else(|| "expected a size, such as 64MiB or 1.5GiB".into())
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

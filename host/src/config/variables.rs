@@ -1,15 +1,14 @@
 //! `${NAME}`, `${NAME:-default}`, `${NAME:?message}` and `${file:PATH}`, inside one parsed value.
 
 use std::env::{self, VarError};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
 
+use super::text_file;
 use super::yaml::literal;
 
-const MAX_SECRET_BYTES: u64 = 1 << 20;
+const MAX_SECRET_MIB: u64 = 1;
 const MAX_NESTING: usize = 16;
 const FILE: &str = "${file:";
 
@@ -101,12 +100,7 @@ fn is_name(name: &str) -> bool {
 }
 
 fn read_secret(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text))
-        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    if text.len() as u64 > MAX_SECRET_BYTES {
-        return Err(format!("{} is over 1 MiB, too large for a value", path.display()));
-    }
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    let text =
+        text_file::read(path, MAX_SECRET_MIB).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
 }

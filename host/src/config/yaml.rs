@@ -1,96 +1,96 @@
-//! YAML as a tree that keeps each scalar's text and place, so that a password `007` is not the number 7.
+//! serde-saphyr's reading of a file, with each scalar's text and line, so that a password `0x1F` is not the number 31.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
+use std::{fmt, iter};
 
+use serde::de::{self, Deserialize, Deserializer};
 use serde_json::{Number, Value};
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError};
+use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Spanned};
 
-use super::error::{Place, Problem};
+use super::error::{Location, Problem};
+use super::text_file;
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
-const MAX_DEPTH: usize = 64;
-/// Bytes of nodes once aliases are copied out, which could otherwise grow exponentially.
-const MAX_WEIGHT: usize = 64 << 20;
+const MAX_FILE_MIB: u64 = 4;
 
-#[derive(Clone, Debug)]
 pub(super) struct Node {
-    pub place: Place,
+    pub location: Location,
     pub kind: Kind,
 }
 
-#[derive(Clone, Debug)]
 pub(super) enum Kind {
     Null,
-    Scalar { text: String, quoted: bool },
+    /// `is_typed` if YAML takes it for a number or a boolean.
+    Scalar {
+        text: String,
+        is_typed: bool,
+    },
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
 
-#[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub key: String,
-    pub place: Place,
+    pub location: Location,
     pub value: Node,
 }
 
 pub(super) fn read(path: &Path) -> Result<Node, Problem> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Problem::new(format!("cannot read the file: {cause}")))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Problem::new("the file is over 4 MiB, so it is unlikely to be a config"));
-    }
-    parse(&decode(&bytes)?)
-}
-
-/// Windows PowerShell writes UTF-16, and Notepad may write a byte order mark.
-fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| Problem::new("the file is not valid UTF-16; save it as UTF-8"))
+    let text =
+        text_file::read(path, MAX_FILE_MIB).map_err(|cause| Problem::new(format!("cannot read the file: {cause}")))?;
+    let options = serde_saphyr::options! {
+        // Its own error would not name the first line.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        ignore_binary_tag_for_string: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        // Many pipelines may share one anchor. Its other limits bound what aliases expand to.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
     };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let line = rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count() + 1;
-            Problem::new("this line is not UTF-8; save the file as UTF-8").at(Place { line, column: 1 })
-        }),
-    }
-}
-
-fn parse(text: &str) -> Result<Node, Problem> {
-    let events = Parser::new_from_str(text).map(|event| match event {
-        Ok((event, span)) => Ok((event, place(&span.start))),
-        Err(error) => Err(syntax_error(text, &error)),
-    });
-    let mut builder = Builder { events, anchors: HashMap::new(), weight: 0 };
-    let mut root = Node { place: Place { line: 1, column: 1 }, kind: Kind::Null };
-    while let Some(document) = builder.node(0)? {
-        match (&root.kind, &document.kind) {
-            (_, Kind::Null) => {}
-            (Kind::Null, _) => root = document,
-            _ => return Err(Problem::new("a second document starts here; remove the `---`").at(document.place)),
+    let documents = serde_saphyr::from_str_multiple_with_options::<Spanned<Parsed>, Vec<_>>(&text, options);
+    let mut documents = documents.map_err(|error| explain(&text, &error))?.into_iter();
+    match (documents.next(), documents.next()) {
+        (None, _) => Ok(Node { location: Location { line: 1, column: 1 }, kind: Kind::Null }),
+        (Some(only), None) => Node::new(only, &text),
+        (_, Some(second)) => {
+            Err(Problem::new("a second document starts here; remove the `---`").at(second.defined.into()))
         }
     }
-    Ok(root)
 }
 
-fn place(marker: &Marker) -> Place {
-    Place { line: marker.line(), column: marker.col() + 1 }
+impl From<serde_saphyr::Location> for Location {
+    fn from(location: serde_saphyr::Location) -> Self {
+        Self { line: location.line() as usize, column: location.column() as usize }
+    }
 }
 
-fn syntax_error(text: &str, error: &ScanError) -> Problem {
-    let place = place(error.marker());
-    let line = text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
+/// In words of our own, as some of the library's quote a value, which may be a password.
+fn explain(text: &str, error: &Error) -> Problem {
+    let location = error.location().map_or(Location { line: 1, column: 1 }, Location::from);
+    let message = match error.original_error() {
+        Error::ExternalMessage { msg, .. } => &format!("not valid YAML ({msg}); {}", syntax_hint(text, location)),
+        Error::UnknownAnchor { .. } => "this alias has no anchor; a value that starts with `*` needs quotes",
+        Error::UnsupportedTag { .. } => "a value that starts with `!` needs quotes",
+        Error::RecursiveReferencesRequireWeakTypes { .. } => "an alias cannot be inside its anchor",
+        Error::MergeValueNotMapOrSeqOfMaps { .. } => "`<<` takes a map, or a list of maps",
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } | Error::AliasReplayStackDepthExceeded { .. } => {
+            "the file is nested too deeply, or its aliases expand too far"
+        }
+        Error::Unexpected { .. } | Error::NullIntoString { .. } => {
+            "a key must be text; quote a value that starts with `{`"
+        }
+        _ => &format!("not valid YAML; {}", syntax_hint(text, location)),
+    };
+    Problem::new(message).at(location)
+}
+
+fn syntax_hint(text: &str, location: Location) -> &'static str {
+    let line = text.lines().nth(location.line.saturating_sub(1)).unwrap_or_default();
     let indent = &line[..line.len() - line.trim_start().len()];
-    let hint = if indent.contains(|blank| blank != ' ') {
+    if indent.contains(|blank| blank != ' ') {
         "indent with plain spaces"
-    } else if text.lines().take(place.line).any(|line| line.contains(":\u{a0}") || line.contains("-\u{a0}")) {
+    } else if text.lines().take(location.line).any(|line| line.contains(":\u{a0}") || line.contains("-\u{a0}")) {
         "replace the no-break spaces on or above this line with plain ones"
     } else if line.starts_with("```") {
         "remove the Markdown fence"
@@ -98,112 +98,97 @@ fn syntax_error(text: &str, error: &ScanError) -> Problem {
         "inside [ ] or { }, put a variable in quotes"
     } else {
         "check the indentation, put a space after each key's colon, and quote values that hold punctuation"
+    }
+}
+
+/// A value as the library gives it.
+enum Parsed {
+    Null,
+    Text(String),
+    /// A number or a boolean, whose text only the file has.
+    Typed,
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+macro_rules! typed {
+    ($($visit:ident($type:ty)),*) => {
+        $(fn $visit<E>(self, _: $type) -> Result<Parsed, E> { Ok(Parsed::Typed) })*
     };
-    Problem::new(format!("not valid YAML ({}); {hint}", error.info())).at(place)
 }
 
-struct Builder<I> {
-    events: I,
-    anchors: HashMap<usize, Node>,
-    weight: usize,
-}
+impl<'de> de::Visitor<'de> for AnyValue {
+    type Value = Parsed;
 
-impl<'a, I: Iterator<Item = Result<(Event<'a>, Place), Problem>>> Builder<I> {
-    /// `None` at the end of the list, map or file.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
-        while let Some((event, place)) = self.events.next().transpose()? {
-            if depth > MAX_DEPTH {
-                return Err(Problem::new("nested too deeply").at(place));
-            }
-            let (kind, anchor) = match event {
-                Event::Scalar { tag: Some(tag), .. } if !tag.is_yaml_core_schema() => {
-                    return Err(Problem::new("a value that starts with `!` needs quotes").at(place));
-                }
-                Event::Scalar { value, style, anchor_id, tag, .. } => {
-                    let quoted =
-                        !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some_and(|tag| tag.suffix() == "str");
-                    let is_null = !quoted && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                    (if is_null { Kind::Null } else { Kind::Scalar { text: value.into_owned(), quoted } }, anchor_id)
-                }
-                Event::SequenceStart { anchor_id, .. } => {
-                    let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
-                    (Kind::List(items.collect::<Result<_, _>>()?), anchor_id)
-                }
-                Event::MappingStart { anchor_id, .. } => (Kind::Map(self.entries(depth + 1)?), anchor_id),
-                Event::Alias { anchor_id, .. } => {
-                    let node = self.anchors.get(&anchor_id).cloned();
-                    let node = node.ok_or_else(|| Problem::new("an alias cannot be inside its anchor").at(place))?;
-                    self.weigh(&node, depth).map_err(|problem| problem.at(place))?;
-                    return Ok(Some(node));
-                }
-                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
-                _ => continue,
-            };
-            let node = Node { place, kind };
-            if anchor != 0 {
-                self.anchors.insert(anchor, node.clone());
-            }
-            return Ok(Some(node));
-        }
-        Ok(None)
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Problem> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
-        let mut lines = HashMap::new();
-        while let Some(Node { place, kind }) = self.node(depth)? {
-            let (Kind::Scalar { text: key, quoted }, Some(value)) = (kind, self.node(depth)?) else {
-                return Err(Problem::new("a key must be text; quote a value that starts with `{`").at(place));
-            };
-            if key.starts_with(char::is_whitespace) && !quoted {
-                return Err(Problem::new("this line is indented with no-break spaces; use plain ones").at(place));
-            }
-            if key == "<<" && !quoted {
-                merged.push(value);
-            } else if let Some(line) = lines.insert(key.clone(), place.line) {
-                return Err(Problem::new(format!("`{key}` is already set on line {line}; keep one")).at(place));
-            } else {
-                entries.push(Entry { key, place, value });
-            }
-        }
-        let sources = merged.into_iter().flat_map(|node| match node.kind {
-            Kind::List(nodes) => nodes,
-            _ => vec![node],
-        });
-        for source in sources {
-            let Kind::Map(defaults) = source.kind else {
-                return Err(Problem::new("`<<` takes a map, or a list of maps").at(source.place));
-            };
-            entries.extend(defaults.into_iter().filter(|entry| lines.insert(entry.key.clone(), 0).is_none()));
-        }
-        Ok(entries)
+    typed!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128), visit_f64(f64));
+
+    fn visit_unit<E>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Null)
     }
 
-    fn weigh(&mut self, node: &Node, depth: usize) -> Result<(), Problem> {
-        self.weight += size_of::<Entry>();
-        if self.weight > MAX_WEIGHT || depth > MAX_DEPTH {
-            return Err(Problem::new("the aliases expand too far"));
-        }
-        match &node.kind {
-            Kind::Null => {}
-            Kind::Scalar { text, .. } => self.weight += text.len(),
-            Kind::List(items) => items.iter().try_for_each(|item| self.weigh(item, depth + 1))?,
-            Kind::Map(entries) => entries.iter().try_for_each(|entry| {
-                self.weight += entry.key.len();
-                self.weigh(&entry.value, depth + 1)
-            })?,
-        }
-        Ok(())
+    fn visit_str<E>(self, text: &str) -> Result<Parsed, E> {
+        Ok(Parsed::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Parsed, A::Error> {
+        iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Parsed::List)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut entries: A) -> Result<Parsed, A::Error> {
+        iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Parsed::Map)
     }
 }
 
 impl Node {
+    fn new(Spanned { value, defined, .. }: Spanned<Parsed>, file: &str) -> Result<Self, Problem> {
+        let kind = match value {
+            Parsed::Null => Kind::Null,
+            Parsed::Text(text) => Kind::Scalar { text, is_typed: false },
+            Parsed::Typed => {
+                let bytes = defined.span().byte_offset().zip(defined.span().byte_len());
+                let text = bytes.and_then(|(start, length)| file.get(start as usize..(start + length) as usize));
+                let text = text.ok_or_else(|| Problem::new("put this value in quotes").at(defined.into()))?;
+                Kind::Scalar { text: text.to_owned(), is_typed: true }
+            }
+            Parsed::List(items) => {
+                Kind::List(items.into_iter().map(|item| Self::new(item, file)).collect::<Result<_, _>>()?)
+            }
+            Parsed::Map(entries) => {
+                let mut lines = HashMap::new();
+                let entries = entries.into_iter().map(|(Spanned { value: key, defined, .. }, value)| {
+                    let location = Location::from(defined);
+                    if key.starts_with('\u{a0}') {
+                        Err(Problem::new("this line is indented with no-break spaces; use plain ones").at(location))
+                    } else if let Some(line) = lines.insert(key.clone(), location.line) {
+                        Err(Problem::new(format!("`{key}` is already set on line {line}; keep one")).at(location))
+                    } else {
+                        Ok(Entry { key, location, value: Self::new(value, file)? })
+                    }
+                });
+                Kind::Map(entries.collect::<Result<_, _>>()?)
+            }
+        };
+        Ok(Self { location: defined.into(), kind })
+    }
+
     /// A problem at the deepest of these nested keys that the file has.
     pub fn blame(&self, keys: &[&str], message: impl Into<String>) -> Problem {
         let Some((key, rest)) = keys.split_first() else { return Problem::new(message) };
         let entries = if let Kind::Map(entries) = &self.kind { entries.as_slice() } else { &[] };
         match entries.iter().find(|entry| entry.key == *key) {
-            Some(entry) => entry.value.blame(rest, message).at(entry.place).under(key),
+            Some(entry) => entry.value.blame(rest, message).at(entry.location).under(key),
             None => keys.iter().rfold(Problem::new(message), |problem, key| problem.under(key)),
         }
     }
@@ -212,9 +197,9 @@ impl Node {
     pub fn to_json(&self, text_of: &impl Fn(&str) -> Result<String, String>) -> Result<Value, Problem> {
         Ok(match &self.kind {
             Kind::Null => Value::Null,
-            Kind::Scalar { text, quoted } => match literal(text).filter(|_| !quoted) {
+            Kind::Scalar { text, is_typed } => match literal(text).filter(|_| *is_typed) {
                 Some(value) => value,
-                None => Value::String(text_of(text).map_err(|message| Problem::new(message).at(self.place))?),
+                None => Value::String(text_of(text).map_err(|message| Problem::new(message).at(self.location))?),
             },
             Kind::List(items) => items.iter().map(|item| item.to_json(text_of)).collect::<Result<_, _>>()?,
             Kind::Map(entries) => entries
