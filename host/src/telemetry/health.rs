@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{State, Telemetry};
+use super::host::Telemetry;
+use super::stats::State;
 
 pub(super) const MAX_SILENCE: Duration = Duration::from_secs(300);
 

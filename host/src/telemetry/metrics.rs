@@ -10,8 +10,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::stats::{Figures, Position};
-use super::{Incident, PipelineStats, Stage, State, Telemetry, lock, now_ms};
+use super::host::Telemetry;
+use super::stats::{Figures, Incident, PartitionLag, PipelineStats, Stage, State, lock, now_ms};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -104,7 +104,7 @@ impl Scrape<'_> {
         self.per_pipeline(name, help, |figures| vec![(vec![], ConstCounter::new(value(figures)))])
     }
 
-    fn per_partition(&mut self, name: &str, help: &str, value: impl Fn(&Position) -> f64) -> fmt::Result {
+    fn per_partition(&mut self, name: &str, help: &str, value: impl Fn(&PartitionLag) -> f64) -> fmt::Result {
         self.per_pipeline(name, help, |figures| {
             let series = figures.partitions.iter().map(|(id, position)| {
                 let labels = vec![("topic", id.topic.clone()), ("partition", id.partition.to_string())];

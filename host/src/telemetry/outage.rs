@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::lock;
+use super::stats::lock;
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 

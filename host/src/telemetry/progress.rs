@@ -5,8 +5,9 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tokio::task::JoinHandle;
 
+use super::host::Telemetry;
 use super::logs::BARS;
-use super::{State, Telemetry};
+use super::stats::State;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(250);
 const TEMPLATE: &str = "{elapsed_precise} {bar:24.cyan/blue} {human_pos}/{human_len} records  {wide_msg}";

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::stats::Figures;
-use super::{Incident, State, Telemetry, lock, now_ms};
+use super::host::Telemetry;
+use super::stats::{Figures, Incident, State, lock, now_ms};
 
 pub(super) fn report(telemetry: &Telemetry) -> Value {
     let now = now_ms();

@@ -17,8 +17,9 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::stats::SAMPLE_INTERVAL;
-use super::{Telemetry, health, metrics, now_ms, report};
+use super::host::Telemetry;
+use super::stats::{SAMPLE_INTERVAL, now_ms};
+use super::{health, metrics, report};
 
 const MAX_CONNECTIONS: usize = 128;
 const CONNECTION_TIME_LIMIT: Duration = Duration::from_secs(10);

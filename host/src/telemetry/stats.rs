@@ -1,13 +1,12 @@
 //! One pipeline's figures, and the calls that keep them current.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
-use super::{lock, now_ms};
 use crate::commit::PartitionId;
 
 // Plugins choose their reasons and the names of their counters, so both are bounded.
@@ -133,7 +132,7 @@ pub(super) struct Sample {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Position {
+pub(super) struct PartitionLag {
     pub next: i64,
     pub log_end: i64,
     /// The oldest record that waits is taken to be no older than this.
@@ -141,7 +140,7 @@ pub(super) struct Position {
     caught_up_ms: Option<i64>,
 }
 
-impl Position {
+impl PartitionLag {
     pub fn update(&mut self, next: i64, log_end: i64, newest_timestamp: Option<i64>, now_ms: i64) {
         if next >= log_end {
             self.caught_up_ms = Some(now_ms);
@@ -171,7 +170,7 @@ pub(super) struct Figures {
     pub state: State,
     pub heartbeat: Instant,
     pub plugin: Option<PluginVersion>,
-    pub partitions: BTreeMap<PartitionId, Position>,
+    pub partitions: BTreeMap<PartitionId, PartitionLag>,
     pub totals: BlockStats,
     pub block_rows: Histogram,
     pub block_bytes: Histogram,
@@ -204,7 +203,7 @@ impl Default for Figures {
 
 impl Figures {
     pub fn lag(&self) -> u64 {
-        self.partitions.values().map(Position::lag).fold(0, u64::saturating_add)
+        self.partitions.values().map(PartitionLag::lag).fold(0, u64::saturating_add)
     }
 
     pub fn take_sample(&mut self, at_ms: i64) {
@@ -292,4 +291,14 @@ fn shorten(text: &str, max_bytes: usize) -> String {
     } else {
         format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
     }
+}
+
+/// Figures are still worth showing after a panic elsewhere.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Milliseconds since 1970, which is how Kafka stamps records.
+pub(super) fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }

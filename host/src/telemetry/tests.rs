@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::stats::{MAX_PLUGIN_COUNTERS, MAX_REASONS, Position};
+use super::stats::{MAX_PLUGIN_COUNTERS, MAX_REASONS, PartitionLag};
 use super::*;
 use crate::commit::PartitionId;
 
@@ -90,7 +90,7 @@ fn a_repeated_reason_is_counted_and_moves_to_the_top() {
 
 #[test]
 fn lag_in_seconds_does_not_count_the_time_that_a_topic_was_quiet() {
-    let mut position = Position::default();
+    let mut position = PartitionLag::default();
     position.update(5, 9, Some(1_000), 61_000);
     assert_eq!(position.lag_seconds(61_000), 60.0);
     position.update(9, 9, Some(2_000), 900_000);

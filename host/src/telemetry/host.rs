@@ -1,0 +1,44 @@
+//! The figures of all pipelines, and of the process.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+
+use super::stats::{PipelineStats, lock};
+
+/// The figures of one host. Every view is computed from them when it is asked for.
+#[derive(Clone, Debug, Default)]
+pub struct Telemetry {
+    pipelines: Arc<Mutex<BTreeMap<String, PipelineStats>>>,
+    pub(super) memory: Arc<Mutex<Memory>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(super) struct Memory {
+    pub used: u64,
+    pub budget: u64,
+}
+
+impl Telemetry {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The same figures for the same name, until [`Self::remove`].
+    pub fn pipeline(&self, name: &str) -> PipelineStats {
+        lock(&self.pipelines).entry(name.to_owned()).or_default().clone()
+    }
+
+    pub fn remove(&self, name: &str) {
+        lock(&self.pipelines).remove(name);
+    }
+
+    pub fn set_memory(&self, used: u64, budget: u64) {
+        *lock(&self.memory) = Memory { used, budget };
+    }
+
+    pub(super) fn pipelines(&self) -> BTreeMap<String, PipelineStats> {
+        lock(&self.pipelines).clone()
+    }
+}
