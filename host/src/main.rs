@@ -7,7 +7,7 @@ mod clickhouse;
 mod commit;
 mod config;
 mod digest;
-mod https;
+mod http;
 mod kafka;
 mod lookup;
 mod memory;

@@ -45,10 +45,10 @@ def test_a_record_too_large_for_its_plugin_is_a_dead_letter(rig, topic):
     assert rig.db.sql("SELECT offset, length(value) > 110e6 FROM penstock_dead_letters") == [(10, 1)]
 
 
-def test_100001_headers_are_loaded_or_kept_with_a_dead_letter(rig):
+def test_100000_headers_are_loaded_or_kept_with_a_dead_letter(rig):
     topic = rig.topic()
     rig.table("n UInt8, _partition Int32, _offset Int64, _headers Map(String, String)")
-    headers = [(f"h{n}", str(n)) for n in range(100_001)]
+    headers = [(f"h{n}", str(n)) for n in range(100_000)]
     topic.produce([{"n": 1}, Record({"n": 2}, headers=headers), Record("{", headers=headers), {"n": 3}])
     topic.produce([Record(None, headers=headers), {"n": 4}])
 
@@ -56,7 +56,21 @@ def test_100001_headers_are_loaded_or_kept_with_a_dead_letter(rig):
 
     rows = rig.db.sql("SELECT n, _headers FROM events ORDER BY n")
     assert rows == [(1, {}), (2, dict(headers)), (3, {}), (4, {})]
-    assert rig.db.sql("SELECT length(headers) FROM penstock_dead_letters WHERE offset = 2") == [(100_001,)]
+    assert rig.db.sql("SELECT length(headers) FROM penstock_dead_letters WHERE offset = 2") == [(100_000,)]
+
+
+def test_a_record_with_100001_headers_halts_and_the_rewind_skips_only_that_record(rig, topic):
+    overfull = Record({"id": 10, "amount": 1}, headers=[(f"h{n}", "") for n in range(100_001)])
+    topic.producer(ONE_BATCH).produce([{"id": 10, "amount": 1}, overfull, {"id": 12, "amount": 1}])
+
+    log = rig.load(code=None).stderr
+
+    assert "more than 100,000 headers" in log
+    assert f"--partition {topic.name}/0 --to 12" in log
+    assert rig.count() == 11
+    rig.penstock("rewind", rig.config(), "--partition", f"{topic.name}/0", "--to", 12, "--yes")
+    rig.load()
+    assert rig.db.column("SELECT _offset FROM events ORDER BY 1") == [*range(11), 12]
 
 
 LOW_LIMIT = {"options": {"receive.message.max.bytes": 10 * MB, "fetch.max.bytes": 2 * MB}}

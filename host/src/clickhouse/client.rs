@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tracing::Instrument;
@@ -15,13 +14,11 @@ use super::error::{Error, code};
 use super::passing::UnknownCodes;
 use super::reply::{self, Layout, Receipt};
 use super::settings::{self, Settings};
-use crate::{config, https};
+use crate::{config, http};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// How much longer than the server's own limit an answer is waited for.
 const GRACE: Duration = Duration::from_secs(5);
-/// Shorter than any server's keep-alive, so that an insert never meets a connection that is being closed.
-const POOL_IDLE: Duration = Duration::from_secs(2);
 const MAX_ANSWER_BYTES: usize = 512 << 20;
 /// A body is compressed in frames of this size as it is sent, so it is never held twice.
 const FRAME_BYTES: usize = 1 << 20;
@@ -122,14 +119,11 @@ enum Exchange<'a> {
 
 impl Client {
     pub fn new(config: &config::ClickHouse) -> Result<Self, Error> {
-        let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-        pool.pool_idle_timeout(POOL_IDLE).pool_timer(TokioTimer::new());
-        // Reading the system's certificates takes a tenth of a second.
         let http = if config.tls == config::Tls::default() && config.urls.iter().all(|url| url.scheme() == "http") {
-            clickhouse::Client::with_http_client(pool.build(https::plain_connector()))
+            clickhouse::Client::with_http_client(http::plain_client())
         } else {
             let unusable = |cause| Error::Unusable(format!("clickhouse.tls: {cause}"));
-            clickhouse::Client::with_http_client(pool.build(https::connector(&config.tls).map_err(unusable)?))
+            clickhouse::Client::with_http_client(http::client(&config.tls).map_err(unusable)?)
         };
         let http = http
             .with_user(&config.user)

@@ -215,7 +215,7 @@ impl Error {
                 let http = cause.downcast_ref::<hyper_util::client::legacy::Error>();
                 let chain = || std::iter::successors(cause.source(), |&cause| cause.source());
                 let text = chain().last().map_or_else(|| cause.to_string(), ToString::to_string);
-                if let Some(fault) = crate::https::certificate_fault(&text) {
+                if let Some(fault) = crate::http::certificate_fault(&text) {
                     return Self::Handshake { url, cause: format!("{fault} ({text})") };
                 }
                 let is_tls = chain().any(|cause| cause.is::<native_tls::Error>());

@@ -1,30 +1,26 @@
 //! Records in, cut into chunks.
+//!
+//! A pipeline reads through a [`Consumer`]; all other questions go to a [`Cluster`]. Both do their blocking work on
+//! threads of their own. Beneath them, each folder uses only those after it: `fetch`, `requests`, `client`, `ffi`.
 
+mod chunker;
 mod client;
 mod cluster;
 mod consumer;
-mod cutter;
 mod error;
-mod fetch_wait;
-mod fetcher;
+mod events;
+mod fetch;
 mod ffi;
-mod groups;
-mod headers;
-mod locate;
-mod member;
-mod oauth;
-mod options;
+mod logs;
 mod ranges;
 mod records;
-mod subscription;
-mod unreadable;
-mod watcher;
-mod window;
+mod requests;
 
-pub use cluster::{At, Cluster, Topic};
-pub use consumer::{Consumer, Feed, Read};
-pub use cutter::{Chunk, ChunkRule, Cutter};
+pub use chunker::{Chunk, ChunkRule, Chunker};
+pub use client::check_options;
+pub use cluster::Cluster;
+pub use consumer::Consumer;
 pub use error::Error;
-pub use options::check_options;
+pub use events::{ConsumerEvent, Read, Unreadable};
 pub use records::{Header, Record, Records, Slices};
-pub use unreadable::Unreadable;
+pub use requests::{At, Topic};

@@ -1,4 +1,4 @@
-//! Reads given ranges again, outside any group.
+//! Reads given ranges again, outside any group. The first error ends the reading: a retry is up to the caller.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::client::{Client, spawn};
-use super::consumer::{Feed, Read};
-use super::cutter::{Chunk, ChunkRule};
+use super::chunker::{Chunk, ChunkRule};
+use super::client::spawn;
 use super::error::Error;
-use super::fetcher::Fetcher;
-use super::options::Role;
-use super::unreadable::Unreadable;
+use super::events::{ConsumerEvent, Read, Unreadable};
+use super::fetch::Fetcher;
 use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::Kafka;
@@ -31,13 +29,14 @@ pub struct RangeReader {
 }
 
 impl RangeReader {
-    pub(super) fn new(kafka: &Kafka, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
-        let client = Arc::new(Client::new(kafka, Role::Fetcher(&budget))?);
+    pub(super) fn new(kafka: Arc<Kafka>, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
         let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         spawn("kafka-ranges", move || {
-            let mut fetcher = Fetcher::new(client.clone(), budget);
-            let outcome = read(&client, &mut fetcher, ranges, rule, &sender);
-            drop(sender.blocking_send(outcome.map(|()| None)));
+            let end = |outcome: Result<(), Error>| drop(sender.blocking_send(outcome.map(|()| None)));
+            match Fetcher::new(&kafka, budget, None) {
+                Ok(mut fetcher) => end(read(&mut fetcher, ranges, rule, &sender)),
+                Err(error) => end(Err(error)),
+            }
         })?;
         Ok(Self { chunks, finished: false })
     }
@@ -53,13 +52,7 @@ impl RangeReader {
     }
 }
 
-fn read(
-    client: &Client,
-    fetcher: &mut Fetcher,
-    ranges: Vec<Range>,
-    rule: ChunkRule,
-    sender: &mpsc::Sender<Item>,
-) -> Result<(), Error> {
+fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mpsc::Sender<Item>) -> Result<(), Error> {
     // The first of each partition's ranges is the one that is being read.
     let mut unread = BTreeMap::<PartitionId, VecDeque<Range>>::new();
     for range in ranges.into_iter().filter(|range| range.start < range.end) {
@@ -80,18 +73,18 @@ fn read(
         if sender.is_closed() {
             break;
         }
-        client.serve();
-        let busy = fetcher.pump();
+        fetcher.client().serve();
+        let busy = fetcher.poll();
         if !busy {
             fetcher.catch_up();
         }
-        for feed in fetcher.take_feed() {
-            let chunk = match feed {
-                Feed::Chunk(_, chunk) => chunk,
-                Feed::OutOfRange(partition, _) | Feed::Truncated(partition, ..) => {
+        for event in fetcher.take_events() {
+            let chunk = match event {
+                ConsumerEvent::Chunk(_, chunk) => chunk,
+                ConsumerEvent::OutOfRange(partition, _) | ConsumerEvent::Truncated(partition, ..) => {
                     return Err(Error::outage(format!("Kafka no longer has all of {}", unread[&partition][0])));
                 }
-                Feed::Unreadable(Unreadable { range, cause, .. }) => {
+                ConsumerEvent::Unreadable(Unreadable { range, cause, .. }) => {
                     return Err(Error::refusal(format!("cannot read {} at {}: {cause}", range.partition, range.start)));
                 }
                 _ => continue,
@@ -107,27 +100,24 @@ fn read(
             drop(sender.blocking_send(Ok(Some(chunk))));
             moved_at = Instant::now();
         }
+        if let Some(error) = fetcher.trouble() {
+            return Err(error.clone());
+        }
         if busy || unread.is_empty() {
             continue;
         }
         if fetcher.progress() != progress {
             (progress, moved_at) = (fetcher.progress(), Instant::now());
         }
-        let trouble = fetcher.trouble().cloned();
-        let end_of = |partition: &PartitionId| Some(unread.get(partition)?.front()?.end);
-        fetcher.wait_longer_if_stuck(end_of);
-        if moved_at.elapsed() > STALL_LIMIT / 10 {
-            fetcher.widen_if_starved(end_of);
-        }
+        fetcher.adapt_if_stuck(|partition| Some(unread.get(partition)?.front()?.end));
         // Tiered storage can take longer. The fetcher bounds that wait, by reporting trouble.
         let may_be_slow = match fetcher.high_watermark(&stuck.partition) {
             Some(log_end) => log_end >= stuck.end,
-            None => client.diagnosis().is_none(),
+            None => fetcher.client().connection_error().is_none(),
         };
-        let is_stalled = moved_at.elapsed() > STALL_LIMIT && (trouble.is_some() || !may_be_slow);
-        if is_stalled || trouble.as_ref().is_some_and(|error| !error.is_outage()) {
+        if moved_at.elapsed() > STALL_LIMIT && !may_be_slow {
             let stalled = || Error::outage(format!("cannot read {stuck}: nothing came for {STALL_LIMIT:?}"));
-            return Err(trouble.or_else(|| client.take_diagnosis()).unwrap_or_else(stalled));
+            return Err(fetcher.client().take_connection_error().unwrap_or_else(stalled));
         }
         thread::park_timeout(IDLE_WAIT);
     }

@@ -2,7 +2,7 @@
 
 mod cache;
 mod registry;
-mod route;
+mod schema_path;
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,26 +1,19 @@
 //! A client for the Confluent schema registry's REST API.
 
-use std::error::Error;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
 use hyper::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use hyper::{Request, StatusCode};
-use hyper_tls::HttpsConnector;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 use tokio::runtime::Handle;
 
 use super::cache::Cache;
-use super::route::Route;
+use super::schema_path::SchemaPath;
 use crate::sandbox::{Answer, Outage};
-use crate::{config, https};
+use crate::{config, http};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BODY_BYTES: usize = 8 << 20;
@@ -35,44 +28,43 @@ pub struct Registry {
     /// Without a final slash.
     url: String,
     authorization: Option<HeaderValue>,
-    client: Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    client: http::Client,
     runtime: Handle,
     cache: Mutex<Cache>,
 }
 
 impl Registry {
     pub fn new(config: &config::Registry, runtime: Handle) -> anyhow::Result<Self> {
-        let connector = https::connector(&config.tls).context("cannot set up TLS for the schema registry")?;
         Ok(Self {
             url: config.url[..url::Position::AfterPath].trim_end_matches('/').to_owned(),
             authorization: authorization(config)?,
-            client: Client::builder(TokioExecutor::new()).build(connector),
+            client: http::client(&config.tls).context("cannot set up TLS for the schema registry")?,
             runtime,
             cache: Mutex::default(),
         })
     }
 
     pub fn at_hand(&self, name: &str) -> Option<Answer> {
-        match Route::parse(name) {
-            Ok(route) => self.cache().get(route.path, Instant::now()),
+        match SchemaPath::parse(name) {
+            Ok(schema) => self.cache().get(schema.path, Instant::now()),
             Err(refusal) => Some(Err(refusal)),
         }
     }
 
     pub fn fetch(&self, name: &str) -> Result<Answer, Outage> {
-        let route = match Route::parse(name) {
-            Ok(route) => route,
+        let schema = match SchemaPath::parse(name) {
+            Ok(schema) => schema,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        if let Some(answer) = self.cache().get(route.path, Instant::now()) {
+        if let Some(answer) = self.cache().get(schema.path, Instant::now()) {
             return Ok(answer);
         }
         let answer = self
-            .get(route.path)
-            .and_then(|(status, body)| interpret(&route, status, body))
+            .get(schema.path)
+            .and_then(|(status, body)| interpret(&schema, status, body))
             .map_err(|problem| Outage(format!("the schema registry at {} {problem}", self.url)))?;
-        let life = if answer.is_err() { Some(NOT_FOUND_LIFE) } else { (!route.is_fixed).then_some(LATEST_LIFE) };
-        self.cache().insert(route.path, answer.clone(), life.map(|life| Instant::now() + life));
+        let life = if answer.is_err() { Some(NOT_FOUND_LIFE) } else { (!schema.is_fixed).then_some(LATEST_LIFE) };
+        self.cache().insert(schema.path, answer.clone(), life.map(|life| Instant::now() + life));
         Ok(answer)
     }
 
@@ -80,35 +72,22 @@ impl Registry {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Follows no redirect, so the credentials go nowhere else.
+    /// Blocks, so it must not be called from a task.
     fn get(&self, path: &str) -> Result<(StatusCode, Bytes), String> {
         let mut request = Request::get(format!("{}/{path}", self.url))
             .header(ACCEPT, "application/vnd.schemaregistry.v1+json, application/json, */*");
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
-        let request = request.body(Empty::new()).map_err(|error| format!("cannot be asked for {path}: {error}"))?;
+        let request =
+            request.body(Default::default()).map_err(|error| format!("cannot be asked for {path}: {error}"))?;
         let client = self.client.clone();
         let (sender, receiver) = mpsc::sync_channel(1);
-        let task = self.runtime.spawn(async move {
-            let exchange = async {
-                let (head, body) = client.request(request).await?.into_parts();
-                Ok::<_, Box<dyn Error + Send + Sync>>((
-                    head.status,
-                    Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes(),
-                ))
-            };
-            sender.send(exchange.await).ok();
-        });
-        let reply = receiver.recv_timeout(TIMEOUT);
-        task.abort();
-        reply.map_err(|_| format!("did not answer within {} s", TIMEOUT.as_secs()))?.map_err(|error| {
-            let root = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source()).last();
-            let cause = root.unwrap_or(&*error).to_string();
-            match https::certificate_fault(&cause) {
-                Some(fault) => format!("cannot be reached: {fault}; check `schema_registry.tls` ({cause})"),
-                None => format!("cannot be reached: {cause}"),
-            }
+        self.runtime
+            .spawn(async move { sender.send(http::send(&client, request, TIMEOUT, MAX_BODY_BYTES).await).ok() });
+        receiver.recv_timeout(TIMEOUT).unwrap_or(Err(http::Error::Timeout(TIMEOUT))).map_err(|error| match error {
+            http::Error::Certificate { .. } => format!("{error}; check `schema_registry.tls`"),
+            _ => error.to_string(),
         })
     }
 }
@@ -118,7 +97,7 @@ fn authorization(config: &config::Registry) -> anyhow::Result<Option<HeaderValue
         (Some(token), _) => format!("Bearer {}", token.expose().trim()),
         (None, Some(user)) => {
             let password = config.password.as_ref().map_or("", |password| password.expose());
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+            http::basic_authorization(user, password)
         }
         (None, None) => return Ok(None),
     };
@@ -128,14 +107,14 @@ fn authorization(config: &config::Registry) -> anyhow::Result<Option<HeaderValue
 }
 
 /// Only the registry's own word makes a schema missing. A proxy's 404, or its login page, is an outage.
-fn interpret(route: &Route, status: StatusCode, body: Bytes) -> Result<Answer, String> {
+fn interpret(schema: &SchemaPath, status: StatusCode, body: Bytes) -> Result<Answer, String> {
     let json: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let is_schema = match route.is_bare {
+    let is_schema = match schema.is_bare {
         true => !body.is_empty() && !body.trim_ascii_start().starts_with(b"<"),
         false => json["schema"].is_string(),
     };
     let is_missing = json["error_code"].as_i64().is_some_and(|code| NOT_FOUND_CODES.contains(&code));
-    let path = route.path;
+    let path = schema.path;
     match status.as_u16() {
         200 if is_schema => Ok(Ok(body)),
         404 | 422 if is_missing => Ok(Err(format!("the schema registry has no {path}"))),

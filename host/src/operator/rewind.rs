@@ -136,7 +136,7 @@ async fn nexts(
     let rows = || partitions.iter().filter_map(|id| Some((id, view.row(id)?)));
     let probes = rows().filter(|(_, row)| row.fingerprint.is_some());
     let probes = probes.map(|(id, row)| (id.clone(), Probe { known: row.fingerprint, before: None })).collect();
-    let facts = desk.services.cluster.locate_and_probe(&desk.pipeline, partitions, &probes).await?;
+    let facts = desk.services.cluster.probed_log_facts(&desk.pipeline, partitions, &probes).await?;
     let current = rows().filter(|(id, row)| {
         let probed = facts.get(id).map(|facts| facts.probed).unwrap_or_default();
         !row.is_of_another_topic(&topics[&id.topic].id, &probed)

@@ -298,7 +298,7 @@ impl Courier for AtLeastOnce {
 /// start, or else where its log does, so that nothing is skipped.
 async fn locate(context: &Context, pipeline: &Pipeline, partitions: &[PartitionId]) -> Result<Located, Fault> {
     let (server, cluster) = (&context.services.server, &context.services.cluster);
-    let mut facts = cluster.locate(pipeline, partitions).await?;
+    let mut facts = cluster.log_facts(pipeline, partitions).await?;
     let mut firsts = BTreeMap::new();
     if facts.values().any(|facts| facts.committed.is_none()) {
         let absent = "the offsets of the pipeline's first start are not stored, or this replica lags";
@@ -310,7 +310,7 @@ async fn locate(context: &Context, pipeline: &Pipeline, partitions: &[PartitionI
     let probes: BTreeMap<_, _> =
         probes.map(|(id, first)| (id.clone(), Probe { known: first.fingerprint, before: None })).collect();
     if !probes.is_empty() {
-        facts = cluster.locate_and_probe(pipeline, partitions, &probes).await?;
+        facts = cluster.probed_log_facts(pipeline, partitions, &probes).await?;
     }
     let located = facts.into_iter().map(|(id, facts)| {
         let first = firsts.get(&id).filter(|_| !facts.probed.differs).map_or(facts.log_start, |first| first.offset);

@@ -142,7 +142,7 @@ impl ExactlyOnce {
             Action::Locate { request, partitions } => {
                 let (pipeline, probes) = (self.pipeline.clone(), self.machine.probes(&partitions));
                 self.spawn(async move {
-                    let facts = services.cluster.locate_and_probe(&pipeline, &partitions, &probes).await;
+                    let facts = services.cluster.probed_log_facts(&pipeline, &partitions, &probes).await;
                     let facts = troubles.note(Work::Locate, facts);
                     Event::Located { request, facts: facts.unwrap_or_default() }
                 });

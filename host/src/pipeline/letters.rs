@@ -23,7 +23,7 @@ use crate::budget::Budget;
 use crate::clickhouse::{Ledger, LetterFilter, LetterKey, REPLAY_TOPIC as TOPIC};
 use crate::commit::{LogFacts, PartitionId, Probed, Range, Reading, Share};
 use crate::config::{Delivery, Pipeline};
-use crate::kafka::{Chunk, Cutter, Record};
+use crate::kafka::{Chunk, Chunker, Record};
 
 const MAX_BLOCK_LETTERS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
@@ -232,13 +232,13 @@ pub(super) async fn chunks_of(
     }
     for (found, letter) in letters {
         let LetterKey { offset, timestamp, .. } = found;
-        let cutter =
-            cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
+        let chunker =
+            cutters.entry(found.id()).or_insert_with(|| Chunker::new(found.id(), offset, recipe.chunk, budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
         let headers = letter.headers.iter().map(|(name, value)| (name.as_slice(), value.as_deref()));
-        chunks.extend(cutter.push(record, headers, None));
+        chunks.extend(chunker.push(record, headers, None));
     }
-    chunks.extend(cutters.values_mut().filter_map(Cutter::flush));
+    chunks.extend(cutters.values_mut().filter_map(Chunker::flush));
     Ok(chunks)
 }
 

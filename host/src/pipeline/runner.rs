@@ -26,7 +26,7 @@ use super::troubles::Work;
 use super::version::Version;
 use crate::commit::{Halt, HaltKind, PartitionId};
 use crate::config::Delivery;
-use crate::kafka::{Consumer, Feed, Read, Unreadable};
+use crate::kafka::{Consumer, ConsumerEvent, Read, Unreadable};
 use crate::memory;
 use crate::telemetry::{Incident, State};
 
@@ -66,7 +66,7 @@ pub struct Runner {
 
 struct Member {
     consumer: Consumer,
-    feed: mpsc::UnboundedReceiver<Feed>,
+    feed: mpsc::UnboundedReceiver<ConsumerEvent>,
     /// Absent until the first rebalance.
     assigned: Option<BTreeMap<PartitionId, Gauge>>,
 }
@@ -272,11 +272,11 @@ impl Runner {
         true
     }
 
-    fn take_feed(&mut self, feed: Feed) {
+    fn take_feed(&mut self, feed: ConsumerEvent) {
         let Some(member) = &mut self.member else { return };
         let trouble = |cause| self.context.troubles.failed(Work::Consume, Fault::Outage(Party::Kafka, cause));
         match feed {
-            Feed::Assigned(partitions) => {
+            ConsumerEvent::Assigned(partitions) => {
                 let assigned = member.assigned.get_or_insert_default();
                 assigned.extend(partitions.iter().map(|id| (id.clone(), Gauge::default())));
                 if !partitions.is_empty() {
@@ -285,7 +285,7 @@ impl Runner {
                 self.context.troubles.clear(Work::Consume);
                 self.courier.assigned(partitions);
             }
-            Feed::Revoked(partitions) => {
+            ConsumerEvent::Revoked(partitions) => {
                 for id in &partitions {
                     member.assigned.as_mut().map(|assigned| assigned.remove(id));
                     self.context.stats.remove_partition(id);
@@ -293,21 +293,23 @@ impl Runner {
                 info!(removed = partitions.len(), "partitions revoked");
                 self.courier.revoked(partitions);
             }
-            Feed::Chunk(..) if self.drain.as_ref().is_some_and(|drain| drain.is_flushed) => {}
-            Feed::Chunk(reading, chunk) => {
+            ConsumerEvent::Chunk(..) if self.drain.as_ref().is_some_and(|drain| drain.is_flushed) => {}
+            ConsumerEvent::Chunk(reading, chunk) => {
                 self.pace.received(Instant::now(), chunk.full);
                 self.intake.push(reading, chunk);
             }
-            Feed::Flushed => {
+            ConsumerEvent::Flushed => {
                 self.intake.close_after_these();
                 let is_last = self.pace.flushed();
                 self.drain.iter_mut().for_each(|drain| drain.is_flushed |= is_last);
             }
-            Feed::OutOfRange(id, reading) if self.intake.is_reading(&id, reading) => self.courier.reread(id, None),
-            Feed::Truncated(id, reading, offset) if self.intake.is_reading(&id, reading) => {
+            ConsumerEvent::OutOfRange(id, reading) if self.intake.is_reading(&id, reading) => {
+                self.courier.reread(id, None)
+            }
+            ConsumerEvent::Truncated(id, reading, offset) if self.intake.is_reading(&id, reading) => {
                 self.courier.reread(id, Some(offset));
             }
-            Feed::Unreadable(Unreadable { reading, range, cause })
+            ConsumerEvent::Unreadable(Unreadable { reading, range, cause })
                 if self.intake.is_reading(&range.partition, reading) =>
             {
                 let halt = Halt::new(HaltKind::Unreadable, cause, std::slice::from_ref(&range));
@@ -317,11 +319,13 @@ impl Runner {
                     Delivery::AtLeastOnce => self.gauge(&range.partition, |gauge| gauge.unreadable = Some(halt)),
                 }
             }
-            Feed::OutOfRange(..) | Feed::Truncated(..) | Feed::Unreadable(_) => {}
-            Feed::LogEnds(ends) => ends.iter().for_each(|(id, end)| self.gauge(id, |gauge| gauge.log_end = *end)),
-            Feed::Trouble(cause) => trouble(cause),
-            Feed::Recovered => self.context.troubles.clear(Work::Consume),
-            Feed::Failed(cause) => {
+            ConsumerEvent::OutOfRange(..) | ConsumerEvent::Truncated(..) | ConsumerEvent::Unreadable(_) => {}
+            ConsumerEvent::LogEnds(ends) => {
+                ends.iter().for_each(|(id, end)| self.gauge(id, |gauge| gauge.log_end = *end))
+            }
+            ConsumerEvent::Trouble(cause) => trouble(cause),
+            ConsumerEvent::Recovered => self.context.troubles.clear(Work::Consume),
+            ConsumerEvent::Failed(cause) => {
                 trouble(cause);
                 self.leave();
             }
@@ -446,9 +450,9 @@ impl Runner {
     }
 }
 
-async fn next_feed(member: &mut Option<Member>) -> Feed {
+async fn next_feed(member: &mut Option<Member>) -> ConsumerEvent {
     match member {
-        Some(member) => member.feed.recv().await.unwrap_or_else(|| Feed::Failed("the consumer ended".into())),
+        Some(member) => member.feed.recv().await.unwrap_or_else(|| ConsumerEvent::Failed("the consumer ended".into())),
         None => std::future::pending().await,
     }
 }

@@ -13,7 +13,7 @@ use crate::budget::Budget;
 use crate::cli::plugin::inspect::compile;
 use crate::commit::PartitionId;
 use crate::config::WireFormat;
-use crate::kafka::{Chunk, ChunkRule, Cutter, Record, Records};
+use crate::kafka::{Chunk, ChunkRule, Chunker, Record, Records};
 use crate::sandbox::{Log, Mode, Output, Plugin, Skew, thread_time};
 use crate::schema::TableName;
 
@@ -96,21 +96,21 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn cutter(&self) -> Cutter {
+    fn chunker(&self) -> Chunker {
         let partition = PartitionId { topic: self.inputs.topic.clone(), partition: 0 };
-        Cutter::new(partition, 0, ChunkRule::default(), self.budget.clone())
+        Chunker::new(partition, 0, ChunkRule::default(), self.budget.clone())
     }
 
     /// Cuts by the host's rule, but gives the first `alone` records a chunk each.
     fn cut(&self, records: &Records, indexes: impl IntoIterator<Item = usize>, alone: usize) -> Vec<Chunk> {
-        let (mut cutter, mut chunks) = (self.cutter(), Vec::new());
+        let (mut chunker, mut chunks) = (self.chunker(), Vec::new());
         for index in indexes {
-            chunks.extend(cutter.push(records.get(index), records.headers(index), None));
+            chunks.extend(chunker.push(records.get(index), records.headers(index), None));
             if chunks.len() < alone {
-                chunks.extend(cutter.flush());
+                chunks.extend(chunker.flush());
             }
         }
-        chunks.extend(cutter.flush());
+        chunks.extend(chunker.flush());
         chunks
     }
 
@@ -207,12 +207,12 @@ impl Trial<'_> {
     }
 
     fn repeated(&self, sound: &[usize], count: usize) -> Option<Chunk> {
-        let (records, mut cutter) = (&self.inputs.sample.records, self.cutter());
+        let (records, mut chunker) = (&self.inputs.sample.records, self.chunker());
         let mut repeats = sound.iter().cycle().take(count).zip(0..);
         repeats
             .find_map(|(index, offset)| {
-                cutter.push(Record { offset, ..records.get(*index) }, records.headers(*index), None)
+                chunker.push(Record { offset, ..records.get(*index) }, records.headers(*index), None)
             })
-            .or_else(|| cutter.flush())
+            .or_else(|| chunker.flush())
     }
 }

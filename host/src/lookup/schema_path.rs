@@ -5,7 +5,7 @@ use url::form_urlencoded;
 const OPTIONS: [&str; 3] = ["subject", "format", "deleted"];
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Route<'a> {
+pub struct SchemaPath<'a> {
     /// Safe to append to the registry's URL and a slash.
     pub path: &'a str,
     /// Whether the answer is the same for ever.
@@ -14,7 +14,7 @@ pub struct Route<'a> {
     pub is_bare: bool,
 }
 
-impl<'a> Route<'a> {
+impl<'a> SchemaPath<'a> {
     pub fn parse(name: &'a str) -> Result<Self, String> {
         let path = name.strip_prefix('/').unwrap_or(name);
         let (resource, query) = path.split_once('?').unwrap_or((path, ""));
@@ -82,7 +82,10 @@ mod tests {
             ("subjects/google%2Ftype%2Fmoney.proto/versions/3?deleted=true", true, false),
             ("subjects/orders-value/versions/latest", false, false),
         ] {
-            assert_eq!(Route::parse(name), Ok(Route { path: name.trim_start_matches('/'), is_fixed, is_bare }));
+            assert_eq!(
+                SchemaPath::parse(name),
+                Ok(SchemaPath { path: name.trim_start_matches('/'), is_fixed, is_bare })
+            );
         }
     }
 
@@ -109,7 +112,7 @@ mod tests {
             "subjects/a%zz/versions/1",
             "subjects//versions/1",
         ] {
-            assert!(Route::parse(name).is_err(), "{name}");
+            assert!(SchemaPath::parse(name).is_err(), "{name}");
         }
     }
 }

@@ -7,10 +7,11 @@ use rdkafka::consumer::Consumer as _;
 use tracing::warn;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::cluster::{At, Cluster, Topic, offsets};
-use super::cutter::ChunkRule;
+use super::chunker::ChunkRule;
+use super::cluster::Cluster;
 use super::error::Error;
 use super::records::Record;
+use super::requests::{At, Topic, offsets};
 use crate::budget::Budget;
 use crate::commit::{Fingerprint, LogFacts, NO_TOPIC_ID, PartitionId, Position, Probe, Probed, Range};
 use crate::config::Pipeline;
@@ -23,7 +24,7 @@ const ID_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Leaves out partitions that do not exist, or whose leader does not answer.
-    pub async fn locate(
+    pub async fn log_facts(
         &self,
         pipeline: &Pipeline,
         partitions: &[PartitionId],
@@ -36,7 +37,7 @@ impl Cluster {
         let mut committed = self.group_offsets(&pipeline.group, &partitions).await?;
         let asked = BTreeSet::from_iter(partitions.clone());
         let (starts, ends) = self
-            .ask(None, move |client| {
+            .ask(move |client| {
                 // The end comes last, so that no other offset lies beyond it.
                 Ok((offsets(client, &asked, At::Earliest)?.found, offsets(client, &asked, At::HighWatermark)?.found))
             })
@@ -56,13 +57,13 @@ impl Cluster {
     }
 
     /// The same, with the answers to these probes.
-    pub async fn locate_and_probe(
+    pub async fn probed_log_facts(
         &self,
         pipeline: &Pipeline,
         partitions: &[PartitionId],
         probes: &BTreeMap<PartitionId, Probe>,
     ) -> Result<BTreeMap<PartitionId, LogFacts>, Error> {
-        let mut facts = self.locate(pipeline, partitions).await?;
+        let mut facts = self.log_facts(pipeline, partitions).await?;
         let (mut lasts, mut knowns) = (Vec::new(), Vec::new());
         for (id, probe) in probes {
             let Some(log) = facts.get(id).map(|facts| facts.log_start..facts.log_end) else { continue };
@@ -119,7 +120,7 @@ impl Cluster {
 
     /// The cluster's id, or the brokers' addresses if it gives none.
     pub async fn id(&self) -> Result<String, Error> {
-        self.ask(None, |client| {
+        self.ask(|client| {
             let began = Instant::now();
             match client.native.client().fetch_cluster_id(ID_PATIENCE) {
                 Some(id) => Ok(id),

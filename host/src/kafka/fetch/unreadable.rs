@@ -1,28 +1,21 @@
 //! Batches that no further fetch will make readable.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::Client;
-use super::ffi::fetch::Stream;
-use crate::commit::{PartitionId, Range, Reading};
+use super::settings;
+use crate::budget::Budget;
+use crate::commit::{PartitionId, Range};
+use crate::config::Kafka;
+use crate::kafka::client::{Client, FetchSettings, MIN_FETCH_BYTES, Role, Stream};
 
 /// Bytes may have been damaged on their way, or only on a replica that is about to be replaced.
 const DAMAGE_PATIENCE: Duration = Duration::from_secs(60);
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
 const PROBE_TRIES: usize = 4;
 const IDLE_WAIT: Duration = Duration::from_millis(50);
-
-#[derive(Debug)]
-pub struct Unreadable {
-    pub reading: Reading,
-    /// Starts where the reading's last chunk ended, and holds no record that can be read.
-    pub range: Range,
-    pub cause: String,
-}
 
 /// For how long a fetch that fails like this is worth repeating. `None` if the batch is not to blame.
 pub fn patience(code: Code) -> Option<Duration> {
@@ -33,6 +26,10 @@ pub fn patience(code: Code) -> Option<Duration> {
         _ => None,
     }
 }
+
+/// librdkafka gives such a record's key and value, but offers no way to get at its headers.
+pub const HEADERS_CAUSE: &str =
+    "a record has more than 100,000 headers, or damaged ones, which Kafka's client cannot read";
 
 /// librdkafka does not tell a batch that is too large from one that is damaged.
 pub fn cause(code: Code, text: &str, unpack_limit: u64) -> String {
@@ -45,16 +42,13 @@ pub fn cause(code: Code, text: &str, unpack_limit: u64) -> String {
     }
 }
 
-impl Unreadable {
-    /// Extends the range from its batch's first offset to the last. librdkafka names only the first, so this searches
-    /// for the offsets at which a fetch fails with that same batch. After any doubt, the range is too short.
-    pub fn cover_batch(&mut self, client: &Arc<Client>) {
-        let (mut stream, first) = (Stream::new(client.clone()), self.range.end - 1);
-        // One batch at a time.
-        stream.set_fetch_limit(1);
-        self.range.end =
-            end_of(first, |offset| failed_batch(&mut stream, &self.range.partition, offset) == Some(first));
-    }
+/// Extends a range from its batch's first offset to the last. librdkafka names only the first, so this searches for the
+/// offsets at which a fetch fails with that same batch. After any doubt, the range is too short.
+pub fn extend_to_batch_end(range: &mut Range, kafka: &Kafka, budget: &Budget) {
+    let smallest = FetchSettings { max_bytes: MIN_FETCH_BYTES, ..settings::configured(kafka, budget, None) };
+    let Ok(client) = Client::new(kafka, Role::Fetcher(smallest)) else { return };
+    let (mut stream, first) = (Stream::new(client.native.clone()), range.end - 1);
+    range.end = end_of(first, |offset| failed_batch(&client, &mut stream, &range.partition, offset) == Some(first));
 }
 
 /// The lowest offset after `first` that is not inside.
@@ -74,18 +68,18 @@ fn end_of(first: i64, mut is_inside: impl FnMut(i64) -> bool) -> i64 {
 }
 
 /// The first offset of the batch that a fetch from here fails with.
-fn failed_batch(stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<i64> {
+fn failed_batch(client: &Client, stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<i64> {
     // An offset out of range may be one that librdkafka took from the damaged bytes of an earlier fetch.
-    let mut tries = (0..PROBE_TRIES).map(|_| first_error(stream, partition, offset));
+    let mut tries = (0..PROBE_TRIES).map(|_| first_error(client, stream, partition, offset));
     let (code, batch) = tries.find(|error| !matches!(error, Some((Code::AutoOffsetReset, _))))??;
     patience(code).map(|_| batch)
 }
 
-fn first_error(stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<(Code, i64)> {
+fn first_error(client: &Client, stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<(Code, i64)> {
     stream.start(partition, offset).ok()?;
     let began = Instant::now();
     let error = loop {
-        stream.client().serve();
+        client.serve();
         if let Some((_, [message, ..])) = stream.batch().runs().next() {
             break message.error().map(|code| (code, message.offset()));
         }

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::client::{Client, Notice};
-use super::consumer::Feed;
-use super::error::Error;
-use super::ffi::{self, List};
 use crate::commit::PartitionId;
+use crate::kafka::client::{Client, Notice};
+use crate::kafka::error::Error;
+use crate::kafka::events::ConsumerEvent;
+use crate::kafka::ffi::list::List;
 
 const COMMIT_RETRY: Duration = Duration::from_millis(500);
 /// An offset that could not be committed for this long waits for the next.
@@ -41,9 +41,7 @@ struct Commit {
 }
 
 impl Member {
-    /// The calling thread is unparked when there is something to serve.
-    pub fn new(mut client: Client, group: String) -> Self {
-        client.unpark_on_events();
+    pub fn new(client: Client, group: String) -> Self {
         Self {
             client,
             group,
@@ -86,28 +84,28 @@ impl Member {
     }
 
     /// Returns changes of the assignment, and a failure that ends the membership.
-    pub fn serve(&mut self) -> Vec<Feed> {
+    pub fn serve(&mut self) -> Vec<ConsumerEvent> {
         // First, so that an offset is on its way before its partition is given up.
         self.send_commits();
         self.client.serve();
-        let feed = self.client.take_notices().into_iter().filter_map(|notice| self.note(notice)).collect();
+        let events = self.client.take_notices().into_iter().filter_map(|notice| self.note(notice)).collect();
         self.send_commits();
-        feed
+        events
     }
 
-    fn note(&mut self, notice: Notice) -> Option<Feed> {
+    fn note(&mut self, notice: Notice) -> Option<ConsumerEvent> {
         match notice {
             Notice::Assigned(partitions) => {
                 self.trouble = None;
                 self.assigned.extend(partitions.iter().cloned());
-                return Some(Feed::Assigned(partitions));
+                return Some(ConsumerEvent::Assigned(partitions));
             }
             Notice::Revoked(partitions) => {
                 for partition in &partitions {
                     self.assigned.remove(partition);
                     self.unsent.remove(partition);
                 }
-                return Some(Feed::Revoked(partitions));
+                return Some(ConsumerEvent::Revoked(partitions));
             }
             Notice::Committed(Ok(())) => {
                 self.trouble = None;
@@ -116,10 +114,10 @@ impl Member {
             Notice::Committed(Err(code)) => self.commit_failed(code),
             // From a fetch that began before its partition was paused.
             Notice::Error(Code::AutoOffsetReset, _) => {}
-            Notice::Error(Code::Fatal, reason) => return Some(Feed::Failed(reason)),
+            Notice::Error(Code::Fatal, reason) => return Some(ConsumerEvent::Failed(reason)),
             Notice::Error(code, reason) => {
                 if let Some((_, fatal)) = self.client.native.client().fatal_error() {
-                    return Some(Feed::Failed(fatal));
+                    return Some(ConsumerEvent::Failed(fatal));
                 }
                 self.complain("take part in", code, &reason);
             }
@@ -127,7 +125,7 @@ impl Member {
         None
     }
 
-    /// Outages and missing topics are the watcher's to report.
+    /// Outages and missing topics are the monitor's to report.
     fn complain(&mut self, verb: &str, code: Code, reason: &str) {
         let error = Error::answer(&format!("{verb} group `{}`", self.group), code, reason);
         if error.is_outage() || code == Code::TopicAuthorizationFailed {
@@ -141,15 +139,15 @@ impl Member {
         if self.unsent.is_empty() || !self.sent.is_empty() || Instant::now() < self.next_commit {
             return;
         }
-        let mut list = List::new();
+        let mut list = List::default();
         self.sent = mem::take(&mut self.unsent);
         self.sent.retain(|id, commit| {
             self.assigned.contains(id)
                 && commit.asked_at.elapsed() < COMMIT_PATIENCE
-                && list.add(id, commit.offset, -1, &commit.mark).is_ok()
+                && list.add(id, commit.offset, &commit.mark).is_ok()
         });
         if !self.sent.is_empty()
-            && let Err(code) = ffi::commit(&self.client, &list)
+            && let Err(code) = self.client.handle().commit(&list)
         {
             self.commit_failed(code);
         }

@@ -1,21 +1,18 @@
 //! Tokens for SASL OAUTHBEARER, by OAuth's client credentials grant.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Request, StatusCode, header};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::error::Error;
-use super::options::{OAUTH_EXTENSIONS, option};
-use crate::config::{Kafka, OAuth, Secret};
-use crate::https;
+use crate::config::{OAuth, Secret};
+use crate::http;
+use crate::kafka::error::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -28,58 +25,42 @@ pub struct Token {
     pub lifetime: Duration,
 }
 
-/// Names and values in turn, from `name=value,name=value`.
-pub fn extensions(kafka: &Kafka) -> Result<Vec<String>, String> {
-    let pairs = option(kafka, OAUTH_EXTENSIONS).into_iter().flat_map(|list| list.split(','));
-    let pairs: Option<Vec<_>> = pairs.map(|pair| pair.split_once('=')).collect();
-    let pairs = pairs.ok_or_else(|| format!("the Kafka option `{OAUTH_EXTENSIONS}` must be `name=value,...`"))?;
-    Ok(pairs.into_iter().flat_map(|(name, value)| [name.trim().to_owned(), value.trim().to_owned()]).collect())
-}
-
 /// Blocks, so it must not be called from a task.
 pub fn fetch_token(oauth: &OAuth) -> Result<Token, Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|cause| unreachable_endpoint(&cause))?;
-    let answer = runtime.block_on(async { tokio::time::timeout(TIMEOUT, request(oauth)).await });
-    runtime.shutdown_background();
-    let (status, body) = answer.map_err(|cause| unreachable_endpoint(&cause))??;
-    read_answer(status, &body, jiff::Timestamp::now().as_second())
-}
-
-async fn request(oauth: &OAuth) -> Result<(StatusCode, Bytes), Error> {
-    let unusable = |cause: &dyn std::error::Error| Error::refusal(format!("`kafka.oauth` is unusable: {cause}"));
+    let unusable = |cause: &dyn Display| Error::refusal(format!("`kafka.oauth` is unusable: {cause}"));
     let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-    let credentials = format!("{}:{}", encode(&oauth.client_id), encode(oauth.client_secret.expose()));
+    let credentials = http::basic_authorization(&encode(&oauth.client_id), &encode(oauth.client_secret.expose()));
     let scope = oauth.scope.as_deref().map(|scope| format!("&scope={}", encode(scope))).unwrap_or_default();
     let request = Request::post(oauth.token_url.as_str())
-        .header(header::AUTHORIZATION, format!("Basic {}", STANDARD.encode(credentials)))
+        .header(header::AUTHORIZATION, credentials)
         .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
         .header(header::ACCEPT, "application/json")
-        .body(Full::new(Bytes::from(format!("grant_type=client_credentials{scope}"))))
+        .body(Bytes::from(format!("grant_type=client_credentials{scope}")).into())
         .map_err(|cause| unusable(&cause))?;
-    let connector = https::connector(&oauth.tls).map_err(|cause| unusable(&cause))?;
-    let client = Client::builder(TokioExecutor::new()).build(connector);
-    let response = client.request(request).await.map_err(|cause| unreachable_endpoint(&cause))?;
-    let status = response.status();
-    let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
-    Ok((status, body.map_err(|cause| unreachable_endpoint(&*cause))?.to_bytes()))
+    let client = http::client(&oauth.tls).map_err(|cause| unusable(&cause))?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|cause| outage(&cause))?;
+    let answer = runtime.block_on(http::send(&client, request, TIMEOUT, MAX_ANSWER_BYTES));
+    runtime.shutdown_background();
+    match answer {
+        Ok((status, body)) => read_answer(status, &body, jiff::Timestamp::now().as_second()),
+        Err(http::Error::Certificate { fault, cause }) => Err(Error::refusal(format!(
+            "TLS with the OAuth endpoint failed: {fault}; check `kafka.oauth.tls` ({cause})"
+        ))),
+        Err(error) => Err(outage(&format!("the endpoint {error}"))),
+    }
 }
 
-fn unreachable_endpoint(error: &(dyn std::error::Error + 'static)) -> Error {
-    let causes: Vec<_> = std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    let causes = causes.join(": ");
-    if let Some(fault) = https::certificate_fault(&causes) {
-        Error::refusal(format!("TLS with the OAuth endpoint failed: {fault}; check `kafka.oauth.tls` ({causes})"))
-    } else {
-        Error::outage(format!("cannot get an OAuth token for Kafka: {causes}"))
-    }
+fn outage(cause: &dyn Display) -> Error {
+    Error::outage(format!("cannot get an OAuth token for Kafka: {cause}"))
 }
 
 /// Errors do not quote the body, which may hold a token or echo the secret.
 fn read_answer(status: StatusCode, body: &[u8], now: i64) -> Result<Token, Error> {
     let answer: Value = serde_json::from_slice(body).unwrap_or_default();
     if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
-        return Err(Error::outage(format!("cannot get an OAuth token for Kafka: the endpoint answered {status}")));
+        return Err(outage(&format!("the endpoint answered {status}")));
     }
     if !status.is_success() {
         let refused = match (answer["error"].as_str(), status) {

@@ -5,8 +5,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::ffi::fetch::{Setting, Stream};
-
 const LONGEST: Duration = Duration::from_secs(30);
 const GROWTH: u32 = 4;
 /// For connecting, and for the way to the broker and back.
@@ -14,15 +12,18 @@ const SLACK: Duration = Duration::from_secs(1);
 
 pub struct FetchWait {
     usual: Duration,
-    usual_min_bytes: u64,
     current: Duration,
     raised_at: Instant,
 }
 
 impl FetchWait {
-    pub fn new(stream: &Stream) -> Self {
-        let usual = Duration::from_millis(stream.get(Setting::WaitMs));
-        Self { usual, usual_min_bytes: stream.get(Setting::MinBytes), current: usual, raised_at: Instant::now() }
+    pub fn new(usual: Duration) -> Self {
+        Self { usual, current: usual, raised_at: Instant::now() }
+    }
+
+    /// `None` while it is the usual one.
+    pub fn raised(&self) -> Option<Duration> {
+        (self.current != self.usual).then_some(self.current)
     }
 
     /// Whether a whole fetch with the present wait has been made since then.
@@ -30,20 +31,12 @@ impl FetchWait {
         since.max(self.raised_at).elapsed() > self.current * 3 / 2 + SLACK
     }
 
-    pub fn raise(&mut self, stream: &Stream) {
+    pub fn raise(&mut self) {
         self.current = (self.current.max(SLACK / 10) * GROWTH).min(LONGEST).max(self.usual);
         self.raised_at = Instant::now();
-        // Or a few new records of another partition would be held back for the whole wait.
-        stream.set(Setting::MinBytes, 1);
-        stream.set(Setting::WaitMs, self.current.as_millis() as u64);
-        stream.client().allow_for_fetches_of(self.current);
     }
 
-    pub fn restore(&mut self, stream: &Stream) {
-        if self.current != self.usual {
-            self.current = self.usual;
-            stream.set(Setting::WaitMs, self.usual.as_millis() as u64);
-            stream.set(Setting::MinBytes, self.usual_min_bytes);
-        }
+    pub fn restore(&mut self) {
+        self.current = self.usual;
     }
 }

@@ -39,7 +39,7 @@ pub struct Chunk {
 }
 
 /// Gathers one partition's records into chunks. The open chunk counts against the budget.
-pub struct Cutter {
+pub struct Chunker {
     /// What the open chunk covers so far.
     range: Range,
     rule: ChunkRule,
@@ -50,7 +50,7 @@ pub struct Cutter {
     lease: Lease,
 }
 
-impl Cutter {
+impl Chunker {
     pub fn new(partition: PartitionId, start: i64, rule: ChunkRule, budget: Budget) -> Self {
         Self {
             range: Range { partition, start, end: start },
@@ -129,13 +129,13 @@ mod tests {
 
     const RULE: ChunkRule = ChunkRule { max_records: 5, max_bytes: 100 };
 
-    fn cutter(start: i64, budget: &Budget) -> Cutter {
-        Cutter::new(PartitionId { topic: "events".into(), partition: 0 }, start, RULE, budget.clone())
+    fn chunker(start: i64, budget: &Budget) -> Chunker {
+        Chunker::new(PartitionId { topic: "events".into(), partition: 0 }, start, RULE, budget.clone())
     }
 
-    fn push(cutter: &mut Cutter, offset: i64, bytes: usize) -> Option<Chunk> {
+    fn push(chunker: &mut Chunker, offset: i64, bytes: usize) -> Option<Chunk> {
         let value = vec![offset as u8; bytes];
-        cutter.push(Record { offset, timestamp: offset, key: None, value: Some(&value) }, [], Some(3))
+        chunker.push(Record { offset, timestamp: offset, key: None, value: Some(&value) }, [], Some(3))
     }
 
     fn outline(chunk: &Chunk) -> (i64, i64, usize, bool, Option<i32>) {
@@ -144,12 +144,12 @@ mod tests {
 
     #[test]
     fn either_limit_fills_a_chunk_and_ranges_leave_no_gap() {
-        let mut cutter = cutter(10, &Budget::new(0));
+        let mut chunker = chunker(10, &Budget::new(0));
         let log = [(12, 1), (13, 1), (14, 1), (15, 1), (16, 1), (20, 99), (21, 1), (22, 5000)];
-        let mut chunks: Vec<_> = log.iter().filter_map(|&(offset, bytes)| push(&mut cutter, offset, bytes)).collect();
-        assert!(cutter.flush().is_none());
-        cutter.advance(30, Some(4));
-        chunks.extend(cutter.flush());
+        let mut chunks: Vec<_> = log.iter().filter_map(|&(offset, bytes)| push(&mut chunker, offset, bytes)).collect();
+        assert!(chunker.flush().is_none());
+        chunker.advance(30, Some(4));
+        chunks.extend(chunker.flush());
         assert_eq!(
             chunks.iter().map(outline).collect::<Vec<_>>(),
             [
@@ -168,7 +168,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let log: Vec<_> =
                 (0..200).map(|offset| (offset, random.usize(..120))).filter(|&(_, bytes)| bytes < 60).collect();
-            let mut live = cutter(0, &budget);
+            let mut live = chunker(0, &budget);
             let mut blocks = vec![Vec::new()];
             for (index, &(offset, bytes)) in log.iter().enumerate() {
                 live.advance(random.i64(0..=offset), Some(3));
@@ -182,7 +182,7 @@ mod tests {
             }
             for block in blocks.iter().filter(|block| !block.is_empty()) {
                 let range = block[0].range.start..block[block.len() - 1].range.end;
-                let mut replay = cutter(range.start, &budget);
+                let mut replay = chunker(range.start, &budget);
                 let inside = log.iter().filter(|(offset, _)| range.contains(offset));
                 let mut again: Vec<_> =
                     inside.filter_map(|&(offset, bytes)| push(&mut replay, offset, bytes)).collect();
@@ -195,12 +195,12 @@ mod tests {
     }
 
     #[test]
-    fn the_open_chunk_counts_against_the_budget_and_an_idle_cutter_does_not() {
+    fn the_open_chunk_counts_against_the_budget_and_an_idle_chunker_does_not() {
         let budget = Budget::new(0);
-        let mut cutter = cutter(0, &budget);
-        push(&mut cutter, 0, 90);
+        let mut chunker = chunker(0, &budget);
+        push(&mut chunker, 0, 90);
         assert!(budget.used() >= 90);
-        let chunk = cutter.flush().unwrap();
+        let chunk = chunker.flush().unwrap();
         assert_eq!(budget.used(), chunk.records.footprint() as u64);
         drop(chunk);
         assert_eq!(budget.used(), 0);

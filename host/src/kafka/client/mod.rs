@@ -1,5 +1,8 @@
 //! One librdkafka client: its logs, its errors and its OAuth token.
 
+mod oauth;
+mod options;
+
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -11,10 +14,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use self::oauth::Token;
+pub use self::options::{
+    FetchSettings, MIN_FETCH_BYTES, RECORD_OVERHEAD, Role, check_options, number_option, refresh_interval,
+};
 use super::error::Error;
-use super::groups::GroupClients;
-use super::options::{self, Role};
-use super::{ffi, oauth};
+use super::ffi::fetch;
+use super::ffi::handle::Handle;
 use crate::commit::PartitionId;
 use crate::config::{Kafka, OAuth, Secret};
 
@@ -33,18 +39,23 @@ pub enum Notice {
     Error(Code, String),
 }
 
+pub type Stream = fetch::Stream<Context>;
+
+/// Making one and dropping it both block.
 pub struct Client {
-    pub native: BaseConsumer<Context>,
+    pub native: Arc<BaseConsumer<Context>>,
     pub brokers: String,
-    pub groups: GroupClients,
+    /// Zero if it does not fetch.
+    pub fetch_wait: Duration,
     tokens: Option<Tokens>,
-    longest_fetch_wait: Mutex<Duration>,
 }
 
 struct Tokens {
     oauth: OAuth,
     extensions: Vec<String>,
     due: Mutex<Instant>,
+    /// The one in use, and when it expires, in milliseconds since 1970.
+    current: Mutex<Option<(Secret, i64)>>,
     /// Why the last renewal failed.
     failure: Mutex<Option<Error>>,
 }
@@ -56,58 +67,67 @@ pub struct Context {
     is_member: bool,
     notices: Mutex<Vec<Notice>>,
     /// Why a connection last failed, since a request last succeeded. librdkafka does not repeat itself for 30 s.
-    diagnosis: Mutex<Option<Error>>,
+    connection_error: Mutex<Option<Error>>,
     /// Why the brokers will not name the coordinator of the client's group.
     group_refusal: Mutex<Option<Code>>,
 }
 
 impl Client {
+    /// The thread that makes a member is unparked when that has something to serve.
     pub fn new(kafka: &Kafka, role: Role<'_>) -> Result<Self, Error> {
         let context = Context {
             secrets: options::secrets(kafka),
             debugging: kafka.options.contains_key("debug"),
             is_member: matches!(role, Role::Member(_)),
             notices: Mutex::default(),
-            diagnosis: Mutex::default(),
+            connection_error: Mutex::default(),
             group_refusal: Mutex::default(),
         };
         let native = options::client_config(kafka, role).create_with_context(context);
-        let native = native.map_err(|error| Error::refusal(options::refused(kafka, &error)))?;
-        let extensions = oauth::extensions(kafka).map_err(Error::refusal)?;
+        let mut native: BaseConsumer<_> = native.map_err(|error| Error::refusal(options::refused(kafka, &error)))?;
+        if let Role::Member(_) = role {
+            let thread = thread::current();
+            native.set_nonempty_callback(move || thread.unpark());
+        }
+        let extensions = options::oauth_extensions(kafka).map_err(Error::refusal)?;
         let tokens = kafka.oauth.clone().map(|oauth| Tokens {
             oauth,
             extensions,
             due: Mutex::new(Instant::now()),
+            current: Mutex::default(),
             failure: Mutex::default(),
         });
-        Ok(Self {
-            native,
-            brokers: kafka.brokers.clone(),
-            groups: GroupClients::new(kafka),
-            tokens,
-            longest_fetch_wait: Mutex::default(),
-        })
+        let fetch_wait = if let Role::Fetcher(fetch) = role { fetch.wait } else { Duration::ZERO };
+        Ok(Self { native: Arc::new(native), brokers: kafka.brokers.clone(), fetch_wait, tokens })
     }
 
-    /// One that a thread of its own serves, for as long as it is in use.
-    pub fn served(kafka: &Kafka, role: Role<'_>) -> Result<Arc<Self>, Error> {
+    /// One that a thread of its own serves, for as long as it is in use. That thread also calls `tick` often.
+    pub fn served(kafka: &Kafka, role: Role<'_>, tick: impl Fn() + Send + 'static) -> Result<Arc<Self>, Error> {
         let client = Arc::new(Self::new(kafka, role)?);
         let served = client.clone();
         spawn("kafka-admin", move || {
             // This thread lets go last, as destroying a client blocks.
             while Arc::strong_count(&served) > 1 {
                 served.serve();
-                served.groups.close_idle();
+                tick();
                 thread::sleep(SERVE_INTERVAL);
             }
         })?;
         Ok(client)
     }
 
-    /// Has the calling thread unparked when there is something to serve.
-    pub fn unpark_on_events(&mut self) {
-        let thread = thread::current();
-        self.native.set_nonempty_callback(move || thread.unpark());
+    /// Goes on with the token of a client that this one replaces, so that the OAuth endpoint need not be up.
+    pub fn inherit_token(&self, old: &Self) {
+        if let (Some(ours), Some(theirs)) = (&self.tokens, &old.tokens)
+            && let Some((token, expiry)) = lock(&theirs.current).clone()
+            && self.set_token(ours, token, expiry).is_ok()
+        {
+            *lock(&ours.due) = *lock(&theirs.due);
+        }
+    }
+
+    pub fn handle(&self) -> Handle<'_> {
+        Handle::of(&self.native)
     }
 
     /// Handles waiting events and renews the token. One thread must call this often, and never from a task.
@@ -116,7 +136,7 @@ impl Client {
         for _ in 0..MAX_EVENTS {
             // Errors have been through the context, and records never come this way.
             drop(self.native.poll(Duration::ZERO));
-            if !ffi::has_events(self) {
+            if !self.handle().has_events() {
                 return;
             }
         }
@@ -127,18 +147,8 @@ impl Client {
         mem::take(&mut lock(&self.native.context().notices))
     }
 
-    pub fn diagnosis(&self) -> MutexGuard<'_, Option<Error>> {
-        lock(&self.native.context().diagnosis)
-    }
-
-    /// A broker answers one connection's requests in order, so others may have to wait this long behind a fetch.
-    pub fn longest_fetch_wait(&self) -> Duration {
-        *lock(&self.longest_fetch_wait)
-    }
-
-    pub fn allow_for_fetches_of(&self, wait: Duration) {
-        let mut longest = lock(&self.longest_fetch_wait);
-        *longest = wait.max(*longest);
+    pub fn connection_error(&self) -> MutexGuard<'_, Option<Error>> {
+        lock(&self.native.context().connection_error)
     }
 
     pub fn group_refusal(&self) -> Option<Code> {
@@ -146,24 +156,32 @@ impl Client {
     }
 
     /// A token that could not be renewed explains why a broker refuses the old one.
-    pub fn take_diagnosis(&self) -> Option<Error> {
-        let diagnosis = self.diagnosis().take();
-        self.tokens.as_ref().and_then(|tokens| lock(&tokens.failure).clone()).or(diagnosis)
+    pub fn take_connection_error(&self) -> Option<Error> {
+        let error = self.connection_error().take();
+        self.tokens.as_ref().and_then(|tokens| lock(&tokens.failure).clone()).or(error)
+    }
+
+    fn set_token(&self, tokens: &Tokens, token: Secret, expiry: i64) -> Result<(), Error> {
+        self.handle().set_token(token.expose(), expiry, &tokens.oauth.client_id, &tokens.extensions)?;
+        *lock(&tokens.current) = Some((token, expiry));
+        Ok(())
     }
 
     fn renew_token(&self) {
-        let Some(Tokens { oauth, extensions, due, failure }) = &self.tokens else { return };
+        let Some(tokens @ Tokens { oauth, due, failure, .. }) = &self.tokens else { return };
         let mut due = lock(due);
         if Instant::now() < *due {
             return;
         }
-        let renewed = oauth::fetch_token(oauth)
-            .and_then(|token| ffi::set_token(self, &token, &oauth.client_id, extensions).map(|()| token.lifetime));
+        let renewed = oauth::fetch_token(oauth).and_then(|Token { value, lifetime }| {
+            let expiry = jiff::Timestamp::now().as_millisecond() + lifetime.as_millis() as i64;
+            self.set_token(tokens, value, expiry).map(|()| lifetime)
+        });
         *due = Instant::now() + renewed.as_ref().map_or(TOKEN_RETRY, |lifetime| *lifetime / 2);
         *lock(failure) = renewed.as_ref().err().cloned();
         if let Err(error) = renewed {
             tracing::debug!(%error, "the OAuth token was not renewed");
-            *self.diagnosis() = Some(error);
+            *self.connection_error() = Some(error);
         }
     }
 }
@@ -199,9 +217,9 @@ impl ClientContext for Context {
         match Error::connection(code, &reason) {
             Some(error) => {
                 // A name with two addresses may refuse the password on one, and the connection on the other.
-                let mut diagnosis = lock(&self.diagnosis);
-                if !error.is_outage() || diagnosis.as_ref().is_none_or(Error::is_outage) {
-                    *diagnosis = Some(error);
+                let mut known = lock(&self.connection_error);
+                if !error.is_outage() || known.as_ref().is_none_or(Error::is_outage) {
+                    *known = Some(error);
                 }
             }
             None => self.notify(Notice::Error(code, reason)),

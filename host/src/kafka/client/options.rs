@@ -8,8 +8,6 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaType;
 
-use super::window::{RECORD_OVERHEAD, allowance};
-use crate::budget::Budget;
 use crate::config::{Kafka, Secret};
 
 /// A property, its only allowed value, and what another would do.
@@ -35,12 +33,16 @@ const RESERVED: [(&str, &str); 7] = [
 ];
 
 const ASSIGNOR: (&str, &str) = ("partition.assignment.strategy", "cooperative-sticky");
-/// Read by [`super::oauth`], as this build of librdkafka has no OAuth client.
-pub const OAUTH_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
-pub const REFRESH_INTERVAL: &str = "topic.metadata.refresh.interval.ms";
-pub const DEFAULT_REFRESH_MS: u64 = 10_000;
-/// librdkafka's own default.
-const LEAST_UNPACK_LIMIT: u64 = 100_000_000;
+/// Read by Penstock, as this build of librdkafka has no OAuth client.
+const OAUTH_EXTENSIONS: &str = "sasl.oauthbearer.extensions";
+const REFRESH_INTERVAL: &str = "topic.metadata.refresh.interval.ms";
+const DEFAULT_REFRESH_MS: u64 = 10_000;
+/// librdkafka's default for `message.max.bytes`.
+const DEFAULT_MESSAGE_BYTES: u64 = 1_000_000;
+/// The least that librdkafka takes for it, and so for `fetch.max.bytes`.
+pub const MIN_FETCH_BYTES: u64 = 1000;
+/// What librdkafka allocates for each queued record, beside its bytes.
+pub const RECORD_OVERHEAD: u64 = 400;
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
@@ -48,10 +50,20 @@ pub enum Role<'a> {
     Admin(Option<&'a str>),
     /// Belongs to this group, and fetches nothing.
     Member(&'a str),
-    /// Fetches outside any group, with queues sized for this budget.
-    Fetcher(&'a Budget),
-    /// The same for a pipeline that follows the log's end, with this `max_wait`.
-    Follower(&'a Budget, Duration),
+    /// Fetches outside any group.
+    Fetcher(FetchSettings),
+}
+
+/// librdkafka fixes these when a client is made, so other values take another client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchSettings {
+    pub max_bytes: u64,
+    pub min_bytes: u64,
+    pub wait: Duration,
+    /// No fetch begins while the queue holds this much.
+    pub queue_bytes: u64,
+    /// The largest response, and the largest buffer for a zstd batch.
+    pub unpack_limit: u64,
 }
 
 /// Refuses options that break the protocol, or that librdkafka refuses.
@@ -99,7 +111,7 @@ fn check_sasl(kafka: &Kafka) -> Result<(), String> {
         (None, None, Some(true)) => {
             "SASL needs the Kafka option `sasl.mechanism`: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
         }
-        _ => return super::oauth::extensions(kafka).map(drop),
+        _ => return oauth_extensions(kafka).map(drop),
     };
     Err(problem.to_owned())
 }
@@ -108,8 +120,24 @@ fn mechanism(kafka: &Kafka) -> Option<&str> {
     option(kafka, "sasl.mechanism").or(option(kafka, "sasl.mechanisms"))
 }
 
-pub fn option<'a>(kafka: &'a Kafka, key: &str) -> Option<&'a str> {
+fn option<'a>(kafka: &'a Kafka, key: &str) -> Option<&'a str> {
     kafka.options.get(key).map(Secret::expose)
+}
+
+pub fn number_option(kafka: &Kafka, key: &str) -> Option<u64> {
+    option(kafka, key)?.trim().parse().ok()
+}
+
+pub fn refresh_interval(kafka: &Kafka) -> Duration {
+    Duration::from_millis(number_option(kafka, REFRESH_INTERVAL).filter(|&ms| ms > 0).unwrap_or(DEFAULT_REFRESH_MS))
+}
+
+/// Names and values in turn, from `name=value,name=value`.
+pub fn oauth_extensions(kafka: &Kafka) -> Result<Vec<String>, String> {
+    let pairs = option(kafka, OAUTH_EXTENSIONS).into_iter().flat_map(|list| list.split(','));
+    let pairs: Option<Vec<_>> = pairs.map(|pair| pair.split_once('=')).collect();
+    let pairs = pairs.ok_or_else(|| format!("the Kafka option `{OAUTH_EXTENSIONS}` must be `name=value,...`"))?;
+    Ok(pairs.into_iter().flat_map(|(name, value)| [name.trim().to_owned(), value.trim().to_owned()]).collect())
 }
 
 /// Why librdkafka would not make a client. The library's own message would show the option's value.
@@ -164,12 +192,13 @@ pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
                     .set("heartbeat.interval.ms", "1000");
             }
         }
-        Role::Fetcher(budget) => size_queues(&mut config, kafka, budget),
-        Role::Follower(budget, max_wait) => {
-            size_queues(&mut config, kafka, budget);
-            // A fetch for each batch as it is produced would double the host's CPU at a steady rate.
-            let wait_ms = (max_wait / 10).as_millis().clamp(10, 100);
-            config.set("fetch.min.bytes", "65536").set("fetch.wait.max.ms", wait_ms.to_string());
+        Role::Fetcher(fetch) => {
+            config
+                .set("queued.max.messages.kbytes", (fetch.queue_bytes / 1024).to_string())
+                .set("queued.min.messages", (fetch.queue_bytes / RECORD_OVERHEAD).to_string())
+                .set("max.partition.fetch.bytes", fetch.max_bytes.to_string())
+                .set("fetch.queue.backoff.ms", "5")
+                .set("fetch.error.backoff.ms", "100");
         }
     }
     for (key, value) in kafka.options.iter().filter(|(key, _)| *key != OAUTH_EXTENSIONS) {
@@ -177,32 +206,22 @@ pub fn client_config(kafka: &Kafka, role: Role<'_>) -> ClientConfig {
             config.set(key, value.expose());
         }
     }
+    // These already take the user's options into account.
+    if let Role::Fetcher(fetch) = role {
+        // librdkafka refuses a fetch size below this option, which limits nothing else in a consumer.
+        let message_bytes = number_option(kafka, "message.max.bytes").unwrap_or(DEFAULT_MESSAGE_BYTES);
+        config
+            .set("message.max.bytes", message_bytes.min(fetch.max_bytes).to_string())
+            .set("fetch.max.bytes", fetch.max_bytes.to_string())
+            .set("fetch.min.bytes", fetch.min_bytes.to_string())
+            .set("fetch.wait.max.ms", fetch.wait.as_millis().to_string())
+            .set("receive.message.max.bytes", fetch.unpack_limit.to_string());
+    }
     for (key, value, _) in FIXED {
         config.set(key, value);
     }
     config.set("bootstrap.servers", &kafka.brokers);
     config
-}
-
-/// `fetch.max.bytes` is only the most that the [`super::window`] may choose.
-fn size_queues(config: &mut ClientConfig, kafka: &Kafka, budget: &Budget) {
-    let queue = allowance(budget.limit()) / 4;
-    let bytes = |key| option(kafka, key).and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
-    // librdkafka refuses a fetch size below this option.
-    let response = queue.max(bytes("message.max.bytes"));
-    // librdkafka triples its buffer for a zstd batch until that fits or passes this limit, which must also hold a
-    // response. So any batch that fits the process's budget is unpacked.
-    let unpack_limit = budget.whole().saturating_mul(3).max(response.max(bytes("fetch.max.bytes")).saturating_add(512));
-    config
-        .set("receive.message.max.bytes", unpack_limit.clamp(LEAST_UNPACK_LIMIT, i32::MAX as u64).to_string())
-        .set("queued.max.messages.kbytes", (queue / 1024).to_string())
-        .set("queued.min.messages", (queue / RECORD_OVERHEAD).to_string())
-        .set("fetch.max.bytes", response.to_string())
-        .set("max.partition.fetch.bytes", response.to_string())
-        .set("fetch.queue.backoff.ms", "5")
-        .set("fetch.error.backoff.ms", "100")
-        // A partition that starts must wait for the fetch that is under way.
-        .set("fetch.wait.max.ms", "100");
 }
 
 #[cfg(test)]

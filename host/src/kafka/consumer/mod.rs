@@ -1,26 +1,26 @@
 //! A pipeline's reader: one thread that stays in the group, and fetches the partitions that it is told to.
 
-use std::collections::BTreeMap;
+mod member;
+mod monitor;
+
 use std::mem;
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::client::{Client, lock, spawn};
-use super::cutter::{Chunk, ChunkRule};
+use self::member::Member;
+use self::monitor::{TopicMonitor, TopicStatus};
+use super::client::{Client, Role, lock, refresh_interval, spawn};
 use super::error::Error;
-use super::fetcher::Fetcher;
-use super::member::Member;
-use super::options::{DEFAULT_REFRESH_MS, REFRESH_INTERVAL, Role, option};
-use super::subscription::Subscription;
-use super::unreadable::Unreadable;
-use super::watcher::Watcher;
+use super::events::{ConsumerEvent, Read, Unreadable};
+use super::fetch::{Fetcher, extend_to_batch_end};
+use super::requests::Subscription;
 use crate::budget::Budget;
-use crate::commit::{PartitionId, Reading};
+use crate::commit::PartitionId;
 use crate::config::{Kafka, Pipeline};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
@@ -29,43 +29,6 @@ const TURN: Duration = Duration::from_millis(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_COMMITS_LIMIT: Duration = Duration::from_secs(3);
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-pub struct Read {
-    pub partition: PartitionId,
-    pub reading: Reading,
-    pub from: i64,
-    /// That of the chunk which ended at `from`. With it, a log that has diverged below `from` is noticed.
-    pub leader_epoch: Option<i32>,
-    pub until: Option<i64>,
-    pub rule: ChunkRule,
-}
-
-#[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all are chunks")]
-pub enum Feed {
-    /// Empty when a rebalance gives nothing. Nothing is fetched until [`Consumer::start`].
-    Assigned(Vec<PartitionId>),
-    /// Or lost. Reading them has stopped.
-    Revoked(Vec<PartitionId>),
-    /// One reading's chunks are contiguous from `from`. On reaching `until`, the open chunk is flushed.
-    Chunk(Reading, Chunk),
-    /// Follows the short chunks of a flush.
-    Flushed,
-    /// Reading has stopped.
-    OutOfRange(PartitionId, Reading),
-    /// Reading has stopped: records from this offset on are not those that were read.
-    Truncated(PartitionId, Reading, i64),
-    /// Reading has stopped. Follows the last chunk before that batch.
-    Unreadable(Unreadable),
-    /// High watermarks, about once a second.
-    LogEnds(Vec<(PartitionId, i64)>),
-    /// Sent when it begins or changes.
-    Trouble(String),
-    Recovered,
-    /// This consumer is finished. Another may join.
-    Failed(String),
-}
 
 enum Command {
     Start(Read),
@@ -88,30 +51,34 @@ impl Consumer {
         pipeline: &Pipeline,
         budget: Budget,
         read_ahead: u64,
-    ) -> Result<(Self, UnboundedReceiver<Feed>), Error> {
+    ) -> Result<(Self, UnboundedReceiver<ConsumerEvent>), Error> {
         let subscription = Subscription::new(&pipeline.topics)?;
-        let client = Arc::new(Client::new(kafka, Role::Follower(&budget, pipeline.block.max_wait))?);
-        let member = Client::new(kafka, Role::Member(&pipeline.group))?;
-        let refresh = option(kafka, REFRESH_INTERVAL).and_then(|ms| ms.parse().ok()).filter(|&ms| ms > 0);
-        let refresh = Duration::from_millis(refresh.unwrap_or(DEFAULT_REFRESH_MS));
         let (commands, inbox) = mpsc::channel();
-        let (feed, receiver) = unbounded_channel();
+        let (events, receiver) = unbounded_channel();
         let (leaving, left) = oneshot::channel();
-        let (kafka, group) = (kafka.clone(), pipeline.group.clone());
+        let (kafka, group, max_wait) = (kafka.clone(), pipeline.group.clone(), pipeline.block.max_wait);
         let thread = spawn("kafka-consumer", move || {
-            let mut member = Member::new(member, group);
-            let outcome = Watcher::start(client.clone(), subscription, refresh).and_then(|watcher| {
-                let fetcher = Fetcher::new(client.clone(), budget.clone());
-                let (member, feed, sight) = (&mut member, &feed, Sight::default());
-                let budget = budget.child(read_ahead);
-                Driver { kafka: &kafka, client: &client, member, fetcher, watcher, budget, feed, sight }.run(&inbox)
-            });
-            match outcome {
-                Ok(()) => finish_commits(&mut member),
-                Err(error) => drop(feed.send(Feed::Failed(error.to_string()))),
-            }
-            drop(member);
-            drop(leaving);
+            let run = || {
+                let fetcher = Fetcher::new(&kafka, budget.clone(), Some(max_wait))?;
+                let mut driver = Driver {
+                    kafka: &kafka,
+                    member: Member::new(Client::new(&kafka, Role::Member(&group))?, group),
+                    monitor: TopicMonitor::start(fetcher.client(), subscription, refresh_interval(&kafka))?,
+                    fetcher,
+                    budget: budget.child(read_ahead),
+                    events: &events,
+                    status: TopicStatus::default(),
+                    reported_trouble: None,
+                };
+                match driver.run(&inbox) {
+                    Ok(()) => finish_commits(&mut driver.member),
+                    Err(error) => driver.send(ConsumerEvent::Failed(error.to_string())),
+                }
+                drop(driver.member);
+                drop(leaving);
+                Ok(())
+            };
+            run().unwrap_or_else(|error: Error| drop(events.send(ConsumerEvent::Failed(error.to_string()))));
         })?;
         Ok((Self { commands, thread, left }, receiver))
     }
@@ -143,7 +110,7 @@ impl Consumer {
     }
 
     fn send(&self, command: Command) {
-        // If the thread has ended, the feed says so.
+        // If the thread has ended, its events say so.
         drop(self.commands.send(command));
         self.thread.unpark();
     }
@@ -160,34 +127,26 @@ fn finish_commits(member: &mut Member) {
 
 struct Driver<'a> {
     kafka: &'a Kafka,
-    client: &'a Client,
-    member: &'a mut Member,
+    member: Member,
     fetcher: Fetcher,
-    watcher: Watcher,
+    monitor: TopicMonitor,
     /// The share for chunks that have been given out.
     budget: Budget,
-    feed: &'a UnboundedSender<Feed>,
-    sight: Sight,
-}
-
-/// What the watcher last saw, and what trouble was last reported.
-#[derive(Default)]
-struct Sight {
-    ends: BTreeMap<PartitionId, i64>,
-    stable_ends: BTreeMap<PartitionId, i64>,
-    trouble: Option<String>,
-    reported: Option<String>,
+    events: &'a UnboundedSender<ConsumerEvent>,
+    /// What the monitor last found.
+    status: TopicStatus,
+    reported_trouble: Option<String>,
 }
 
 impl Driver<'_> {
-    fn run(mut self, inbox: &Receiver<Command>) -> Result<(), Error> {
+    fn run(&mut self, inbox: &Receiver<Command>) -> Result<(), Error> {
         let mut next_report = Instant::now();
         loop {
-            self.client.serve();
-            self.follow_watcher()?;
+            self.fetcher.client().serve();
+            self.follow_monitor()?;
             loop {
                 match inbox.try_recv() {
-                    Ok(command) => self.obey(command),
+                    Ok(command) => self.execute(command),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return Ok(()),
                 }
@@ -197,9 +156,7 @@ impl Driver<'_> {
             if Instant::now() >= next_report {
                 next_report = Instant::now() + REPORT_INTERVAL;
                 self.report();
-                let stable_end = |partition: &PartitionId| self.sight.stable_ends.get(partition).copied();
-                self.fetcher.widen_if_starved(stable_end);
-                self.fetcher.wait_longer_if_stuck(stable_end);
+                self.fetcher.adapt_if_stuck(|partition| self.status.stable_ends.get(partition).copied());
             }
             if !busy {
                 thread::park_timeout(IDLE_WAIT);
@@ -207,7 +164,7 @@ impl Driver<'_> {
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn execute(&mut self, command: Command) {
         match command {
             Command::Start(read) if self.member.assigned().contains(&read.partition) => self.fetcher.start(read),
             Command::Start(_) => {}
@@ -217,21 +174,23 @@ impl Driver<'_> {
         }
     }
 
-    fn follow_watcher(&mut self) -> Result<(), Error> {
-        let Ok(sighting) = self.watcher.sightings.try_recv() else { return Ok(()) };
-        (self.sight.ends, self.sight.stable_ends) = (sighting.ends, sighting.stable_ends);
-        self.sight.trouble = sighting.trouble;
-        sighting.topics.map_or(Ok(()), |topics| self.member.subscribe(topics))
+    fn follow_monitor(&mut self) -> Result<(), Error> {
+        self.monitor.set_client(self.fetcher.client());
+        let Ok(status) = self.monitor.statuses.try_recv() else { return Ok(()) };
+        self.status = status;
+        self.status.topics.take().map_or(Ok(()), |topics| self.member.subscribe(topics))
     }
 
     fn follow_group(&mut self) -> Result<(), Error> {
         for change in self.member.serve() {
             match &change {
-                Feed::Failed(reason) => return Err(Error::outage(reason)),
-                Feed::Revoked(partitions) => partitions.iter().for_each(|partition| self.fetcher.stop(partition)),
+                ConsumerEvent::Failed(reason) => return Err(Error::outage(reason)),
+                ConsumerEvent::Revoked(partitions) => {
+                    partitions.iter().for_each(|partition| self.fetcher.stop(partition))
+                }
                 _ => {}
             }
-            self.watcher.watch(self.member.assigned());
+            self.monitor.set_partitions(self.member.assigned());
             self.send(change);
         }
         Ok(())
@@ -241,7 +200,7 @@ impl Driver<'_> {
     fn fetch(&mut self) -> bool {
         let began = Instant::now();
         while !self.budget.is_spent() {
-            let busy = self.fetcher.pump();
+            let busy = self.fetcher.poll();
             self.forward();
             if !busy || began.elapsed() >= TURN {
                 return busy;
@@ -254,32 +213,32 @@ impl Driver<'_> {
     fn flush(&mut self) {
         self.fetcher.flush();
         self.forward();
-        self.send(Feed::Flushed);
+        self.send(ConsumerEvent::Flushed);
     }
 
     fn report(&mut self) {
         let ends = self.member.assigned().iter().filter_map(|partition| {
-            let end = self.fetcher.high_watermark(partition).max(self.sight.ends.get(partition).copied());
+            let end = self.fetcher.high_watermark(partition).max(self.status.ends.get(partition).copied());
             Some((partition.clone(), end?))
         });
-        self.send(Feed::LogEnds(ends.collect()));
+        self.send(ConsumerEvent::LogEnds(ends.collect()));
 
         let own = || self.member.trouble().or(self.fetcher.trouble()).map(Error::to_string);
-        let trouble = self.sight.trouble.clone().or_else(own);
-        if trouble != self.sight.reported {
-            self.send(trouble.clone().map_or(Feed::Recovered, Feed::Trouble));
-            self.sight.reported = trouble;
+        let trouble = self.status.trouble.clone().or_else(own);
+        if trouble != self.reported_trouble {
+            self.send(trouble.clone().map_or(ConsumerEvent::Recovered, ConsumerEvent::Trouble));
+            self.reported_trouble = trouble;
         }
     }
 
     fn forward(&mut self) {
-        for mut feed in self.fetcher.take_feed() {
-            if let Feed::Chunk(_, chunk) = &mut feed {
+        for mut event in self.fetcher.take_events() {
+            if let ConsumerEvent::Chunk(_, chunk) = &mut event {
                 drop(mem::replace(&mut chunk.lease, self.budget.lease(chunk.records.footprint() as u64)));
             }
-            match feed {
-                Feed::Unreadable(unreadable) => self.report_unreadable(unreadable),
-                feed => self.send(feed),
+            match event {
+                ConsumerEvent::Unreadable(unreadable) => self.report_unreadable(unreadable),
+                event => self.send(event),
             }
         }
     }
@@ -288,23 +247,21 @@ impl Driver<'_> {
     /// a time, since each fetch may fill the memory.
     fn report_unreadable(&self, mut unreadable: Unreadable) {
         static SEARCH: Mutex<()> = Mutex::new(());
-        let (kafka, budget, feed) = (self.kafka.clone(), self.budget.clone(), self.feed.clone());
+        let (kafka, budget, events) = (self.kafka.clone(), self.budget.clone(), self.events.clone());
         let search = move || {
             let _turn = lock(&SEARCH);
-            if !feed.is_closed()
-                && let Ok(client) = Client::new(&kafka, Role::Fetcher(&budget))
-            {
-                unreadable.cover_batch(&Arc::new(client));
+            if !events.is_closed() {
+                extend_to_batch_end(&mut unreadable.range, &kafka, &budget);
             }
-            drop(feed.send(Feed::Unreadable(unreadable)));
+            drop(events.send(ConsumerEvent::Unreadable(unreadable)));
         };
         if let Err(error) = spawn("kafka-batch-end", search) {
-            self.send(Feed::Failed(error.to_string()));
+            self.send(ConsumerEvent::Failed(error.to_string()));
         }
     }
 
-    fn send(&self, feed: Feed) {
+    fn send(&self, event: ConsumerEvent) {
         // The receiver may be dropped before the consumer is.
-        drop(self.feed.send(feed));
+        drop(self.events.send(event));
     }
 }

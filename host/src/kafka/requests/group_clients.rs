@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::client::{Client, lock};
-use super::error::Error;
-use super::options::Role;
 use crate::config::Kafka;
+use crate::kafka::client::{Client, Role, lock};
+use crate::kafka::error::Error;
 
 /// Questions come in bursts, at a start or a rebalance. In between, a client would only hold threads and connections.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
@@ -38,7 +37,7 @@ impl GroupClients {
         let mut clients = lock(&self.clients);
         let client = match clients.remove(group) {
             Some((client, _)) => client,
-            None => Client::served(&self.kafka, Role::Admin(Some(group)))?,
+            None => Client::served(&self.kafka, Role::Admin(Some(group)), || ())?,
         };
         clients.insert(group.to_owned(), (client.clone(), Instant::now()));
         Ok(client)

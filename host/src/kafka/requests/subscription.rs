@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::RegexSet;
 
-use super::client::Client;
-use super::cluster::Topic;
-use super::error::Error;
-use super::ffi::admin;
+use super::topics::{self, Topic};
+use crate::kafka::client::Client;
+use crate::kafka::error::Error;
 
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 
@@ -31,9 +30,9 @@ impl Subscription {
     pub fn resolve(&self, client: &Client) -> Result<BTreeMap<String, Topic>, Error> {
         let mut names = self.names.clone();
         if !self.patterns.is_empty() {
-            names.extend(admin::topic_names(client, None)?.into_iter().filter(|name| self.matches(name)));
+            names.extend(topics::names(client, None)?.into_iter().filter(|name| self.matches(name)));
         }
-        admin::describe_topics(client, &Vec::from_iter(names))
+        topics::describe(client, &Vec::from_iter(names))
     }
 
     /// The names that the config spells out.

@@ -1,16 +1,41 @@
-//! The connectors for HTTP and HTTPS, with a private CA and a client certificate if the config names them.
+//! The HTTP client for ClickHouse, the schema registry and OAuth. It is hyper's, as the `clickhouse` crate takes no other.
+//!
+//! It follows no redirect, so credentials go only where the config says.
 
+use std::error::Error as StdError;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Body;
+use hyper::{Request, StatusCode};
 use hyper_tls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, Builder};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use native_tls::{Certificate, Identity, TlsConnector};
 
 use crate::config::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Shorter than any server's keep-alive, so that a request never meets a connection that is being closed.
+const POOL_IDLE: Duration = Duration::from_secs(2);
+
+pub type Client<B = Full<Bytes>> = legacy::Client<HttpsConnector<HttpConnector>, B>;
+
+/// Why a request got no answer. The text continues the server's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("did not answer within {} s", .0.as_secs())]
+    Timeout(Duration),
+    #[error("cannot be reached: {fault} ({cause})")]
+    Certificate { fault: &'static str, cause: String },
+    #[error("cannot be reached: {0}")]
+    Unreachable(String),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -27,7 +52,7 @@ pub enum TlsError {
 }
 
 /// A private CA is trusted as well as the system's.
-pub fn connector(tls: &Tls) -> Result<HttpsConnector<HttpConnector>, TlsError> {
+pub fn client<B: Body<Data: Send> + Send>(tls: &Tls) -> Result<Client<B>, TlsError> {
     let mut builder = TlsConnector::builder();
     if let Some(path) = &tls.ca {
         for certificate in certificates(path)? {
@@ -42,12 +67,49 @@ pub fn connector(tls: &Tls) -> Result<HttpsConnector<HttpConnector>, TlsError> {
         _ => return Err(TlsError::HalfAnIdentity),
     }
 
-    let mut http = plain_connector();
-    http.enforce_http(false);
-    Ok(HttpsConnector::from((http, builder.build().map_err(TlsError::Unusable)?.into())))
+    let mut tcp = tcp_connector();
+    tcp.enforce_http(false);
+    Ok(pool().build(HttpsConnector::from((tcp, builder.build().map_err(TlsError::Unusable)?.into()))))
 }
 
-pub fn plain_connector() -> HttpConnector {
+/// Without TLS, since reading the system's certificates takes a tenth of a second.
+pub fn plain_client<B: Body<Data: Send> + Send>() -> legacy::Client<HttpConnector, B> {
+    pool().build(tcp_connector())
+}
+
+/// Gives the whole answer, which must come within the time and have at most `max_bytes`.
+pub async fn send(
+    client: &Client,
+    request: Request<Full<Bytes>>,
+    timeout: Duration,
+    max_bytes: usize,
+) -> Result<(StatusCode, Bytes), Error> {
+    let exchange = async {
+        let (head, body) = client.request(request).await?.into_parts();
+        Ok((head.status, Limited::new(body, max_bytes).collect().await?.to_bytes()))
+    };
+    let answer = tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?;
+    answer.map_err(|error: Box<dyn StdError + Send + Sync>| {
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = root.unwrap_or(&*error).to_string();
+        match certificate_fault(&cause) {
+            Some(fault) => Error::Certificate { fault, cause },
+            None => Error::Unreachable(cause),
+        }
+    })
+}
+
+pub fn basic_authorization(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+}
+
+fn pool() -> Builder {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.pool_idle_timeout(POOL_IDLE).pool_timer(TokioTimer::new());
+    builder
+}
+
+fn tcp_connector() -> HttpConnector {
     let mut http = HttpConnector::new();
     http.set_nodelay(true);
     http.set_connect_timeout(Some(CONNECT_TIMEOUT));

@@ -1,0 +1,14 @@
+//! Blocking questions to the brokers, each bounded in time. One that fails is not asked again: that is up to the caller.
+
+mod group_clients;
+pub mod groups;
+mod offsets;
+mod subscription;
+mod timeout;
+mod topics;
+
+pub use group_clients::GroupClients;
+pub use offsets::{At, offsets};
+pub use subscription::Subscription;
+pub use timeout::OUTAGE_TIMEOUT;
+pub use topics::Topic;
