@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path) -> Result<Node, Problem> {
         // Its own error would not name the first line.
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
         ignore_binary_tag_for_string: true,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         reject_unsupported_tags: true,
         with_snippet: false,
         // Many pipelines may share one anchor. Its other limits bound what aliases expand to.
