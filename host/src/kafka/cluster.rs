@@ -12,9 +12,9 @@ use super::error::Error;
 use super::ffi::list::List;
 use super::ranges::RangeReader;
 use super::requests::{At, GroupClients, OUTAGE_TIMEOUT, Subscription, Topic, groups, offsets};
-use crate::budget::Budget;
 use crate::commit::{GroupOffset, PartitionId, Range};
 use crate::config::Kafka;
+use crate::resources::Budget;
 
 #[derive(Clone)]
 pub struct Cluster {

@@ -12,9 +12,9 @@ use super::cluster::Cluster;
 use super::error::Error;
 use super::records::Record;
 use super::requests::{At, Topic, offsets};
-use crate::budget::Budget;
 use crate::commit::{Fingerprint, LogFacts, NO_TOPIC_ID, PartitionId, Position, Probe, Probed, Range};
 use crate::config::Pipeline;
+use crate::resources::Budget;
 
 /// How far back a record is looked for. The last offsets may be markers or aborted records.
 const LOOK_BACK: i64 = 16;

@@ -12,9 +12,9 @@ use super::client::spawn;
 use super::error::Error;
 use super::events::{ConsumerEvent, Read, Unreadable};
 use super::fetch::Fetcher;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::Kafka;
+use crate::resources::Budget;
 
 const STALL_LIMIT: Duration = Duration::from_secs(20);
 const IDLE_WAIT: Duration = Duration::from_millis(50);

@@ -19,9 +19,9 @@ use super::error::Error;
 use super::events::{ConsumerEvent, Read, Unreadable};
 use super::fetch::{Fetcher, extend_to_batch_end};
 use super::requests::Subscription;
-use crate::budget::Budget;
 use crate::commit::PartitionId;
 use crate::config::{Kafka, Pipeline};
+use crate::resources::Budget;
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// How long records are taken before commands and the group get a turn.

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::unreadable;
-use crate::budget::Budget;
 use crate::commit::{Range, Reading};
 use crate::kafka::chunker::{Chunker, UNKNOWN_EPOCH};
 use crate::kafka::error::Error;
 use crate::kafka::events::{ConsumerEvent, Read, Unreadable};
 use crate::kafka::ffi::fetch::{Message, NO_OFFSET};
+use crate::resources::Budget;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 

@@ -12,7 +12,6 @@ use super::cursor::{Cursor, State};
 use super::settings;
 use super::size::FetchSize;
 use super::wait::FetchWait;
-use crate::budget::Budget;
 use crate::commit::PartitionId;
 use crate::config::Kafka;
 use crate::kafka::chunker::UNKNOWN_EPOCH;
@@ -21,6 +20,7 @@ use crate::kafka::error::Error;
 use crate::kafka::events::{ConsumerEvent, Read};
 use crate::kafka::ffi::list::List;
 use crate::kafka::requests::{At, offsets};
+use crate::resources::Budget;
 
 /// How long nothing must come before larger fetches are tried.
 const STARVED_AFTER: Duration = Duration::from_secs(1);

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::size::allowance;
-use crate::budget::Budget;
 use crate::config::Kafka;
 use crate::kafka::client::{FetchSettings, number_option};
+use crate::resources::Budget;
 
 /// librdkafka's own default.
 const LEAST_UNPACK_LIMIT: u64 = 100_000_000;

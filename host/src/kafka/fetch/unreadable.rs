@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::settings;
-use crate::budget::Budget;
 use crate::commit::{PartitionId, Range};
 use crate::config::Kafka;
 use crate::kafka::client::{Client, FetchSettings, MIN_FETCH_BYTES, Role, Stream};
+use crate::resources::Budget;
 
 /// Bytes may have been damaged on their way, or only on a replica that is about to be replaced.
 const DAMAGE_PATIENCE: Duration = Duration::from_secs(60);
