@@ -16,6 +16,7 @@ mod resources;
 mod runtime;
 mod sandbox;
 mod schema;
+mod sql;
 mod telemetry;
 
 #[global_allocator]

@@ -10,7 +10,7 @@ use super::arguments::{OffsetSpec, PartitionArgs};
 use super::handle::PipelineHandle;
 use super::report::{Report, progress};
 use super::usage_error::UsageError;
-use crate::clickhouse::Offsets;
+use crate::clickhouse::OffsetColumns;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
 use crate::kafka::Chunk;
@@ -53,7 +53,7 @@ enum MismatchKind {
 struct AuditedTable {
     index: usize,
     name: String,
-    offsets: Offsets,
+    offsets: OffsetColumns,
 }
 
 pub async fn audit(
@@ -68,7 +68,7 @@ pub async fn audit(
     let mut audited = Vec::new();
     for (index, table) in version.recipe.tables.iter().enumerate() {
         let name = table.name.to_string();
-        match (handle.offsets(table), server.why_rows_go(&table.name).await?) {
+        match (handle.offsets(table), server.offset_queries().why_rows_may_be_gone(&table.name).await?) {
             (Err(why), _) | (_, Some(why)) => _ = audit.not_judged.insert(format!("{name}: {why}")),
             (Ok(offsets), None) => audited.push(AuditedTable { index, name, offsets }),
         }
@@ -90,10 +90,13 @@ pub async fn audit(
             };
             let records = Reread::Ranges(vec![window.clone()]);
             let expected = reread(services, &services.budget, &version.recipe, records, job).await?;
-            let dead_letter_rows = server.rows_by_offset(&server.letter_offsets(&handle.pipeline), &window).await?;
+            let dead_letter_rows = server
+                .offset_queries()
+                .rows_by_offset(&server.dead_letters().offsets(&handle.pipeline), &window)
+                .await?;
             let mut found = Vec::new();
             for table in &audited {
-                found.push(server.rows_by_offset(&table.offsets, &window).await?);
+                found.push(server.offset_queries().rows_by_offset(&table.offsets, &window).await?);
             }
             audit.compare(
                 &window.partition,
@@ -101,7 +104,7 @@ pub async fn audit(
                 &audited,
                 found,
                 &dead_letter_rows,
-                &server.dead_letters().to_string(),
+                &server.dead_letters().table().to_string(),
             );
         }
     }
@@ -136,7 +139,7 @@ async fn ranges(
         (None, Start::Time(time)) => OffsetSpec::Time(*time).offsets(handle, &partitions).await?,
         (None, Start::Latest | Start::Group(_)) => {
             not_judged.insert("offsets before the first in the tables, since `start` skips some; give --from".into());
-            handle.services.server.first_offsets(&audited[0].offsets, &partitions).await?
+            handle.services.server.offset_queries().first_offsets(&audited[0].offsets, &partitions).await?
         }
     };
     let mut ranges = Vec::new();

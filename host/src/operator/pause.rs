@@ -20,7 +20,7 @@ pub struct PauseReport {
 /// Returns once no block is pending, and none can be prepared.
 pub async fn pause(handle: &PipelineHandle) -> Result<PauseReport> {
     handle.require_ledger("pause")?;
-    handle.services.server.create_own_tables(handle.pipeline.delivery).await?;
+    handle.services.server.setup().create_tables(handle.pipeline.delivery).await?;
     handle.change(|_, edit| edit.pause()).await?;
     drain(handle).await?;
     Ok(PauseReport { pipeline: handle.pipeline.name.clone(), state: "paused", ended_halt: None })

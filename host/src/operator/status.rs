@@ -10,7 +10,7 @@ use super::arguments::OffsetSpec;
 use super::handle::PipelineHandle;
 use super::report::{Report, or_dash, table};
 use crate::block::Recipe;
-use crate::clickhouse::behind;
+use crate::clickhouse::replicas_behind;
 use crate::commit::{HaltKind, PartitionId, Range, Sign, Snapshot};
 use crate::pipeline::partitions_of;
 use crate::sandbox::printable;
@@ -141,10 +141,10 @@ async fn pipeline_status(handle: &PipelineHandle) -> Result<PipelineStatus> {
 
 /// The stores that keep a single copy, and the damage. A table that cannot be inspected must not hide a halt.
 async fn ask_tables(handle: &PipelineHandle, view: &Snapshot) -> (Vec<String>, Vec<String>) {
-    let inspection = handle.services.server.inspect(&handle.pipeline).await.unwrap_or_default();
+    let inspection = handle.services.server.inspector().inspect(&handle.pipeline).await.unwrap_or_default();
     let alone = inspection.replicated().filter(|(_, state)| state.replicas.len() > 1 && state.active.len() < 2);
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
-    let mut damage: Vec<_> = lacking.map(|(store, _)| behind(store).to_string()).collect();
+    let mut damage: Vec<_> = lacking.map(|(store, _)| replicas_behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
         // Fewer parts may be a person's doing, which only a host looks into.
         let signs = view
@@ -180,7 +180,7 @@ async fn plugins(handle: &PipelineHandle, view: &Snapshot) -> Result<BTreeMap<St
     let mut plugins = BTreeMap::new();
     for digest in view.partitions.values().filter_map(|stamped| stamped.row.recipe.as_ref()) {
         if !plugins.contains_key(digest)
-            && let Some(bytes) = handle.services.server.get_blob(digest).await?
+            && let Some(bytes) = handle.services.server.blobs().get(digest).await?
             // One of a later release only goes unnamed.
             && let Ok(recipe) = Recipe::from_bytes(&bytes)
         {

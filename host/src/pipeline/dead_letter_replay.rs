@@ -10,7 +10,7 @@ use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce,
 use super::one_shot::OneShotRun;
 use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
-use crate::clickhouse::{LetterFilter, LetterKey, REPLAY_TOPIC};
+use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, REPLAY_TOPIC};
 use crate::commit::{Range, Reading, RecordSource, Share};
 use crate::config::{Delivery, Pipeline};
 use crate::resources::run_blocking;
@@ -33,9 +33,9 @@ pub struct ReplayOutcome {
 struct DeadLetterReplay<'a> {
     context: Context,
     version: Arc<Version>,
-    filter: &'a LetterFilter,
+    filter: &'a DeadLetterFilter,
     /// The last dead letter that was looked at.
-    after: Option<LetterKey>,
+    after: Option<DeadLetterKey>,
     outcome: ReplayOutcome,
 }
 
@@ -43,7 +43,7 @@ struct DeadLetterReplay<'a> {
 pub async fn load_dead_letters(
     context: Context,
     pipeline: &Pipeline,
-    filter: &LetterFilter,
+    filter: &DeadLetterFilter,
     advanced: impl Fn(u64),
 ) -> Result<ReplayOutcome> {
     let version = Version::load(&context.services, pipeline).await?;
@@ -52,11 +52,11 @@ pub async fn load_dead_letters(
     if pipeline.delivery == Delivery::AtLeastOnce {
         while let Some((sealed, keys)) = replay.next_block(&advanced).await? {
             for body in sealed.encoded.block.bodies() {
-                if let (_, Some(error)) = context.services.server.insert(body, None).await {
+                if let (_, Some(error)) = context.services.server.inserter().send(body, None).await {
                     bail!(error);
                 }
             }
-            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            context.services.server.dead_letters().mark_replayed(&pipeline.name, &keys).await?;
             replay.outcome.replayed += keys.len() as u64;
             replay.outcome.rows += sealed.encoded.stats().rows;
         }
@@ -98,7 +98,7 @@ pub async fn load_dead_letters(
         };
         if sealed.encoded.block.bodies().is_empty() {
             // The plugin now skips them, so there is nothing to load twice.
-            context.services.server.mark_replayed(&pipeline.name, &keys).await?;
+            context.services.server.dead_letters().mark_replayed(&pipeline.name, &keys).await?;
             replay.outcome.replayed += keys.len() as u64;
         } else {
             let range = Range { partition: replay_partition(), start: next, end: next + 1 };
@@ -110,7 +110,7 @@ pub async fn load_dead_letters(
 
 impl DeadLetterReplay<'_> {
     /// A block of dead letters that today's plugin accepts and the tables take.
-    async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<SealedBlock>, Vec<LetterKey>)>> {
+    async fn next_block(&mut self, advanced: &impl Fn(u64)) -> Result<Option<(Box<SealedBlock>, Vec<DeadLetterKey>)>> {
         while let Some(mut keys) = self.next_keys(advanced).await? {
             let Some(chunks) = self.transform(&mut keys).await? else { continue };
             let SealOutcome::Done(sealed) =
@@ -119,7 +119,7 @@ impl DeadLetterReplay<'_> {
                 bail!("the tables' columns changed during the replay; run the command again");
             };
             for body in sealed.encoded.block.bodies() {
-                if let Some(cause) = self.context.services.server.rehearse(body).await? {
+                if let Some(cause) = self.context.services.server.trial_insert().run(body).await? {
                     bail!("{} still refuses some of these letters; mend it, or choose others: {cause}", body.name);
                 }
             }
@@ -128,9 +128,10 @@ impl DeadLetterReplay<'_> {
         Ok(None)
     }
 
-    async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<LetterKey>>> {
+    async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<DeadLetterKey>>> {
         let (server, pipeline) = (&self.context.services.server, &self.version.pipeline);
-        let page = server.letter_summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
+        let page =
+            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
         if page.is_empty() {
             return Ok(None);
         }
@@ -141,7 +142,7 @@ impl DeadLetterReplay<'_> {
         if ledger.is_paused() {
             bail!("the pipeline is paused, so no further letters are replayed; resume it first");
         }
-        let (mut keys, mut bytes) = (Vec::<LetterKey>::new(), 0);
+        let (mut keys, mut bytes) = (Vec::<DeadLetterKey>::new(), 0);
         for letter in page {
             let repeats =
                 keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
@@ -161,7 +162,7 @@ impl DeadLetterReplay<'_> {
     }
 
     /// Takes the rejected dead letters out of `keys`, and runs the rest again, so that the block is theirs alone.
-    async fn transform(&mut self, keys: &mut Vec<LetterKey>) -> Result<Option<BlockChunks>> {
+    async fn transform(&mut self, keys: &mut Vec<DeadLetterKey>) -> Result<Option<BlockChunks>> {
         let Context { services, budget, .. } = &self.context;
         while !keys.is_empty() {
             let (mut chunks, mut rejected) = (BlockChunks::new(), Vec::new());

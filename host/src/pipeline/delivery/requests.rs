@@ -7,7 +7,7 @@ use std::time::Instant;
 use tracing::info;
 
 use super::replay_ledger::mark_replayed;
-use crate::clickhouse::{Ledger, behind};
+use crate::clickhouse::{Ledger, replicas_behind};
 use crate::commit::{
     AssessOrder, Built, Edit, Event, InsertOrder, Inspection, PartitionId, PendingBlock, Probe, ProofOrder, Sent,
     Snapshot, Step, SurveyOrder, Write,
@@ -83,7 +83,7 @@ impl Requests {
         let baselines = self.for_block(survey(&self.context.services.server, &encoded, &order).await);
         let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
         if let Some(store) = stores.find(|store| store.history.lacks_parts) {
-            self.context.faults.failed(Activity::Block, behind(&store.name).into());
+            self.context.faults.failed(Activity::Block, replicas_behind(&store.name).into());
         }
         Event::Surveyed(order.block, baselines)
     }
@@ -104,7 +104,7 @@ impl Requests {
         };
         let began = Instant::now();
         let (sent, error) = match &body {
-            Some(body) => server.insert(body, Some((&self.ledger, &order))).await,
+            Some(body) => server.inserter().send(body, Some((&self.ledger, &order))).await,
             None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
         };
         self.context.stats.time(Stage::Insert, began.elapsed());
@@ -113,16 +113,16 @@ impl Requests {
             self.context.faults.failed(Activity::Block, error.into());
         }
         let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
-            Some(body) => self.for_block(server.recount(&body.table.name).await).map(Box::new),
+            Some(body) => self.for_block(server.baselines().recount(&body.table.name).await).map(Box::new),
             None => None,
         };
         Event::Inserted { block: order.block, body: order.body, sent, after }
     }
 
     pub async fn inspect(self) -> Event {
-        let inspection = self.context.services.server.inspect(&self.pipeline).await;
+        let inspection = self.context.services.server.inspector().inspect(&self.pipeline).await;
         let lacking = inspection.iter().flat_map(Inspection::replicated).find(|(_, state)| state.lacks_parts());
-        let Some(error) = lacking.map(|(store, _)| behind(store)) else {
+        let Some(error) = lacking.map(|(store, _)| replicas_behind(store)) else {
             return Event::Inspected(self.context.faults.record(Activity::Inspect, inspection));
         };
         self.context.faults.failed(Activity::Inspect, error.into());
@@ -130,7 +130,7 @@ impl Requests {
     }
 
     pub async fn assess(self, order: AssessOrder) -> Event {
-        let assessments = self.context.services.server.assess(&self.pipeline, &order).await;
+        let assessments = self.context.services.server.inspector().assess(&self.pipeline, &order).await;
         Event::Assessed(self.context.faults.record(Activity::Inspect, assessments))
     }
 

@@ -54,7 +54,7 @@ async fn examine(
 ) -> Result<Option<ReadyPipeline>, Fault> {
     let kafka = services.config.kafka.clone();
     run_blocking(move || check_options(&kafka)).await.map_err(|problem| Fault::Refusal(Component::Kafka, problem))?;
-    findings.extend(services.server.preflight(pipeline).await?);
+    findings.extend(services.server.preflight().run(pipeline).await?);
     if findings.iter().any(|finding| finding.refusal) {
         return Ok(None);
     }

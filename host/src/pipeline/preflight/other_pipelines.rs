@@ -30,7 +30,7 @@ impl OtherPipeline {
     /// Those that read the same cluster into one of the same tables, with the same plugin.
     pub async fn find(services: &Services, pipeline: &Pipeline, own: &Registration) -> Result<Vec<Self>, Fault> {
         let mut found = BTreeMap::new();
-        let has_ledger = services.server.has_ledger().await?;
+        let has_ledger = services.server.setup().has_ledger().await?;
         let registered = if has_ledger { services.server.ledger(pipeline).registrations().await? } else { Vec::new() };
         for (ledger, registration) in registered {
             if let Ok(registration) = serde_json::from_value::<Registration>(registration) {
@@ -69,7 +69,7 @@ impl OtherPipeline {
         let so_far = match self.sibling.as_ref().filter(|sibling| sibling.delivery == Delivery::AtLeastOnce) {
             Some(sibling) => {
                 let committed = services.cluster.group_offsets(&sibling.group, &partitions_of(&topics)).await?;
-                LoadedOffsets::of_group(topics, services.server.first_start(sibling).await?, &committed)
+                LoadedOffsets::of_group(topics, services.server.first_starts().get(sibling).await?, &committed)
             }
             None => LoadedOffsets::of_ledger(topics, &self.view),
         };

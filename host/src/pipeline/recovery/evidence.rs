@@ -24,12 +24,12 @@ pub async fn survey(
 ) -> Result<BTreeMap<String, Baseline>, Fault> {
     let query_ids: Vec<_> = order.bodies.iter().map(|body| query_id(&order.token, body)).collect();
     let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
-    while server.is_running(&query_ids).await? {
+    while server.prover().is_running(&query_ids).await? {
         wait(&mut retry, &order.token).await?;
     }
     let mut baselines = BTreeMap::new();
     for body in &order.bodies {
-        baselines.insert(body.clone(), server.baseline_since(&encoded.table(body)?.name, order.since).await?);
+        baselines.insert(body.clone(), server.baselines().take_since(&encoded.table(body)?.name, order.since).await?);
     }
     Ok(baselines)
 }
@@ -49,7 +49,7 @@ pub async fn prove(
     let pending = PendingBody { pipeline: &pipeline.name, ledger, tables: &tables, table, body, expected: &expected };
     let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     loop {
-        if let Some(proof) = server.prove(order, &pending, ticketed_at.elapsed()).await? {
+        if let Some(proof) = server.prover().prove(order, &pending, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
         wait(&mut retry, &order.token).await?;
