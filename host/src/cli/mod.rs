@@ -36,7 +36,7 @@ struct Cli {
 enum Command {
     /// Run the config's pipelines
     Run(run::Args),
-    /// Check the config, the tables and the topics, and print what would mend them
+    /// Check the config, the tables and the topics, and print what would fix them
     Check(check::Args),
     #[command(flatten)]
     Operate(operate::Command),

@@ -55,10 +55,10 @@ impl Halt {
     pub fn remedy_without_ledger(&self, file: &str, pipeline: &str) -> String {
         match (self.kind, self.ranges.first()) {
             (HaltKind::TooManyRejections, _) => {
-                "mend the plugin or raise dead_letters.max_share; the reload ends the halt".to_owned()
+                "fix the plugin or raise dead_letters.max_share; the reload ends the halt".to_owned()
             }
             (HaltKind::Unreadable, Some(Range { partition, end, .. })) => format!(
-                "stop the hosts; mend the cause, or run `penstock rewind {file} --pipeline {pipeline} \
+                "stop the hosts; fix the cause, or run `penstock rewind {file} --pipeline {pipeline} \
                  --partition {partition} --to {end}` to go on without those records; start the hosts"
             ),
             _ => self.remedy(file, pipeline),
@@ -76,28 +76,28 @@ impl Halt {
         match self.kind {
             HaltKind::Unsure => format!("run `{resolve}` to see what is known, then choose --landed or --replay"),
             HaltKind::Refused => {
-                format!("run `{resolve} --split` to dead-letter the guilty records, or mend the table and use --replay")
+                format!("run `{resolve} --split` to dead-letter the refused records, or fix the table and use --replay")
             }
             HaltKind::TooManyRejections => {
-                format!("mend the plugin or raise dead_letters.max_share, then run `{resume}`")
+                format!("fix the plugin or raise dead_letters.max_share, then run `{resume}`")
             }
             HaltKind::LogGap => format!("run `{rewind} --to earliest --forward-only` to go on without those records"),
             HaltKind::Unreadable => format!(
-                "mend the cause and run `{resume}`, or run `{rewind} --partition {partition} --to {}` to go on \
+                "fix the cause and run `{resume}`, or run `{rewind} --partition {partition} --to {}` to go on \
                  without those records",
                 self.ranges.first().map_or(0, |range| range.end)
             ),
             HaltKind::TopicRecreated => format!("run `{rewind} --topic {topic} --to earliest` to load the new topic"),
             HaltKind::LogTruncated => {
-                format!("run `{rewind} --partition {partition} --to OFFSET` to choose where to go on")
+                format!("run `{rewind} --partition {partition} --to {start}` to load the records that are there now")
             }
             HaltKind::DeliveryChanged => {
                 format!("restore `delivery`, or run `{rewind} --to group` to go on from the group's offsets")
             }
             HaltKind::RowsLost => format!(
-                "to load them again, delete what is left of their rows and run \
-                 `{rewind} --partition {partition} --to {start}`, and the same for each other partition; \
-                 to go on without them, run `{resume}`"
+                "to load them again, run `{}`, then `{rewind} --partition {partition} --to {start}` and the same for \
+                 each other partition, delete what is left of their rows, and resume; to go on without them, run `{resume}`",
+                command("pause")
             ),
             HaltKind::ForeignOffsets => format!(
                 "give the pipeline a `group` of its own and run `{resume}`, \

@@ -163,7 +163,7 @@ impl fmt::Display for ResolveReport {
                 "Choose one:\n  \
                  --landed  go on without sending it again; rows that did not land are lost\n  \
                  --replay  send it again; rows that did land may be doubled\n  \
-                 --split   if the server refuses it: send it without the guilty records, which become dead letters\n",
+                 --split   if the server refuses it: send it without the refused records, which become dead letters\n",
             )?,
             Some(ResolveChoice::Landed) => {
                 writeln!(f, "The block is taken as landed. Rows that did not land are lost.")?

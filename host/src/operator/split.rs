@@ -27,7 +27,7 @@ pub struct SplitPlan {
 }
 
 pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
-    let _shown = progress("looking for the guilty records", None);
+    let _shown = progress("looking for the refused records", None);
     let topic_ids = view.topic_ids(&block.ranges);
     let (encoded, _) = rebuild(&handle.services, &handle.services.budget, block, &topic_ids).await?;
     let (dead_letters, _) = encoded.encoder.tables().last().expect("the dead letters are a table of each block");
@@ -39,7 +39,7 @@ pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &Pendin
     refused.dedup_by(|a, b| (&a.id, a.offset) == (&b.id, b.offset));
     if refused.is_empty() {
         bail!(
-            "the server refuses no single record of this block; if its table is mended, use --replay. A view with a \
+            "the server refuses no single record of this block; if its table is fixed, use --replay. A view with a \
              secret, such as a key for `decrypt`, is tried only if the server has display_secrets_in_show_and_select \
              and the user has the grant displaySecretsInShowAndSelect"
         );
@@ -63,7 +63,7 @@ async fn bisect(
         let Some(rows) = encoded.block.only(body, &records) else { continue };
         let Some(reason) = handle.services.server.trial_insert().run(&rows).await? else { continue };
         if refused.len() >= MAX_REFUSED {
-            bail!("the server refuses over {MAX_REFUSED} records, so mend the table and use --replay: {reason}");
+            bail!("the server refuses over {MAX_REFUSED} records, so fix the table and use --replay: {reason}");
         } else if let &[(id, offset)] = group {
             refused.push(RefusedRecord { id: id.clone(), offset, reason });
         } else {

@@ -204,6 +204,7 @@ impl fmt::Display for Status {
             writeln!(f, "{}: {} (group {})", pipeline.name, pipeline.state, pipeline.group)?;
             if let Some(halt) = &pipeline.halt {
                 writeln!(f, "  Cause: {}\n  Remedy: {}", printable(&halt.cause), halt.remedy)?;
+                writeln!(f, "  See {} in the manual's halts.md.", serde_json::json!(halt.kind))?;
             }
             if let Some(error) = &pipeline.kafka_error {
                 writeln!(f, "  Kafka did not answer: {error}")?;

@@ -120,7 +120,7 @@ impl DeadLetterReplay<'_> {
             };
             for body in sealed.encoded.block.bodies() {
                 if let Some(cause) = self.context.services.server.trial_insert().run(body).await? {
-                    bail!("{} still refuses some of these letters; mend it, or choose others: {cause}", body.name);
+                    bail!("{} still refuses some of these dead letters; fix it, or choose others: {cause}", body.name);
                 }
             }
             return Ok(Some((sealed, keys)));

@@ -7,7 +7,7 @@ use crate::{clickhouse, kafka};
 pub enum Fault {
     #[error("{1}")]
     Outage(Component, String),
-    /// Ends a start. A running pipeline tries again all the same, as a person may mend it.
+    /// Ends a start. A running pipeline tries again all the same, as a person may fix it.
     #[error("{1}")]
     Refusal(Component, String),
 }

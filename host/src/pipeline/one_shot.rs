@@ -43,7 +43,7 @@ impl OneShotRun {
     fn check_outage_limit(&mut self) -> Result<()> {
         match self.faults.first() {
             Some(fault) if self.healthy_at.elapsed() > OUTAGE_LIMIT => {
-                let when = if self.faults.has_refusal() { "once that is mended" } else { "later" };
+                let when = if self.faults.has_refusal() { "once that is fixed" } else { "later" };
                 bail!("{fault}; run the command again {when}")
             }
             Some(_) => {}

@@ -41,7 +41,7 @@ impl FirstCheck {
             for finding in findings {
                 if finding.refusal {
                     error!("{finding}");
-                    let remedy = "mend it, and send the host SIGHUP".to_owned();
+                    let remedy = "fix it, and send the host SIGHUP".to_owned();
                     stats.set_state(State::Halted { cause: finding.to_string(), remedy });
                 } else {
                     warn!("{finding}");

@@ -7,7 +7,7 @@ use super::stats::State;
 
 pub(super) const MAX_SILENCE: Duration = Duration::from_secs(300);
 
-/// What a restart could mend. It mends neither an outage nor a halt.
+/// What a restart could fix. It fixes neither an outage nor a halt.
 pub(super) fn stuck(telemetry: &Telemetry, now: Instant) -> Vec<String> {
     let faults = telemetry.pipelines().into_iter().filter_map(|(name, stats)| {
         let figures = stats.figures();

@@ -65,7 +65,7 @@ impl Error {
         }
     }
 
-    /// Whether a person has to mend something.
+    /// Whether a person has to fix something.
     pub fn is_refusal(&self) -> bool {
         !self.is_outage() || matches!(self, Self::ForeignReply { .. })
     }

@@ -1,4 +1,4 @@
-//! Refuses a set-up that would break the promise, and says what mends it.
+//! Refuses a set-up that would break the promise, and says what fixes it.
 
 mod checks;
 mod guard_trial;

@@ -237,7 +237,7 @@ impl RowCounter<'_> {
     }
 }
 
-/// An error that waiting will not mend is a reason why there is no proof.
+/// An error that waiting will not fix is a reason why there is no proof.
 pub fn or_reason<T>(outcome: Result<T, Error>) -> Result<Result<T, String>, Error> {
     match outcome {
         Ok(value) => Ok(Ok(value)),

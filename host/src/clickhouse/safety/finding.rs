@@ -1,4 +1,4 @@
-//! What is wrong with a set-up, and what mends it.
+//! What is wrong with a set-up, and what fixes it.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ pub struct Finding {
     /// Otherwise it is a warning.
     pub refusal: bool,
     pub problem: String,
-    /// The SQL or the setting that mends it.
+    /// The SQL or the setting that fixes it.
     pub remedy: Option<String>,
 }
 

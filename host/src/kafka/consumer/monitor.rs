@@ -1,5 +1,5 @@
 //! Asks the brokers now and then which topics match, and where the logs end. Its failures are what marks an outage:
-//! librdkafka also reports dropped connections that it mends at once.
+//! librdkafka also reports dropped connections that it fixes at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{self, Receiver, SyncSender};

@@ -1,5 +1,5 @@
 //! The records whose rows one table has taken while another refused theirs. Their block is read again, since a new
-//! plugin or new columns may mend it, and those rows are then left out.
+//! plugin or new columns may fix it, and those rows are then left out.
 
 use std::collections::BTreeMap;
 

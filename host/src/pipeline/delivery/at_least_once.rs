@@ -345,7 +345,7 @@ async fn locate(context: &Context, pipeline: &Pipeline, partitions: &[PartitionI
     Ok(located.collect())
 }
 
-/// Waits out outages. Returns false if the server refuses the rows, which a new plugin or new columns may mend.
+/// Waits out outages. Returns false if the server refuses the rows, which a new plugin or new columns may fix.
 async fn insert(context: &Context, body: &Body) -> bool {
     let attempt = || async {
         let began = Instant::now();
