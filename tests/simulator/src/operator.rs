@@ -38,10 +38,11 @@ impl World<'_> {
 
     fn drain(&mut self, view: &Snapshot) {
         let fence = *self.pause.fence.get_or_insert(self.random.u64(1..));
-        let mut status = if view.has_pending() { DrainStatus::Pending } else { DrainStatus::Done };
-        if self.keeps(Rule::FenceOnPause) {
-            self.edit(view, "fence", |edit| status = edit.drain(fence));
+        let (mut shown, mut status) = (view.clone(), DrainStatus::Pending);
+        if !self.keeps(Rule::FenceOnPause) {
+            shown.partitions.values_mut().for_each(|stamped| stamped.row.epoch.nonce = fence);
         }
+        self.edit(&shown, "fence", |edit| status = edit.drain(fence));
         let name = match status {
             DrainStatus::Fencing => "fencing",
             DrainStatus::Pending => "pending",
