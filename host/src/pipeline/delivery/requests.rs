@@ -62,7 +62,7 @@ impl Requests {
         partitions: Vec<PartitionId>,
         probes: BTreeMap<PartitionId, Probe>,
     ) -> Event {
-        let facts = self.context.services.cluster.locate_and_probe(&self.pipeline, &partitions, &probes).await;
+        let facts = self.context.services.cluster.probed_log_facts(&self.pipeline, &partitions, &probes).await;
         Event::Located { request, facts: self.context.faults.record(Activity::Locate, facts).unwrap_or_default() }
     }
 

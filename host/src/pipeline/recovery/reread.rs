@@ -8,7 +8,7 @@ use futures_util::stream::FuturesOrdered;
 use crate::block::Recipe;
 use crate::clickhouse::DeadLetterKey;
 use crate::commit::Range;
-use crate::kafka::{Chunk, Cutter, Record};
+use crate::kafka::{Chunk, Chunker, Record};
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::{Component, Fault};
 use crate::resources::Budget;
@@ -54,7 +54,7 @@ async fn dead_letter_chunks(
     keys: &[DeadLetterKey],
     budget: &Budget,
 ) -> Result<Vec<Chunk>, Fault> {
-    let (mut cutters, mut chunks) = (BTreeMap::new(), Vec::new());
+    let (mut chunkers, mut chunks) = (BTreeMap::new(), Vec::new());
     let letters = services.server.dead_letters().fetch(&recipe.pipeline, keys).await?;
     if let Some(key) = keys.iter().find(|key| !letters.contains_key(key)) {
         let cause = format!("the dead letter of {} offset {} is gone, or this replica lags", key.id(), key.offset);
@@ -62,12 +62,13 @@ async fn dead_letter_chunks(
     }
     for (found, letter) in letters {
         let DeadLetterKey { offset, timestamp, .. } = found;
-        let cutter =
-            cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
+        let chunker = chunkers
+            .entry(found.id())
+            .or_insert_with(|| Chunker::new(found.id(), offset, recipe.chunk, budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
         let headers = letter.headers.iter().map(|(name, value)| (name.as_slice(), value.as_deref()));
-        chunks.extend(cutter.push(record, headers, None));
+        chunks.extend(chunker.push(record, headers, None));
     }
-    chunks.extend(cutters.values_mut().filter_map(Cutter::flush));
+    chunks.extend(chunkers.values_mut().filter_map(Chunker::flush));
     Ok(chunks)
 }
