@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::exit::Exit;
 use crate::config;
 use crate::operator::{
-    self, DeadLetterArgs, Init, OffsetSpec, PartitionArgs, PipelineHandle, Report, ResolveChoice, RewindOptions,
+    self, AuditArgs, DeadLetterArgs, Init, ListArgs, PipelineHandle, Report, ResolveArgs, RewindArgs,
 };
 use crate::pipeline::Services;
 
@@ -24,13 +24,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        partitions: PartitionArgs,
-        /// Begin at this offset or time
-        #[arg(long, value_name = "PLACE")]
-        from: Option<OffsetSpec>,
-        /// Stop before this offset or time
-        #[arg(long, value_name = "PLACE")]
-        to: Option<OffsetSpec>,
+        args: AuditArgs,
     },
     /// Drain a pipeline on all hosts, and keep it still
     Pause(Target),
@@ -40,37 +34,15 @@ pub enum Command {
     Rewind {
         #[command(flatten)]
         target: Target,
-        /// An offset, a time, earliest, latest, start for the config's `start`, or group for the group's own offsets
-        #[arg(long, value_name = "PLACE")]
-        to: OffsetSpec,
         #[command(flatten)]
-        partitions: PartitionArgs,
-        /// Move only the partitions that are behind that place
-        #[arg(long)]
-        forward_only: bool,
-        /// Do it, rather than print the plan
-        #[arg(long)]
-        yes: bool,
+        args: RewindArgs,
     },
     /// Show what is known of a halted block, and decide it
     Resolve {
         #[command(flatten)]
         target: Target,
-        /// Take it as landed; risks loss
-        #[arg(long, group = "choice")]
-        landed: bool,
-        /// Send it again; risks duplicates
-        #[arg(long, group = "choice")]
-        replay: bool,
-        /// Make dead letters of the records that the server refuses, and send the rest
-        #[arg(long, group = "choice")]
-        split: bool,
-        /// A pending block that is stuck without a halt, as `status` names it
-        #[arg(long, value_name = "TOKEN")]
-        block: Option<String>,
-        /// Do it, rather than print the plan
-        #[arg(long, requires = "choice")]
-        yes: bool,
+        #[command(flatten)]
+        args: ResolveArgs,
     },
     /// Show rejected records, or run them through today's plugin
     #[command(subcommand)]
@@ -84,16 +56,7 @@ pub enum DeadLetters {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        selection: DeadLetterArgs,
-        /// Include those that were replayed
-        #[arg(long)]
-        all: bool,
-        /// Show the start of each value
-        #[arg(long)]
-        values: bool,
-        /// Show so many
-        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(0..=100_000))]
-        limit: u32,
+        args: ListArgs,
     },
     /// Load those that today's plugin accepts, each once, and mark them as replayed
     Replay {
@@ -121,22 +84,14 @@ impl Command {
         match self {
             Self::Init(options) => print(&operator::init(&options).await?, options.json),
             Self::Status(target) => target.print(operator::status(&target.handles()?).await?),
-            Self::Audit { target, partitions, from, to } => {
-                target.print(operator::audit(&target.handle()?, &partitions, from, to).await?)
-            }
+            Self::Audit { target, args } => target.print(operator::audit(&target.handle()?, &args).await?),
             Self::Pause(target) => target.print(operator::pause(&target.handle()?).await?),
             Self::Resume(target) => target.print(operator::resume(&target.handle()?).await?),
-            Self::Rewind { target, to, partitions, forward_only, yes } => target.print(
-                operator::rewind(&target.handle()?, &RewindOptions { to, partitions, forward_only, yes }).await?,
-            ),
-            Self::Resolve { target, landed, replay, split, block, yes } => {
-                let choices =
-                    [(landed, ResolveChoice::Landed), (replay, ResolveChoice::Replay), (split, ResolveChoice::Split)];
-                let choice = choices.into_iter().find_map(|(is_given, choice)| is_given.then_some(choice));
-                target.print(operator::resolve(&target.handle()?, block.as_deref(), choice, yes).await?)
+            Self::Rewind { target, args } => target.print(operator::rewind(&target.handle()?, &args).await?),
+            Self::Resolve { target, args } => target.print(operator::resolve(&target.handle()?, &args).await?),
+            Self::DeadLetters(DeadLetters::List { target, args }) => {
+                target.print(operator::list_dead_letters(&target.handle()?, &args).await?)
             }
-            Self::DeadLetters(DeadLetters::List { target, selection, all, values, limit }) => target
-                .print(operator::list_dead_letters(&target.handle()?, &selection, all, values, limit as usize).await?),
             Self::DeadLetters(DeadLetters::Replay { target, selection }) => {
                 target.print(operator::replay_dead_letters(&target.handle()?, &selection).await?)
             }

@@ -27,7 +27,7 @@ pub struct BlockId(pub u64);
 pub type Reading = u64;
 
 /// A block that is built, but not yet in the ledger.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     /// In order of topic and partition.
     pub shares: Vec<Share>,

@@ -21,6 +21,18 @@ const WINDOW: i64 = 1_000_000;
 /// So many runs of offsets are named. All are counted.
 const MAX_FINDINGS: usize = 1000;
 
+#[derive(clap::Args)]
+pub struct AuditArgs {
+    #[command(flatten)]
+    partitions: PartitionArgs,
+    /// Begin at this offset or time
+    #[arg(long, value_name = "PLACE")]
+    from: Option<OffsetSpec>,
+    /// Stop before this offset or time
+    #[arg(long, value_name = "PLACE")]
+    to: Option<OffsetSpec>,
+}
+
 #[derive(Default, Serialize)]
 pub struct Audit {
     pipeline: String,
@@ -56,12 +68,7 @@ struct AuditedTable {
     offsets: OffsetColumns,
 }
 
-pub async fn audit(
-    handle: &PipelineHandle,
-    partitions: &PartitionArgs,
-    from: Option<OffsetSpec>,
-    to: Option<OffsetSpec>,
-) -> Result<Audit> {
+pub async fn audit(handle: &PipelineHandle, args: &AuditArgs) -> Result<Audit> {
     let (services, server) = (&*handle.services, &handle.services.server);
     let version = Version::load(services, &handle.pipeline).await?;
     let mut audit = Audit { pipeline: handle.pipeline.name.clone(), ..Audit::default() };
@@ -78,7 +85,8 @@ pub async fn audit(
     if audited.is_empty() {
         return Ok(audit);
     }
-    let ranges = ranges(handle, partitions, from, to, &audited, &mut audit.not_judged).await?;
+    let (queries, dead_letters) = (server.offset_queries(), server.dead_letters());
+    let ranges = ranges(handle, args, &audited, &mut audit.not_judged).await?;
     let shown = progress("auditing", Some(ranges.iter().map(|range| (range.end - range.start) as u64).sum()));
     for range in ranges {
         for start in (range.start..range.end).step_by(WINDOW as usize) {
@@ -89,23 +97,13 @@ pub async fn audit(
                 services.work(move || version.expect(&chunk))
             };
             let records = Reread::Ranges(vec![window.clone()]);
-            let expected = reread(services, &services.budget, &version.recipe, records, job).await?;
-            let dead_letter_rows = server
-                .offset_queries()
-                .rows_by_offset(&server.dead_letters().offsets(&handle.pipeline), &window)
-                .await?;
+            let expected = reread(&handle.context(), &version.recipe, records, job).await?;
+            let rejected = queries.rows_by_offset(&dead_letters.offsets(&handle.pipeline), &window).await?;
             let mut found = Vec::new();
             for table in &audited {
-                found.push(server.offset_queries().rows_by_offset(&table.offsets, &window).await?);
+                found.push(queries.rows_by_offset(&table.offsets, &window).await?);
             }
-            audit.compare(
-                &window.partition,
-                &expected,
-                &audited,
-                found,
-                &dead_letter_rows,
-                &server.dead_letters().table().to_string(),
-            );
+            audit.compare(&window.partition, &expected, &audited, found, &rejected, &dead_letters.table().to_string());
         }
     }
     Ok(audit)
@@ -114,17 +112,15 @@ pub async fn audit(
 /// What is both settled and still in Kafka.
 async fn ranges(
     handle: &PipelineHandle,
-    choice: &PartitionArgs,
-    from: Option<OffsetSpec>,
-    to: Option<OffsetSpec>,
+    args: &AuditArgs,
     audited: &[AuditedTable],
     not_judged: &mut BTreeSet<String>,
 ) -> Result<Vec<Range>> {
     let (topics, view) = (handle.topics().await?, handle.read().await?);
-    let partitions = choice.choose(&topics)?;
+    let partitions = args.partitions.choose(&topics)?;
     let log_starts = OffsetSpec::Earliest.offsets(handle, &partitions).await?;
     let log_ends = OffsetSpec::Latest.offsets(handle, &partitions).await?;
-    if let Some(OffsetSpec::Offset(offset)) = from
+    if let Some(OffsetSpec::Offset(offset)) = args.from
         && log_ends.values().all(|end| offset > *end)
     {
         return Err(
@@ -132,8 +128,8 @@ async fn ranges(
         );
     }
     let committed = OffsetSpec::Group.offsets(handle, &partitions).await?;
-    let ends = to.unwrap_or(OffsetSpec::Latest).offsets(handle, &partitions).await?;
-    let starts = match (from, &handle.pipeline.start) {
+    let ends = args.to.unwrap_or(OffsetSpec::Latest).offsets(handle, &partitions).await?;
+    let starts = match (args.from, &handle.pipeline.start) {
         (Some(spec), _) => spec.offsets(handle, &partitions).await?,
         (None, Start::Earliest) => log_starts.clone(),
         (None, Start::Time(time)) => OffsetSpec::Time(*time).offsets(handle, &partitions).await?,
@@ -207,13 +203,8 @@ impl Audit {
         if let Some(run) = run.filter(|run| run.id == *id && run.last + 1 == offset) {
             run.last = offset;
         } else if self.findings.len() < MAX_FINDINGS {
-            self.findings.push(Mismatch {
-                fault,
-                table: table.to_owned(),
-                id: id.clone(),
-                first: offset,
-                last: offset,
-            });
+            let (table, id) = (table.to_owned(), id.clone());
+            self.findings.push(Mismatch { fault, table, id, first: offset, last: offset });
         }
     }
 }

@@ -49,6 +49,21 @@ impl DeadLetterArgs {
     }
 }
 
+#[derive(clap::Args)]
+pub struct ListArgs {
+    #[command(flatten)]
+    selection: DeadLetterArgs,
+    /// Include those that were replayed
+    #[arg(long)]
+    all: bool,
+    /// Show the start of each value
+    #[arg(long)]
+    values: bool,
+    /// Show so many
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(0..=100_000))]
+    limit: u32,
+}
+
 #[derive(Serialize)]
 pub struct DeadLetterList {
     pipeline: String,
@@ -68,21 +83,15 @@ struct ListedDeadLetter {
     value: Option<String>,
 }
 
-pub async fn list_dead_letters(
-    handle: &PipelineHandle,
-    letters: &DeadLetterArgs,
-    all: bool,
-    values: bool,
-    limit: usize,
-) -> Result<DeadLetterList> {
-    let (server, filter) = (&handle.services.server, letters.filter(handle, all).await?);
+pub async fn list_dead_letters(handle: &PipelineHandle, args: &ListArgs) -> Result<DeadLetterList> {
+    let (server, filter) = (&handle.services.server, args.selection.filter(handle, args.all).await?);
     let (reasons, total) = server.dead_letters().reasons(&handle.pipeline, &filter, MAX_GROUPS).await?;
-    let summaries = server.dead_letters().summaries(&handle.pipeline, &filter, None, limit).await?;
+    let summaries = server.dead_letters().summaries(&handle.pipeline, &filter, None, args.limit as usize).await?;
     let letters = summaries.into_iter().map(|letter| ListedDeadLetter {
         key: letter.key,
         reason: letter.reason,
         replayed: letter.is_replayed,
-        value: letter.preview.filter(|_| values),
+        value: letter.preview.filter(|_| args.values),
     });
     Ok(DeadLetterList { pipeline: handle.pipeline.name.clone(), total, reasons, letters: letters.collect() })
 }

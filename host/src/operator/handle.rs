@@ -12,6 +12,7 @@ use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
 use crate::pipeline::{Context, Retry, Services, replay_ledger};
 use crate::schema::Table;
+use crate::telemetry::PipelineStats;
 
 pub struct PipelineHandle {
     pub services: Arc<Services>,
@@ -31,7 +32,7 @@ impl PipelineHandle {
     }
 
     pub fn context(&self) -> Context {
-        Context::for_command(self.services.clone())
+        Context::new(&self.services, self.services.budget.clone(), PipelineStats::default())
     }
 
     /// How to find the pipeline's rows in one of its tables, or why there is no way.

@@ -16,14 +16,13 @@ mod split;
 mod status;
 mod usage_error;
 
-pub use arguments::{OffsetSpec, PartitionArgs};
-pub use audit::audit;
-pub use dead_letters::{DeadLetterArgs, list_dead_letters, replay_dead_letters};
+pub use audit::{AuditArgs, audit};
+pub use dead_letters::{DeadLetterArgs, ListArgs, list_dead_letters, replay_dead_letters};
 pub use handle::PipelineHandle;
 pub use init::{Init, init};
 pub use pause::{pause, resume};
 pub use report::Report;
-pub use resolve::{ResolveChoice, resolve};
-pub use rewind::{RewindOptions, rewind};
+pub use resolve::{ResolveArgs, resolve};
+pub use rewind::{RewindArgs, rewind};
 pub use status::status;
 pub use usage_error::UsageError;

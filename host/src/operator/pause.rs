@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::drain::drain;
 use super::handle::PipelineHandle;
 use super::report::Report;
+use crate::commit::{Edit, Snapshot};
 
 #[derive(Serialize)]
 pub struct PauseReport {
@@ -28,15 +29,13 @@ pub async fn pause(handle: &PipelineHandle) -> Result<PauseReport> {
 
 pub async fn resume(handle: &PipelineHandle) -> Result<PauseReport> {
     handle.require_ledger("resume")?;
+    // Kept across tries, since a write that failed may have been applied.
     let mut ended_halt = None;
-    handle
-        .change(|view, edit| {
-            if view.is_paused() || view.halt().is_some() {
-                ended_halt = view.halt().map(ToString::to_string);
-            }
-            edit.resume();
-        })
-        .await?;
+    let resume = |view: &Snapshot, edit: &mut Edit| {
+        ended_halt = view.halt().map(ToString::to_string).or(ended_halt.take());
+        edit.resume();
+    };
+    handle.change(resume).await?;
     Ok(PauseReport { pipeline: handle.pipeline.name.clone(), state: "resumed", ended_halt })
 }
 

@@ -12,11 +12,31 @@ use super::usage_error::UsageError;
 use crate::block::{Encoder, Recipe};
 use crate::commit::{Course, Edit, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;
+use crate::resources::run_blocking;
 use crate::sandbox::printable;
+
+#[derive(clap::Args)]
+pub struct ResolveArgs {
+    /// Take it as landed; risks loss
+    #[arg(long, group = "choice")]
+    landed: bool,
+    /// Send it again; risks duplicates
+    #[arg(long, group = "choice")]
+    replay: bool,
+    /// Make dead letters of the records that the server refuses, and send the rest
+    #[arg(long, group = "choice")]
+    split: bool,
+    /// A pending block that is stuck without a halt, as `status` names it
+    #[arg(long, value_name = "TOKEN")]
+    block: Option<String>,
+    /// Do it, rather than print the plan
+    #[arg(long, requires = "choice")]
+    yes: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ResolveChoice {
+pub enum Decision {
     Landed,
     Replay,
     Split,
@@ -29,7 +49,7 @@ pub struct ResolveReport {
     cause: Option<String>,
     ranges: Vec<Range>,
     tables: Vec<TableState>,
-    choice: Option<ResolveChoice>,
+    choice: Option<Decision>,
     #[serde(rename = "guilty")]
     refused: Vec<RefusedRecord>,
     /// Removes what landed of those records before the server refused the block.
@@ -46,14 +66,11 @@ struct TableState {
     landed: bool,
 }
 
-/// `token` names a block that is stuck without a halt.
-pub async fn resolve(
-    handle: &PipelineHandle,
-    token: Option<&str>,
-    choice: Option<ResolveChoice>,
-    yes: bool,
-) -> Result<ResolveReport> {
+pub async fn resolve(handle: &PipelineHandle, args: &ResolveArgs) -> Result<ResolveReport> {
     handle.require_ledger("resolve")?;
+    let choices = [(args.landed, Decision::Landed), (args.replay, Decision::Replay), (args.split, Decision::Split)];
+    let choice = choices.into_iter().find_map(|(is_given, choice)| is_given.then_some(choice));
+    let token = args.block.as_deref();
     let replays = handle.for_replays();
     let (handle, view, block, is_replay) = match (find(handle, token).await?, find(&replays, token).await?) {
         (Some((view, block)), _) => (handle, view, block, false),
@@ -61,29 +78,29 @@ pub async fn resolve(
         (None, None) => return Err(nothing_to_resolve(handle, token).await?.into()),
     };
     let recipe = Recipe::from_bytes(&fetch_blob(&handle.services.server, &block.plan.recipe, "recipe").await?)?;
-    let encoder = Encoder::new(&recipe).map_err(anyhow::Error::msg)?;
+    let encoder = run_blocking(move || Encoder::new(&recipe)).await.map_err(anyhow::Error::msg)?;
     let mut report = ResolveReport {
         pipeline: handle.pipeline.name.clone(),
         token: block.token.clone(),
         cause: view.halt().map(ToString::to_string),
         ranges: block.ranges.clone(),
-        tables: known(handle, &block, &encoder, is_replay).await,
+        tables: table_states(handle, &block, &encoder, is_replay).await,
         choice,
         refused: Vec::new(),
         delete: Vec::new(),
         applied: false,
     };
     let split = match choice {
-        Some(ResolveChoice::Split) if is_replay => {
+        Some(Decision::Split) if is_replay => {
             bail!("these records are dead letters already; choose --landed or --replay")
         }
-        Some(ResolveChoice::Split) => Some(plan_split(handle, &view, &block).await?),
+        Some(Decision::Split) => Some(plan_split(handle, &view, &block).await?),
         _ => None,
     };
     if let Some(split) = &split {
         (report.refused, report.delete) = (split.refused.clone(), split.delete.clone());
     }
-    let Some(choice) = choice.filter(|_| yes) else { return Ok(report) };
+    let Some(choice) = choice.filter(|_| args.yes) else { return Ok(report) };
     let split = match split {
         Some(split) => Some((split.store(handle, &block).await?, split)),
         None => None,
@@ -93,7 +110,7 @@ pub async fn resolve(
     let decide = |_: &Snapshot, edit: &mut Edit| {
         has_written |= match &split {
             Some((digest, split)) => edit.split(&block, &split.dead_letters, split.refused.len() as u64, digest),
-            None if choice == ResolveChoice::Landed => edit.resolve(&block, Resolution::Landed),
+            None if choice == Decision::Landed => edit.resolve(&block, Resolution::Landed),
             None => edit.resolve(&block, Resolution::Replay),
         }
     };
@@ -114,15 +131,18 @@ async fn find(handle: &PipelineHandle, token: Option<&str>) -> Result<Option<(Sn
 async fn nothing_to_resolve(handle: &PipelineHandle, token: Option<&str>) -> Result<UsageError> {
     Ok(UsageError(match (token, handle.read().await?.halt()) {
         (Some(token), _) => format!("no block {token} is pending; `{}` lists those that are", handle.command("status")),
-        (None, Some(halt)) => {
-            format!("this halt is not about a block: {halt}; {}", handle.remedy(halt))
-        }
+        (None, Some(halt)) => format!("this halt is not about a block: {halt}; {}", handle.remedy(halt)),
         (None, None) => format!("the pipeline {} is not halted", handle.pipeline.name),
     }))
 }
 
-async fn known(handle: &PipelineHandle, block: &PendingBlock, encoder: &Encoder, is_replay: bool) -> Vec<TableState> {
-    let (server, mut known) = (&handle.services.server, Vec::new());
+async fn table_states(
+    handle: &PipelineHandle,
+    block: &PendingBlock,
+    encoder: &Encoder,
+    is_replay: bool,
+) -> Vec<TableState> {
+    let (server, mut tables) = (&handle.services.server, Vec::new());
     for target in &block.plan.targets {
         let offsets = match encoder.tables().find(|(name, _)| *name == target.body) {
             Some((_, table)) if table.name == server.dead_letters().table() => {
@@ -137,9 +157,9 @@ async fn known(handle: &PipelineHandle, block: &PendingBlock, encoder: &Encoder,
             None => None,
         };
         let landed = target.course == Course::Landed;
-        known.push(TableState { table: target.body.clone(), rows_in_block: target.rows, rows_in_table, landed });
+        tables.push(TableState { table: target.body.clone(), rows_in_block: target.rows, rows_in_table, landed });
     }
-    known
+    tables
 }
 
 impl Report for ResolveReport {}
@@ -152,9 +172,9 @@ impl fmt::Display for ResolveReport {
             writeln!(f, "\nCause: {}", printable(cause))?;
         }
         writeln!(f)?;
-        let rows = self.tables.iter().map(|known| {
-            let state = if known.landed { "landed" } else { "not known to have landed" };
-            [known.table.clone(), known.rows_in_block.to_string(), or_dash(known.rows_in_table), state.to_owned()]
+        let rows = self.tables.iter().map(|it| {
+            let state = if it.landed { "landed" } else { "not known to have landed" };
+            [it.table.clone(), it.rows_in_block.to_string(), or_dash(it.rows_in_table), state.to_owned()]
         });
         table(f, ["TABLE", "ROWS IN THE BLOCK", "ROWS WITH ITS OFFSETS", "STATE"], rows)?;
         writeln!(f)?;
@@ -165,11 +185,9 @@ impl fmt::Display for ResolveReport {
                  --replay  send it again; rows that did land may be doubled\n  \
                  --split   if the server refuses it: send it without the guilty records, which become dead letters\n",
             )?,
-            Some(ResolveChoice::Landed) => {
-                writeln!(f, "The block is taken as landed. Rows that did not land are lost.")?
-            }
-            Some(ResolveChoice::Replay) => writeln!(f, "The block is sent again. Rows that did land may be doubled.")?,
-            Some(ResolveChoice::Split) => {
+            Some(Decision::Landed) => writeln!(f, "The block is taken as landed. Rows that did not land are lost.")?,
+            Some(Decision::Replay) => writeln!(f, "The block is sent again. Rows that did land may be doubled.")?,
+            Some(Decision::Split) => {
                 writeln!(f, "The block is sent without these records, which become dead letters:")?;
                 let rows = self.refused.iter().map(|it| [it.id.to_string(), it.offset.to_string(), it.reason.clone()]);
                 table(f, ["PARTITION", "OFFSET", "REASON"], rows)?;

@@ -19,11 +19,19 @@ use crate::pipeline::{Retry, end_offsets, overlaps_after};
 /// Long enough for the group to drop a host that was killed.
 const GROUP_TIMEOUT: Duration = Duration::from_secs(50);
 
-pub struct RewindOptions {
-    pub to: OffsetSpec,
-    pub partitions: PartitionArgs,
-    pub forward_only: bool,
-    pub yes: bool,
+#[derive(clap::Args)]
+pub struct RewindArgs {
+    /// An offset, a time, earliest, latest, start for the config's `start`, or group for the group's own offsets
+    #[arg(long, value_name = "PLACE")]
+    to: OffsetSpec,
+    #[command(flatten)]
+    partitions: PartitionArgs,
+    /// Move only the partitions that are behind that place
+    #[arg(long)]
+    forward_only: bool,
+    /// Do it, rather than print the plan
+    #[arg(long)]
+    yes: bool,
 }
 
 #[derive(Serialize)]
@@ -62,17 +70,17 @@ struct Doubled {
     delete: Option<String>,
 }
 
-pub async fn rewind(handle: &PipelineHandle, options: &RewindOptions) -> Result<RewindPlan> {
+pub async fn rewind(handle: &PipelineHandle, args: &RewindArgs) -> Result<RewindPlan> {
     let view = handle.read().await?;
     if let Some(halt) = view.halt().filter(|halt| halt.token.is_some()) {
         bail!("a pending block must be decided first, with `{}`: {halt}", handle.command("resolve"));
     }
-    let mut plan = plan(handle, options, view.is_paused()).await?;
-    if !options.yes || plan.moves.is_empty() {
+    let mut plan = plan(handle, args, view.is_paused()).await?;
+    if !args.yes || plan.moves.is_empty() {
         return Ok(plan);
     }
     if handle.has_ledger() {
-        plan = move_ledger(handle, options, view.is_paused()).await?;
+        plan = move_ledger(handle, args, view.is_paused()).await?;
     } else if handle.services.cluster.group_is_active(&handle.pipeline.group).await? {
         bail!("stop the pipeline's hosts first: with `delivery: at-least-once`, the group's offsets are its position");
     } else {
@@ -81,14 +89,14 @@ pub async fn rewind(handle: &PipelineHandle, options: &RewindOptions) -> Result<
     Ok(RewindPlan { applied: true, ..plan })
 }
 
-async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) -> Result<RewindPlan> {
+async fn plan(handle: &PipelineHandle, args: &RewindArgs, paused: bool) -> Result<RewindPlan> {
     let (topics, view) = (handle.topics().await?, handle.read().await?);
-    let partitions = options.partitions.choose(&topics)?;
+    let partitions = args.partitions.choose(&topics)?;
     let starts = OffsetSpec::Earliest.offsets(handle, &partitions).await?;
     let ends = OffsetSpec::Latest.offsets(handle, &partitions).await?;
     let committed = OffsetSpec::Group.offsets(handle, &partitions).await?;
     let mut nexts = if handle.has_ledger() { nexts(handle, &view, &topics, &partitions).await? } else { committed };
-    if options.forward_only && !handle.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
+    if args.forward_only && !handle.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
         // Where the group's offset has expired, the pipeline is back at its first start.
         let first = handle.services.server.first_starts().get(&handle.pipeline).await?.unwrap_or_default();
         let firsts = partitions.iter().filter_map(|id| Some((id, first.position(id, &topics[&id.topic].id)?)));
@@ -96,14 +104,14 @@ async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) ->
     }
     let bounds = end_offsets(&handle.services, &handle.pipeline, &partitions).await?.unwrap_or_default();
     let mut moves = Vec::new();
-    for (id, to) in options.to.offsets(handle, &partitions).await? {
+    for (id, to) in args.to.offsets(handle, &partitions).await? {
         let (start, end, topic_id) = (starts[&id], ends[&id], topics[&id.topic].id.clone());
         if !(start..=end).contains(&to) {
             return Err(UsageError(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
         }
-        let repair_end = view.row(&id).filter(|_| !options.forward_only).and_then(|row| Some(row.repair?.end));
+        let repair_end = view.row(&id).filter(|_| !args.forward_only).and_then(|row| Some(row.repair?.end));
         let (from, end) = (nexts.get(&id).map(|&next| repair_end.unwrap_or(next)), bounds.get(&id).copied());
-        if !options.forward_only || from.is_some_and(|from| from < to) {
+        if !args.forward_only || from.is_some_and(|from| from < to) {
             moves.push(Move { id, from, to, topic_id, end });
         }
     }
@@ -113,7 +121,7 @@ async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) ->
         overlaps = overlaps_after(&handle.services, &handle.pipeline, &view, &moved).await?;
     }
     // Only an offset that the operator chose shows the intent to load what another pipeline has loaded.
-    let is_chosen = options.to != OffsetSpec::Start && !options.forward_only;
+    let is_chosen = args.to != OffsetSpec::Start && !args.forward_only;
     let refusals = overlaps.iter().filter_map(|overlap| overlap.finding.as_ref()).filter(|found| found.refusal);
     Ok(RewindPlan {
         pipeline: handle.pipeline.name.clone(),
@@ -176,11 +184,11 @@ async fn doubled(handle: &PipelineHandle, moves: &[Move]) -> Result<Vec<Doubled>
 }
 
 /// Pauses, moves and resumes. If it is cut off, the pipeline stays paused, and running it again finishes the move.
-async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_paused: bool) -> Result<RewindPlan> {
+async fn move_ledger(handle: &PipelineHandle, args: &RewindArgs, was_paused: bool) -> Result<RewindPlan> {
     handle.services.server.setup().create_tables(handle.pipeline.delivery).await?;
     handle.change(|_, edit| edit.pause_for_rewind()).await?;
     drain(handle).await?;
-    let plan = plan(handle, options, was_paused).await?;
+    let plan = plan(handle, args, was_paused).await?;
     let offsets = plan.moves.iter().map(|step| (step.id.clone(), step.to)).collect();
     let positions = handle.services.cluster.positions(&handle.topics().await?, &offsets).await?;
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
@@ -195,12 +203,12 @@ async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_pause
         handle.change(create).await?;
         let apply = |_: &Snapshot, edit: &mut Edit| {
             for Move { id, topic_id, .. } in moves {
-                if !edit.move_partition(id, positions[id], topic_id, options.forward_only) {
+                if !edit.move_partition(id, positions[id], topic_id, args.forward_only) {
                     bail!("the pipeline was resumed by someone else; run the command again");
                 }
             }
             let allowed = &mut edit.pipeline().allowed_overlaps;
-            allowed.retain(|_, _| options.to != OffsetSpec::Start);
+            allowed.retain(|_, _| args.to != OffsetSpec::Start);
             allowed.extend(plan.allowed_overlaps.clone());
             Ok(())
         };

@@ -29,7 +29,7 @@ pub struct SplitPlan {
 pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &PendingBlock) -> Result<SplitPlan> {
     let _shown = progress("looking for the guilty records", None);
     let topic_ids = view.topic_ids(&block.ranges);
-    let (encoded, _) = rebuild(&handle.services, &handle.services.budget, block, &topic_ids).await?;
+    let (encoded, _) = rebuild(&handle.context(), block, &topic_ids).await?;
     let (dead_letters, _) = encoded.encoder.tables().last().expect("the dead letters are a table of each block");
     let mut refused = Vec::new();
     for target in block.plan.targets.iter().filter(|it| it.course != Course::Landed && it.body != dead_letters) {

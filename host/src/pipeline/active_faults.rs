@@ -23,21 +23,15 @@ pub enum Activity {
     Inspect,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ActiveFaults(Arc<Mutex<Inner>>);
 
+#[derive(Default)]
 struct Inner {
     faults: BTreeMap<Activity, Fault>,
-    logs: [(Component, OutageLog); Component::ALL.len()],
+    logs: BTreeMap<Component, OutageLog>,
     /// When the refusal of each component was last logged.
     refusals: BTreeMap<Component, Instant>,
-}
-
-impl Default for ActiveFaults {
-    fn default() -> Self {
-        let logs = Component::ALL.map(|component| (component, OutageLog::new(component.name())));
-        Self(Arc::new(Mutex::new(Inner { faults: BTreeMap::new(), logs, refusals: BTreeMap::new() })))
-    }
 }
 
 impl ActiveFaults {
@@ -49,7 +43,7 @@ impl ActiveFaults {
         let mut inner = self.inner();
         let component = fault.component();
         if matches!(fault, Fault::Outage(..)) {
-            inner.logs.iter().filter(|(other, _)| *other == component).for_each(|(_, log)| log.failed(&fault));
+            inner.logs.entry(component).or_insert_with(|| OutageLog::new(component.name())).failed(&fault);
         } else if inner.refusals.get(&component).is_none_or(|logged| logged.elapsed() >= REMINDER_INTERVAL) {
             inner.refusals.insert(component, Instant::now());
             tracing::warn!(cause = %fault, "{} needs attention; retrying", component.name());
@@ -59,15 +53,12 @@ impl ActiveFaults {
 
     pub fn clear(&self, activity: Activity) {
         let mut inner = self.inner();
-        if inner.faults.remove(&activity).is_some() {
-            let Inner { faults, logs, refusals } = &mut *inner;
-            for (component, log) in
-                logs.iter().filter(|(component, _)| faults.values().all(|fault| fault.component() != *component))
-            {
-                log.recovered();
-                if refusals.remove(component).is_some() {
-                    tracing::info!("{} works again", component.name());
-                }
+        let Inner { faults, logs, refusals } = &mut *inner;
+        if faults.remove(&activity).is_some() {
+            let works = |component: &Component| faults.values().all(|fault| fault.component() != *component);
+            logs.extract_if(.., |component, _| works(component)).for_each(|(_, log)| log.recovered());
+            for (component, _) in refusals.extract_if(.., |component, _| works(component)) {
+                tracing::info!("{} works again", component.name());
             }
         }
     }

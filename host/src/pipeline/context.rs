@@ -11,6 +11,7 @@ use crate::resources::{Budget, Workers, memory};
 use crate::sandbox::Sandbox;
 use crate::telemetry::PipelineStats;
 
+#[derive(Clone)]
 pub struct Services {
     pub config: Config,
     pub server: Server,
@@ -33,13 +34,8 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn for_command(services: Arc<Services>) -> Self {
-        Self {
-            budget: services.budget.clone(),
-            stats: PipelineStats::default(),
-            faults: ActiveFaults::default(),
-            services,
-        }
+    pub fn new(services: &Arc<Services>, budget: Budget, stats: PipelineStats) -> Self {
+        Self { services: services.clone(), budget, stats, faults: ActiveFaults::default() }
     }
 }
 
@@ -59,15 +55,8 @@ impl Services {
 
     /// The same threads and memory, with other connections.
     pub fn reconnected(&self, config: Config) -> anyhow::Result<Self> {
-        Ok(Self {
-            server: Server::new(&config.clickhouse)?,
-            cluster: Cluster::new(&config.kafka),
-            sandbox: self.sandbox.clone(),
-            budget: self.budget.clone(),
-            owner: self.owner.clone(),
-            workers: self.workers.clone(),
-            config,
-        })
+        let (server, cluster) = (Server::new(&config.clickhouse)?, Cluster::new(&config.kafka));
+        Ok(Self { config, server, cluster, ..self.clone() })
     }
 
     /// What ends the halt, for this config file.

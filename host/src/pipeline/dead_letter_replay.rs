@@ -102,7 +102,7 @@ pub async fn load_dead_letters(
             replay.outcome.replayed += keys.len() as u64;
         } else {
             let range = Range { partition: replay_partition(), start: next, end: next + 1 };
-            sealed.shares = vec![Share { range, reading, leader_epoch: None, topic_id: REPLAY_TOPIC.into() }];
+            sealed.draft.shares = vec![Share { range, reading, leader_epoch: None, topic_id: REPLAY_TOPIC.into() }];
             run.delivery.offer(*sealed);
         }
     }
@@ -163,11 +163,10 @@ impl DeadLetterReplay<'_> {
 
     /// Takes the rejected dead letters out of `keys`, and runs the rest again, so that the block is theirs alone.
     async fn transform(&mut self, keys: &mut Vec<DeadLetterKey>) -> Result<Option<BlockChunks>> {
-        let Context { services, budget, .. } = &self.context;
         while !keys.is_empty() {
             let (mut chunks, mut rejected) = (BlockChunks::new(), Vec::new());
             let job = |chunk| async { Ok(self.version.clone().transform(&self.context, 0, chunk).await) };
-            for transformed in reread(services, budget, &self.version.recipe, Reread::DeadLetters(keys), job).await? {
+            for transformed in reread(&self.context, &self.version.recipe, Reread::DeadLetters(keys), job).await? {
                 chunks.entry(transformed.range.partition.clone()).or_default().push(transformed);
             }
             if chunks.values().flatten().all(|transformed| transformed.piece.rejected() == 0) {
@@ -176,7 +175,7 @@ impl DeadLetterReplay<'_> {
             let reason =
                 chunks.values().flatten().find_map(|transformed| transformed.piece.first_reason().map(str::to_owned));
             self.outcome.first_reason = self.outcome.first_reason.take().or(reason);
-            let (encoder, budget) = (self.version.encoder.clone(), budget.clone());
+            let (encoder, budget) = (self.version.encoder.clone(), self.context.budget.clone());
             let pieces = chunks.into_values().flatten().map(|chunk| chunk.piece).collect();
             let block = run_blocking(move || encoder.block(pieces, &budget)).await;
             let (dead_letters, _) =

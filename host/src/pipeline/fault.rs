@@ -22,8 +22,6 @@ pub enum Component {
 }
 
 impl Component {
-    pub const ALL: [Self; 4] = [Self::ClickHouse, Self::Kafka, Self::Plugin, Self::Lookup];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::ClickHouse => "ClickHouse",

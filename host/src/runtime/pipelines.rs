@@ -11,7 +11,7 @@ use tracing::{Instrument, Span, error_span, info};
 
 use super::first_check::FirstCheck;
 use crate::config::Pipeline;
-use crate::pipeline::{ActiveFaults, Context, Purpose, ReadyPipeline, RunOutcome, Runner, Services, Version};
+use crate::pipeline::{Context, Purpose, ReadyPipeline, RunOutcome, Runner, Services, Version};
 use crate::resources::Budget;
 use crate::telemetry::{Incident, State, Telemetry};
 
@@ -149,12 +149,7 @@ impl Pipelines {
 
     fn start(&mut self, ready: ReadyPipeline, budget: Budget) {
         let name = ready.version.pipeline.name.clone();
-        let context = Context {
-            services: self.services.clone(),
-            budget,
-            stats: self.telemetry.pipeline(&name),
-            faults: ActiveFaults::default(),
-        };
+        let context = Context::new(&self.services, budget, self.telemetry.pipeline(&name));
         context.stats.set_state(State::Starting);
         let ((versions, updates), stop) = (watch::channel(ready.version.clone()), self.stop.child_token());
         let run = Runner::new(context, ready, self.until_caught_up).run(updates, stop.clone());

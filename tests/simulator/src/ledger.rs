@@ -130,7 +130,7 @@ impl World<'_> {
         }
         if let Some(delay) = passage.arrives {
             self.travelling += 1;
-            self.after(delay, Task::Write(passage.gives_up.is_none().then_some(caller), write, step));
+            self.after(delay, Task::Write(passage.gives_up.is_none().then_some(caller), Box::new(write), step));
         }
         self.tempt_fate(4);
     }

@@ -22,7 +22,7 @@ impl World<'_> {
         edit.pipeline().first_start = Some(first);
         if let Some(delay) = self.passage().arrives {
             self.travelling += 1;
-            self.after(delay, Task::Write(None, edit.finish(), Step::Create));
+            self.after(delay, Task::Write(None, Box::new(edit.finish()), Step::Create));
         }
         false
     }

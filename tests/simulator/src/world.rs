@@ -30,7 +30,7 @@ const MAX_STEPS: u32 = 2_000_000;
 pub enum Task {
     /// Waits while the host is frozen, and is dropped if it has crashed.
     Host(Caller, Job),
-    Write(Option<Caller>, Write, Step),
+    Write(Option<Caller>, Box<Write>, Step),
     Arrive(Box<Insert>),
     /// Writes the next part of the running insert with this number.
     Part(u64),

@@ -9,10 +9,10 @@ use futures_util::future::try_join_all;
 use super::builder::BlockChunks;
 use super::encoded::EncodedBlock;
 use crate::block::Block;
-use crate::commit::{DraftBody, Range, Share, Tally};
+use crate::commit::{Draft, DraftBody, Range, Share};
 use crate::config::Delivery;
 use crate::pipeline::active_faults::Activity;
-use crate::pipeline::context::Context;
+use crate::pipeline::context::{Context, Services};
 use crate::pipeline::fault::Fault;
 use crate::pipeline::transform::{ReplayInputs, Version};
 use crate::resources::run_blocking;
@@ -20,20 +20,10 @@ use crate::telemetry::Stage;
 
 pub struct SealedBlock {
     pub encoded: EncodedBlock,
-    pub recipe: String,
-    pub first_reason: Option<String>,
-    pub shares: Vec<Share>,
-    /// Empty for `delivery: at-least-once`.
-    pub metadata: BlockMetadata,
-}
-
-/// What the ledger needs to know of a block.
-pub struct BlockMetadata {
-    /// The digest of its stored replay inputs.
-    pub notes: Option<String>,
-    pub bodies: Vec<DraftBody>,
+    /// With `delivery: at-least-once` it has no notes, baselines or topic ids.
+    pub draft: Draft,
+    /// When the baselines were taken. The delivery puts it into the draft, by the protocol's clock.
     pub surveyed_at: Instant,
-    topic_ids: BTreeMap<String, String>,
 }
 
 pub enum SealOutcome {
@@ -45,8 +35,7 @@ pub enum SealOutcome {
 /// Waits out outages.
 pub async fn seal(context: Context, chunks: BlockChunks, mut inputs: ReplayInputs) -> SealOutcome {
     let version = chunks.values().flatten().next().expect("a block has a chunk").version.clone();
-    let (mut shares, mut pieces) = (Vec::new(), Vec::new());
-    let (mut tally, mut first_reason, mut newest_timestamps) = (Tally::default(), None, BTreeMap::new());
+    let (mut draft, mut pieces, mut newest_timestamps) = (Draft::default(), Vec::new(), BTreeMap::new());
     for (partition, chunks) in chunks {
         let range = Range { partition, start: chunks[0].range.start, end: chunks[0].range.start };
         let mut share = Share { range, reading: chunks[0].reading, leader_epoch: None, topic_id: String::new() };
@@ -54,39 +43,31 @@ pub async fn seal(context: Context, chunks: BlockChunks, mut inputs: ReplayInput
             assert_eq!(chunk.range.start, share.range.end, "the chunks of one reading follow each other");
             share.range.end = chunk.range.end;
             share.leader_epoch = chunk.leader_epoch.or(share.leader_epoch);
-            tally.records += chunk.records;
-            tally.rejected += chunk.piece.rejected();
-            first_reason = first_reason.or_else(|| chunk.piece.first_reason().map(str::to_owned));
+            draft.tally.records += chunk.records;
+            draft.tally.rejected += chunk.piece.rejected();
+            draft.first_reason = draft.first_reason.or_else(|| chunk.piece.first_reason().map(str::to_owned));
             newest_timestamps.extend(chunk.newest_timestamp.map(|newest| (chunk.range.partition.clone(), newest)));
             inputs.add(&chunk.range, chunk.inputs);
             pieces.push(chunk.piece);
         }
-        shares.push(share);
+        draft.shares.push(share);
     }
 
     let (encoder, budget, began) = (version.encoder.clone(), context.budget.clone(), Instant::now());
     let block = run_blocking(move || encoder.block(pieces, &budget)).await;
     context.stats.time(Stage::Encode, began.elapsed());
 
+    (draft.recipe, draft.digest) = (version.recipe_digest.clone(), block.digest().to_owned());
     let attempt = || async {
-        tokio::try_join!(newer_version(&context, &version), metadata(&context, &version, &block, &inputs, &shares))
+        let draft = complete(&context.services, &version, &block, &inputs, draft.clone());
+        tokio::try_join!(newer_version(&context, &version), draft)
     };
-    let (newer, metadata) = context.faults.retry(Activity::Seal, attempt).await;
+    let (newer, (draft, surveyed_at)) = context.faults.retry(Activity::Seal, attempt).await;
     if let Some(new) = newer {
         return SealOutcome::Outdated(new);
     }
-    for share in &mut shares {
-        // A topic that is gone has no id, which no row of the ledger matches.
-        share.topic_id = metadata.topic_ids.get(&share.range.partition.topic).cloned().unwrap_or_default();
-    }
-    let encoded = EncodedBlock { block, encoder: version.encoder.clone(), tally, newest_timestamps };
-    SealOutcome::Done(Box::new(SealedBlock {
-        encoded,
-        recipe: version.recipe_digest.clone(),
-        first_reason,
-        shares,
-        metadata,
-    }))
+    let encoded = EncodedBlock { block, encoder: version.encoder.clone(), tally: draft.tally, newest_timestamps };
+    SealOutcome::Done(Box::new(SealedBlock { encoded, draft, surveyed_at }))
 }
 
 async fn newer_version(context: &Context, version: &Version) -> Result<Option<Arc<Version>>, Fault> {
@@ -97,33 +78,29 @@ async fn newer_version(context: &Context, version: &Version) -> Result<Option<Ar
     version.with_tables(&context.services, tables).await.map(Some)
 }
 
-async fn metadata(
-    context: &Context,
+/// Stores what a replay needs, and takes the baselines and the topics' ids.
+async fn complete(
+    services: &Services,
     version: &Version,
     block: &Block,
     inputs: &ReplayInputs,
-    shares: &[Share],
-) -> Result<BlockMetadata, Fault> {
-    let services = &context.services;
-    if version.pipeline.delivery == Delivery::AtLeastOnce {
-        return Ok(BlockMetadata {
-            notes: None,
-            bodies: Vec::new(),
-            surveyed_at: Instant::now(),
-            topic_ids: BTreeMap::new(),
+    mut draft: Draft,
+) -> Result<(Draft, Instant), Fault> {
+    if version.pipeline.delivery == Delivery::ExactlyOnce {
+        let names = BTreeSet::from_iter(draft.shares.iter().map(|share| share.range.partition.topic.clone()));
+        let topics = async { Ok(services.cluster.topics(&Vec::from_iter(names)).await?) };
+        let survey = block.bodies().iter().map(|body| async move {
+            let baseline = services.server.baselines().take(&body.table.name).await?;
+            Ok::<_, Fault>(DraftBody { name: body.name.clone(), rows: body.rows, baseline })
         });
+        let ((), notes, bodies, topics) =
+            tokio::try_join!(version.store(services), inputs.store(&services.server), try_join_all(survey), topics)?;
+        (draft.notes, draft.bodies) = (notes, bodies);
+        for Share { range, topic_id, .. } in &mut draft.shares {
+            // A topic that is gone has no id, which no row of the ledger matches.
+            *topic_id = topics.get(&range.partition.topic).map(|topic| topic.id.clone()).unwrap_or_default();
+        }
     }
-    let topics: BTreeSet<_> = shares.iter().map(|share| share.range.partition.topic.clone()).collect();
-    let topics = Vec::from_iter(topics);
-    let survey = block.bodies().iter().map(|body| async move {
-        let baseline = services.server.baselines().take(&body.table.name).await?;
-        Ok::<_, Fault>(DraftBody { name: body.name.clone(), rows: body.rows, baseline })
-    });
-    let ((), notes, bodies, topics) =
-        tokio::try_join!(version.store(services), inputs.store(&services.server), try_join_all(survey), async {
-            Ok(services.cluster.topics(&topics).await?)
-        })?;
-    let topic_ids = topics.into_iter().map(|(name, topic)| (name, topic.id)).collect();
     // Taken late, so that a deadline reckoned from it is early.
-    Ok(BlockMetadata { notes, bodies, surveyed_at: Instant::now(), topic_ids })
+    Ok((draft, Instant::now()))
 }

@@ -176,17 +176,17 @@ impl AtLeastOnce {
     }
 
     fn send(&mut self, sealed: SealedBlock) {
-        if !sealed.shares.iter().all(|share| self.is_current(share)) {
-            return self.discard(&sealed.shares);
+        if !sealed.draft.shares.iter().all(|share| self.is_current(share)) {
+            return self.discard(&sealed.draft.shares);
         }
         match self.tally.after(sealed.encoded.tally, self.pipeline.dead_letters.max_share) {
             Ok(tally) => self.tally = tally,
             Err(Tally { records, rejected }) => {
-                let example = sealed.first_reason.unwrap_or_default();
+                let example = sealed.draft.first_reason.unwrap_or_default();
                 let cause = format!("the plugin rejected {rejected} of the last {records} records, such as: {example}");
-                let ranges: Vec<_> = sealed.shares.iter().map(|share| share.range.clone()).collect();
+                let ranges: Vec<_> = sealed.draft.shares.iter().map(|share| share.range.clone()).collect();
                 self.halt = Some(Halt::new(HaltKind::TooManyRejections, cause, &ranges));
-                return self.discard(&sealed.shares);
+                return self.discard(&sealed.draft.shares);
             }
         }
         self.is_inserting = true;
@@ -209,7 +209,7 @@ impl AtLeastOnce {
 
     fn inserted(&mut self, sealed: &SealedBlock, refused: &[String]) {
         self.is_inserting = false;
-        let ranges = sealed.shares.iter().map(|share| &share.range).filter(|range| self.is_at_start_of(range));
+        let ranges = sealed.draft.shares.iter().map(|share| &share.range).filter(|range| self.is_at_start_of(range));
         let ends: BTreeMap<_, _> = ranges.map(|range| (range.partition.clone(), range.end)).collect();
         if !refused.is_empty() {
             for body in sealed.encoded.block.bodies().iter().filter(|body| !refused.contains(&body.name)) {
@@ -217,9 +217,9 @@ impl AtLeastOnce {
             }
             let again = Instant::now() + self.refusals.fail(&mut fastrand::Rng::new());
             ends.keys().for_each(|id| self.update(id, |state| state.read_at = Some(again)));
-            return self.discard(&sealed.shares);
+            return self.discard(&sealed.draft.shares);
         }
-        sealed.shares.iter().for_each(|share| self.update(&share.range.partition, |state| state.read_at = None));
+        sealed.draft.shares.iter().for_each(|share| self.update(&share.range.partition, |state| state.read_at = None));
         if self.assigned.values().all(|state| state.read_at.is_none()) {
             self.refusals.reset();
             self.context.faults.clear(Activity::Block);

@@ -15,7 +15,7 @@ use super::interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
 use super::replay_ledger::replay_log_facts;
 use super::requests::Requests;
 use crate::commit::{
-    Action, BlockId, Built, Draft, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
+    Action, BlockId, Built, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
 };
 use crate::config::{Pipeline, WhenUnsure};
 use crate::pipeline::active_faults::Activity;
@@ -153,18 +153,9 @@ impl BlockDelivery for ExactlyOnce {
         self.requests.pipeline = Arc::new(pipeline.clone());
     }
 
-    fn offer(&mut self, SealedBlock { encoded, recipe, first_reason, shares, metadata }: SealedBlock) {
-        let id = self.machine.offer(Draft {
-            shares,
-            recipe,
-            notes: metadata.notes,
-            digest: encoded.block.digest().to_owned(),
-            bodies: metadata.bodies,
-            surveyed_at: metadata.surveyed_at.saturating_duration_since(self.started_at),
-            tally: encoded.tally,
-            first_reason,
-        });
-        self.blocks.insert(id, Arc::new(encoded));
+    fn offer(&mut self, SealedBlock { encoded, mut draft, surveyed_at }: SealedBlock) {
+        draft.surveyed_at = surveyed_at.saturating_duration_since(self.started_at);
+        self.blocks.insert(self.machine.offer(draft), Arc::new(encoded));
         self.needs_poll = true;
     }
 

@@ -71,8 +71,8 @@ impl Requests {
         pending: PendingBlock,
         topic_ids: BTreeMap<String, String>,
     ) -> Option<(EncodedBlock, Built)> {
-        let (Context { services, budget, faults, stats }, began) = (&self.context, Instant::now());
-        let (encoded, built) = faults.record(Activity::Block, rebuild(services, budget, &pending, &topic_ids).await)?;
+        let (Context { faults, stats, .. }, began) = (&self.context, Instant::now());
+        let (encoded, built) = faults.record(Activity::Block, rebuild(&self.context, &pending, &topic_ids).await)?;
         stats.time(Stage::Rebuild, began.elapsed());
         let identical = built.digest == pending.plan.digest;
         info!(token = pending.token, digest = built.digest, identical, "block rebuilt");

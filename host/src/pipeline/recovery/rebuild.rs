@@ -11,7 +11,7 @@ use crate::kafka::{At, Chunk};
 use crate::lookup::Pinned;
 use crate::pipeline::assembly::EncodedBlock;
 use crate::pipeline::blobs::fetch_blob;
-use crate::pipeline::context::Services;
+use crate::pipeline::context::{Context, Services};
 use crate::pipeline::fault::{Component, Fault};
 use crate::pipeline::retry::Retry;
 use crate::pipeline::transform::{ChunkInputs, ReplayInputs, SplitRecords, load_plugin};
@@ -43,12 +43,12 @@ struct RebuiltChunk {
 }
 
 pub async fn rebuild(
-    services: &Services,
-    budget: &Budget,
+    context: &Context,
     pending: &PendingBlock,
     topic_ids: &BTreeMap<String, String>,
 ) -> Result<(EncodedBlock, Built), Fault> {
-    let rebuilder = Arc::new(Rebuilder::fetch(services, budget, &pending.plan).await?);
+    let services = &*context.services;
+    let rebuilder = Arc::new(Rebuilder::fetch(services, &context.budget, &pending.plan).await?);
     let (recipe, dead_letters) = (&rebuilder.recipe, &rebuilder.inputs.dead_letters);
     let job = |chunk| {
         let rebuilder = rebuilder.clone();
@@ -56,13 +56,13 @@ pub async fn rebuild(
     };
     let (mut chunks, gone) = if dead_letters.is_empty() {
         let (ranges, gone) = remaining(services, &pending.ranges, topic_ids).await?;
-        let chunks = reread(services, budget, recipe, Reread::Ranges(ranges.clone()), job).await?;
+        let chunks = reread(context, recipe, Reread::Ranges(ranges.clone()), job).await?;
         if remaining(services, &ranges, topic_ids).await?.0 != ranges {
             return Err(Fault::Outage(Component::Kafka, "the log lost records while a block was read from it".into()));
         }
         (chunks, gone)
     } else {
-        (reread(services, budget, recipe, Reread::DeadLetters(dead_letters), job).await?, None)
+        (reread(context, recipe, Reread::DeadLetters(dead_letters), job).await?, None)
     };
     chunks.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
     let diverged = chunks.iter().find_map(|chunk| chunk.diverged.clone());
@@ -115,9 +115,8 @@ impl Rebuilder {
         let lookups = Arc::new(Pinned(lookups));
         let loaded = self.plugin.get_or_init(|| load_plugin(&self.code, &self.recipe, lookups.clone()));
         let plugin = loaded.as_ref().map_err(Fault::clone)?.with_lookups(lookups);
-        let (mut output, diverged) = match plugin
-            .transform(chunk, Mode::Replay { host_rejected: &host_rejected, cuts: &cuts })
-        {
+        let replay = Mode::Replay { host_rejected: &host_rejected, cuts: &cuts };
+        let (mut output, diverged) = match plugin.transform(chunk, replay) {
             Err(cause @ Interrupted::Diverged(_)) => (plugin.transform(chunk, Mode::First)?, Some(cause.to_string())),
             other => (other?, None),
         };
@@ -126,13 +125,8 @@ impl Rebuilder {
             output.rows.reject(&self.split_off_in(chunk));
             self.encoder.piece(chunk, &output.rows, &self.budget)
         });
-        Ok(RebuiltChunk {
-            range: chunk.range.clone(),
-            records: chunk.records.len() as u64,
-            piece,
-            split_piece,
-            diverged,
-        })
+        let (range, records) = (chunk.range.clone(), chunk.records.len() as u64);
+        Ok(RebuiltChunk { range, records, piece, split_piece, diverged })
     }
 
     fn split_off_in(&self, chunk: &Chunk) -> Vec<(u32, String)> {

@@ -9,9 +9,8 @@ use crate::block::Recipe;
 use crate::clickhouse::DeadLetterKey;
 use crate::commit::Range;
 use crate::kafka::{Chunk, Chunker, Record};
-use crate::pipeline::context::Services;
+use crate::pipeline::context::Context;
 use crate::pipeline::fault::{Component, Fault};
-use crate::resources::Budget;
 
 pub enum Reread<'a> {
     Ranges(Vec<Range>),
@@ -20,16 +19,16 @@ pub enum Reread<'a> {
 
 /// Cuts the records by the recipe's rule, and runs the job on several chunks at a time. The results keep their order.
 pub async fn reread<T, Job: Future<Output = Result<T, Fault>>>(
-    services: &Services,
-    budget: &Budget,
+    context: &Context,
     recipe: &Recipe,
     records: Reread<'_>,
     mut job: impl FnMut(Chunk) -> Job,
 ) -> Result<Vec<T>, Fault> {
+    let Context { services, budget, .. } = context;
     let (mut reader, stored) = match records {
         Reread::Ranges(ranges) if ranges.is_empty() => return Ok(Vec::new()),
         Reread::Ranges(ranges) => (Some(services.cluster.read(ranges, recipe.chunk, budget.clone())?), Vec::new()),
-        Reread::DeadLetters(keys) => (None, dead_letter_chunks(services, recipe, keys, budget).await?),
+        Reread::DeadLetters(keys) => (None, dead_letter_chunks(context, recipe, keys).await?),
     };
     let (mut stored, mut running, mut results) = (stored.into_iter(), FuturesOrdered::new(), Vec::new());
     while let Some(chunk) = match &mut reader {
@@ -48,14 +47,9 @@ pub async fn reread<T, Job: Future<Output = Result<T, Fault>>>(
 }
 
 /// The dead letters as records again, cut by the recipe's rule.
-async fn dead_letter_chunks(
-    services: &Services,
-    recipe: &Recipe,
-    keys: &[DeadLetterKey],
-    budget: &Budget,
-) -> Result<Vec<Chunk>, Fault> {
+async fn dead_letter_chunks(context: &Context, recipe: &Recipe, keys: &[DeadLetterKey]) -> Result<Vec<Chunk>, Fault> {
     let (mut chunkers, mut chunks) = (BTreeMap::new(), Vec::new());
-    let letters = services.server.dead_letters().fetch(&recipe.pipeline, keys).await?;
+    let letters = context.services.server.dead_letters().fetch(&recipe.pipeline, keys).await?;
     if let Some(key) = keys.iter().find(|key| !letters.contains_key(key)) {
         let cause = format!("the dead letter of {} offset {} is gone, or this replica lags", key.id(), key.offset);
         return Err(Fault::Outage(Component::ClickHouse, cause));
@@ -64,7 +58,7 @@ async fn dead_letter_chunks(
         let DeadLetterKey { offset, timestamp, .. } = found;
         let chunker = chunkers
             .entry(found.id())
-            .or_insert_with(|| Chunker::new(found.id(), offset, recipe.chunk, budget.clone()));
+            .or_insert_with(|| Chunker::new(found.id(), offset, recipe.chunk, context.budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
         let headers = letter.headers.iter().map(|(name, value)| (name.as_slice(), value.as_deref()));
         chunks.extend(chunker.push(record, headers, None));

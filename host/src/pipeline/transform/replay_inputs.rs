@@ -21,7 +21,7 @@ pub struct ChunkInputs {
 
 /// The inputs of all of a block's chunks, which the ledger calls its `notes`. Its format goes with the recipe's.
 /// When stored, an answer's bytes are a digest.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ReplayInputs<Found = Bytes> {
     /// The first answer to each name.
     lookups: BTreeMap<String, Result<Found, String>>,
@@ -59,12 +59,6 @@ impl SplitRecords {
     }
 }
 
-impl<Found> Default for ReplayInputs<Found> {
-    fn default() -> Self {
-        Self { lookups: BTreeMap::new(), chunks: Vec::new(), dead_letters: Vec::new() }
-    }
-}
-
 impl<Found> ReplayInputs<Found> {
     fn found(&self) -> impl Iterator<Item = &Found> {
         self.lookups.values().chain(self.chunks.iter().flat_map(|chunk| chunk.lookups.values())).flatten()
@@ -82,11 +76,8 @@ impl<Found> ReplayInputs<Found> {
             host_rejected: chunk.host_rejected.clone(),
             cuts: chunk.cuts.clone(),
         });
-        ReplayInputs {
-            lookups: lookups(&self.lookups),
-            chunks: chunks.collect(),
-            dead_letters: self.dead_letters.clone(),
-        }
+        let dead_letters = self.dead_letters.clone();
+        ReplayInputs { lookups: lookups(&self.lookups), chunks: chunks.collect(), dead_letters }
     }
 }
 
@@ -148,12 +139,10 @@ mod tests {
     fn each_chunk_gets_back_the_answer_that_it_had() {
         let range = |start| Range { partition: PartitionId { topic: "t".into(), partition: 0 }, start, end: start + 5 };
         let answers: [Answer; 3] = [Err("not yet".into()), Ok("schema".into()), Err("not yet".into())];
-        let mut inputs = ReplayInputs::default();
+        let mut inputs = <ReplayInputs>::default();
         for (start, answer) in (0..).step_by(5).zip(&answers) {
-            inputs.add(
-                &range(start),
-                ChunkInputs { lookups: [("a".into(), answer.clone())].into(), ..ChunkInputs::default() },
-            );
+            let lookups = [("a".into(), answer.clone())].into();
+            inputs.add(&range(start), ChunkInputs { lookups, ..ChunkInputs::default() });
         }
         assert_eq!([0, 5, 10].map(|start| inputs.of_chunk(&range(start)).lookups["a"].clone()), answers);
         assert_eq!(inputs.chunks.len(), 1);

@@ -40,7 +40,6 @@ pub struct Version {
     stored_at: Mutex<Option<Instant>>,
 }
 
-/// A transformed chunk.
 pub struct TransformedChunk {
     pub reading: Reading,
     pub version: Arc<Version>,
@@ -112,23 +111,12 @@ impl Version {
             let (code, recipe) = (code.clone(), recipe.clone());
             run_blocking(move || load_plugin(&code, &recipe, lookups))
         };
-        let for_encoder = recipe.clone();
-        let encoder = run_blocking(move || Encoder::new(&for_encoder).map_err(Fault::plugin)).await?;
+        let copy = recipe.clone();
+        let prepare = move || Encoder::new(&copy).map(|encoder| (Arc::new(encoder), sha256_hex(&copy.to_bytes())));
+        let (encoder, recipe_digest) = run_blocking(prepare).await.map_err(Fault::plugin)?;
         let plugin = lookups.run_with_lookups(load).await?.with_lookups(lookups.source());
-        run_blocking(move || {
-            Ok(Arc::new(Self {
-                encoder: Arc::new(encoder),
-                plugin,
-                lookups,
-                recipe_digest: sha256_hex(&recipe.to_bytes()),
-                stored_at: Mutex::new(None),
-                pipeline,
-                recipe,
-                code,
-                sources,
-            }))
-        })
-        .await
+        let stored_at = Mutex::new(None);
+        Ok(Arc::new(Self { pipeline, recipe, recipe_digest, encoder, code, sources, plugin, lookups, stored_at }))
     }
 
     /// Puts the plugin and the recipe where any host can find them.
