@@ -132,6 +132,7 @@ penstock_bytes penstock_json(const penstock_record *record) {
         return ABSENT;
     }
     const char *end = record->value.data + record->value.length;
+    /* C has no decoder that drops a byte-order mark. */
     const char *after_mark = skip_word(record->value.data, end, "\xEF\xBB\xBF");
     const penstock_bytes json = penstock_json_check(after_mark ? span(after_mark, end) : record->value);
     if (!json.data) penstock_reject("the value is not JSON");

@@ -47,6 +47,7 @@ func (r *Record) JSON(target any) error {
 	if r.Value == nil {
 		return errors.New("the record is a tombstone")
 	}
+	// The standard library has no decoder that drops a byte-order mark.
 	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(r.Value, []byte("\ufeff"))))
 	decoder.UseNumber()
 	err := decoder.Decode(target)
@@ -85,6 +86,7 @@ type Column struct {
 
 // Config decodes the pipeline's config into target. A key that a struct lacks is an error.
 func Config(target any) error {
+	// The standard library has no decoder that drops a byte-order mark.
 	decoder := json.NewDecoder(bytes.NewReader(running().config))
 	decoder.UseNumber()
 	decoder.DisallowUnknownFields()

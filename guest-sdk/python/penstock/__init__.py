@@ -37,7 +37,7 @@ class Record:
         """The value as UTF-8."""
         if self.value is None:
             raise Reject("the record is a tombstone")
-        return self.value.decode("utf-8").removeprefix("\ufeff")
+        return self.value.decode("utf-8-sig")
 
     def json(self, **options: Any) -> Any:
         """The value as JSON. The options are those of `json.loads`, such as `parse_float=decimal.Decimal`."""

@@ -4,12 +4,12 @@
 //! with defaults of its type in the gaps; if it has a `DEFAULT`, a column of flags goes with it, and the expression is
 //! evaluated in the `SELECT`, where aliases stand for the columns that it mentions.
 
-use penstock_columns::Type;
+use penstock_columns::{Type, nested_groups};
 
 use super::expression::Expression;
 use super::wire::{self, cast};
 use super::{quote_name, quote_text};
-use crate::columns::{column_error, nested_groups};
+use crate::columns::column_error;
 use crate::config::WireFormat;
 use crate::schema::{Column, Table};
 

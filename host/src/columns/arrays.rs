@@ -16,10 +16,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BinaryArray, FixedSizeBinaryArray, ListArray, StructArray};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{Field, Fields};
+use penstock_columns::stored::default_bytes;
 use penstock_columns::{Layout, NULL_VARIANT, Type};
-
-/// ClickHouse's default for a `Date32`, 1900-01-01.
-const DEFAULT_DATE32: i32 = -25_567;
 
 pub fn fixed(width: usize, data: Vec<u8>, nulls: Option<NullBuffer>) -> ArrayRef {
     Arc::new(FixedSizeBinaryArray::new(width as i32, Buffer::from_vec(data), nulls))
@@ -39,15 +37,6 @@ pub fn tuple(elements: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> ArrayRef {
 /// The tuple that a map is a list of.
 pub fn entry_type(key: &Type, value: &Type) -> Type {
     Type::Tuple([key, value].map(|ty| penstock_columns::Field { name: None, ty: ty.clone() }).into())
-}
-
-/// The bytes of a fixed-width type's default.
-pub(super) fn default_bytes(ty: &Type, width: usize) -> Vec<u8> {
-    match ty {
-        Type::Enum8(entries) | Type::Enum16(entries) => entries[0].1.to_le_bytes()[..width].to_vec(),
-        Type::Date32 => DEFAULT_DATE32.to_le_bytes().to_vec(),
-        _ => vec![0; width],
-    }
 }
 
 /// The memory that a slot takes even if it has no value.

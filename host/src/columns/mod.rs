@@ -16,4 +16,4 @@ pub use arrays::{blank, entry_type, fixed, least_bytes, list, tuple};
 pub use reader::{ColumnReader, builder, column_error};
 pub use render::render_rows;
 pub use rows::{ChunkRows, Rows, Values};
-pub use validator::{RawData, RawRows, Validator, nested_groups};
+pub use validator::{RawData, RawRows, Validator};

@@ -1,10 +1,8 @@
 //! Checks a plugin's whole output: its tables, the records that its rows name, and each column.
 
-use std::collections::BTreeMap;
-
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use penstock_columns::{ColumnData, Type};
+use penstock_columns::{ColumnData, nested_groups};
 
 use super::arrays::least_bytes;
 use super::json_rows::{Findings, JsonRows};
@@ -153,21 +151,6 @@ impl TableValidator {
             }
         }
     }
-}
-
-/// The positions of array columns whose names agree up to a dot. ClickHouse takes those for one `Nested`.
-pub fn nested_groups<'a>(columns: impl Iterator<Item = (&'a str, &'a Type)>) -> Vec<Vec<usize>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (index, (name, ty)) in columns.enumerate() {
-        if let Some((group, member)) = name.split_once('.')
-            && !group.is_empty()
-            && !member.is_empty()
-            && matches!(ty.plain(), Type::Array(_))
-        {
-            groups.entry(group).or_default().push(index);
-        }
-    }
-    groups.into_values().filter(|members| members.len() > 1).collect()
 }
 
 fn check_records(records: &[u32], record_count: usize, rejections: &[(u32, String)]) -> Result<(), String> {

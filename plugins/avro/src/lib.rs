@@ -4,8 +4,8 @@
 mod tests;
 
 use penstock_formats::avro::Schema;
-use penstock_formats::loader::Loader;
+use penstock_formats::schema_plugin::SchemaPlugin;
 
-pub type AvroPlugin = Loader<Schema>;
+pub type AvroPlugin = SchemaPlugin<Schema>;
 
 penstock_sdk::export!(AvroPlugin);

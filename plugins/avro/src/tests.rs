@@ -1,4 +1,4 @@
-//! `tests/test_avro.py` checks the rows themselves, in ClickHouse.
+//! `tests/formats/test_avro.py` checks the rows themselves, in ClickHouse.
 
 use penstock_formats::avro::Schema;
 use penstock_formats::testing::{Sample, fuzz_messages, fuzz_schemas, rejections};
@@ -76,6 +76,12 @@ fn values_of_no_bytes_are_not_endless() {
             assert_eq!(found, [(1, "it has too many values that take no bytes".to_owned())], "{ty:.80}");
         }
     }
+}
+
+#[test]
+fn a_namespace_may_have_a_hyphen() {
+    let schema = SCHEMA.replace("shop", "my-shop.public");
+    assert_eq!(rejections::<Schema>(&schema, COLUMNS, &[Orders::order(1)]), Ok(Vec::new()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use penstock_sdk::{Conversion, DateOrder, Output, TimeUnit, serde_json};
+use penstock_sdk::{Conversion, DateOrder, Output, Unit, serde_json};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -22,40 +22,40 @@ pub struct Route {
 }
 
 /// A source alone, or with options.
-pub struct Mapping {
+pub struct ColumnOptions {
     pub from: Option<Source>,
     pub conversion: Conversion,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct FullMapping {
+struct AllColumnOptions {
     from: Option<Source>,
-    time_unit: Option<TimeUnit>,
+    time_unit: Option<Unit>,
     time_zone: Option<String>,
     date_order: Option<DateOrder>,
     round: Option<bool>,
 }
 
 // An untagged enum would not say what is wrong.
-impl<'de> Deserialize<'de> for Mapping {
+impl<'de> Deserialize<'de> for ColumnOptions {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;
         impl<'de> Visitor<'de> for Either {
-            type Value = Mapping;
+            type Value = ColumnOptions;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a path such as `user.id`, or options such as `{from: user.born, time_unit: ms}`")
             }
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Mapping, E> {
-                Ok(Mapping { from: Some(text.parse().map_err(E::custom)?), conversion: Conversion::default() })
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<ColumnOptions, E> {
+                Ok(ColumnOptions { from: Some(text.parse().map_err(E::custom)?), conversion: Conversion::default() })
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Mapping, A::Error> {
-                let FullMapping { from, time_unit, time_zone, date_order, round } =
-                    FullMapping::deserialize(MapAccessDeserializer::new(map))?;
-                Ok(Mapping { from, conversion: Conversion::new(time_unit, time_zone, date_order, round) })
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<ColumnOptions, A::Error> {
+                let AllColumnOptions { from, time_unit, time_zone, date_order, round } =
+                    AllColumnOptions::deserialize(MapAccessDeserializer::new(map))?;
+                Ok(ColumnOptions { from, conversion: Conversion::new(time_unit, time_zone, date_order, round) })
             }
         }
         deserializer.deserialize_any(Either)
@@ -91,41 +91,41 @@ impl<'de> Deserialize<'de> for Names {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct TableOptions {
-    pub columns: BTreeMap<String, Mapping>,
+    pub columns: BTreeMap<String, ColumnOptions>,
     pub filter: Conditions,
 }
 
 /// Which values go to which columns.
-pub struct Placement<'a> {
-    pub columns: &'a BTreeMap<String, Mapping>,
+pub struct MappingOptions<'a, Table = TableOptions> {
+    pub columns: &'a BTreeMap<String, ColumnOptions>,
     pub filter: &'a Conditions,
     pub route: Option<&'a Route>,
-    pub tables: &'a BTreeMap<String, TableOptions>,
+    pub tables: &'a BTreeMap<String, Table>,
     pub conversion: Conversion,
 }
 
-/// Declares a config with the options of a [`Placement`] and more. Serde's `flatten` would let misspelt keys pass.
+/// Declares a config with the [`MappingOptions`] and more. Serde's `flatten` would let misspelt keys pass.
 #[macro_export]
 macro_rules! settings {
-    ($name:ident { $($(#[$attribute:meta])* $field:ident: $ty:ty,)* }) => {
+    ($name:ident<$table:ty> { $($(#[$attribute:meta])* $field:ident: $ty:ty,)* }) => {
         #[derive(Default, serde::Deserialize)]
         #[serde(deny_unknown_fields, default)]
-        struct $name {
-            $($(#[$attribute])* $field: $ty,)*
-            columns: std::collections::BTreeMap<String, $crate::config::Mapping>,
+        pub(crate) struct $name {
+            $($(#[$attribute])* pub(crate) $field: $ty,)*
+            columns: std::collections::BTreeMap<String, $crate::config::ColumnOptions>,
             filter: $crate::config::Conditions,
             route: Option<$crate::config::Route>,
-            tables: std::collections::BTreeMap<String, $crate::config::TableOptions>,
-            time_unit: Option<penstock_sdk::TimeUnit>,
+            tables: std::collections::BTreeMap<String, $table>,
+            time_unit: Option<penstock_sdk::Unit>,
             time_zone: Option<String>,
             date_order: Option<penstock_sdk::DateOrder>,
             round: Option<bool>,
         }
 
         impl $name {
-            fn placement(&self) -> $crate::config::Placement<'_> {
+            pub(crate) fn mapping_options(&self) -> $crate::config::MappingOptions<'_, $table> {
                 let Self { time_unit, date_order, round, .. } = *self;
-                $crate::config::Placement {
+                $crate::config::MappingOptions {
                     columns: &self.columns,
                     filter: &self.filter,
                     route: self.route.as_ref(),

@@ -8,9 +8,9 @@ use penstock_sdk::columns::Type;
 use penstock_sdk::json::{Json, write_string};
 use penstock_sdk::{Output, Value};
 
-use crate::Fault;
+use crate::Reason;
 use crate::datum::{self, Datum, Form, Member};
-use crate::logical::{self, BITS, Count, DECIMAL, VARIABLE_SCALE_DECIMAL};
+use crate::logical::{self, BITS, DECIMAL, Temporal, VARIABLE_SCALE_DECIMAL};
 
 /// A topic has one for its keys and one for its values, and more only around a change.
 const REMEMBERED_SCHEMAS: usize = 8;
@@ -28,7 +28,7 @@ enum Schema {
     Plain,
     Decimal(i32),
     VariableScaleDecimal,
-    Count(Count),
+    Temporal(Temporal),
     Bytes,
     Bits,
     Struct(Vec<(String, Schema)>),
@@ -51,12 +51,12 @@ impl Envelopes {
 
     /// The payload as plain JSON, if the message is an envelope.
     #[inline(always)]
-    pub fn open<'a>(&mut self, message: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Fault> {
+    pub fn open<'a>(&mut self, message: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Reason> {
         let has_other_first_key = matches!(message, [b'{', b'"', a, b, ..] if !matches!(&[*a, *b], b"sc" | b"pa"));
         if has_other_first_key || !self.is_enabled { Ok(None) } else { self.look_closer(message) }
     }
 
-    fn look_closer<'a>(&mut self, message: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Fault> {
+    fn look_closer<'a>(&mut self, message: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Reason> {
         let Some((schema, payload)) = self.find(message) else { return Ok(None) };
         Ok(Some(match schema {
             Schema::Plain => payload.bytes().into(),
@@ -69,7 +69,7 @@ impl Envelopes {
     }
 
     /// The payload with its schema, or else the whole message.
-    pub fn read<'a>(&'a mut self, message: &'a [u8]) -> Result<Payload<'a>, Fault> {
+    pub fn read<'a>(&'a mut self, message: &'a [u8]) -> Result<Payload<'a>, Reason> {
         Ok(match self.find(message) {
             Some((schema, json)) => Payload { json, schema, has_schema: !message.starts_with(br#"{"schema":null"#) },
             None => Payload { json: Json::parse(message)?, schema: &Schema::Plain, has_schema: false },
@@ -121,7 +121,7 @@ impl Schema {
                 scale.and_then(|scale| scale.try_into().ok()).map_or(Self::Plain, Self::Decimal)
             }
             (VARIABLE_SCALE_DECIMAL, _) => Self::VariableScaleDecimal,
-            (name, _) if let Some(count) = Count::of_connect(name) => Self::Count(count),
+            (name, _) if let Some(count) = Temporal::of_connect(name) => Self::Temporal(count),
             (BITS, _) => Self::Bits,
             (_, "bytes") => Self::Bytes,
             (_, "struct") => Self::parse_fields(schema.get("fields").unwrap_or(Json::NULL), integer_columns),
@@ -136,7 +136,7 @@ impl Schema {
             let name = field.get("field")?.as_str()?.into_owned();
             match Self::parse(field, &[]) {
                 Self::Plain => None,
-                Self::Count(_) if integer_columns.iter().any(|column| column.eq_ignore_ascii_case(&name)) => None,
+                Self::Temporal(_) if integer_columns.iter().any(|column| column.eq_ignore_ascii_case(&name)) => None,
                 schema => Some((name, schema)),
             }
         };
@@ -144,12 +144,12 @@ impl Schema {
         if fields.is_empty() { Self::Plain } else { Self::Struct(fields) }
     }
 
-    fn write(&self, value: Json, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn write(&self, value: Json, out: &mut Vec<u8>) -> Result<(), Reason> {
         match self {
             // With `decimal.format=NUMERIC` it is a number already.
             Self::Decimal(scale) if value.as_str().is_some() => decimal(value, *scale)?.write_json(out),
             Self::VariableScaleDecimal if value.is_object() => variable_scale_decimal(value)?.write_json(out),
-            Self::Count(count) => value.as_i64().map_or(value.into(), |number| count.of(number)).write_json(out),
+            Self::Temporal(count) => value.as_i64().map_or(value.into(), |number| count.of(number)).write_json(out),
             // Too many bits for any number stay in base64.
             Self::Bits if !value.is_null() => logical::bits(&base64(value)?).unwrap_or(value.into()).write_json(out),
             Self::Struct(fields) if value.is_object() => write_object(value, out, |key| {
@@ -159,7 +159,9 @@ impl Schema {
             Self::Array(items) if value.is_array() => write_array(value, out, |_, item, out| items.write(item, out))?,
             Self::Map(keys, values) if value.items().all(Json::is_array) && value.is_array() => {
                 write_array(value, out, |_, pair, out| {
-                    write_array(pair, out, |place, item, out| if place == 0 { keys } else { values }.write(item, out))
+                    write_array(pair, out, |position, item, out| {
+                        if position == 0 { keys } else { values }.write(item, out)
+                    })
                 })?;
             }
             _ => out.extend_from_slice(value.bytes()),
@@ -177,12 +179,12 @@ pub struct Payload<'a> {
 }
 
 impl Datum for Payload<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         let json = self.json;
         Ok(Form::Value(match self.schema {
             Schema::Decimal(scale) if json.as_str().is_some() => decimal(json, *scale)?,
             Schema::VariableScaleDecimal if json.is_object() => variable_scale_decimal(json)?,
-            Schema::Count(count) => json.as_i64().map_or(json.into(), |number| count.of(number)),
+            Schema::Temporal(count) => json.as_i64().map_or(json.into(), |number| count.of(number)),
             Schema::Bytes if !json.is_null() => return Ok(Form::Bytes(base64(json)?)),
             Schema::Bits if !json.is_null() => return Ok(Form::Bits(base64(json)?)),
             _ if json.is_object() => return Ok(Form::Object),
@@ -191,7 +193,7 @@ impl Datum for Payload<'_> {
         }))
     }
 
-    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut Member) -> Result<(), Reason> {
         for (key, json) in self.json.members() {
             let schema = match self.schema {
                 Schema::Struct(fields) => fields.iter().find(|(name, _)| *name == key).map(|(_, schema)| schema),
@@ -207,7 +209,7 @@ impl Datum for Payload<'_> {
         })
     }
 
-    fn each_in_place(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each_by_position(&self, visit: &mut Member) -> Result<(), Reason> {
         if matches!(self.schema, Schema::Map(..)) { Err(datum::unordered()) } else { self.each(visit) }
     }
 }
@@ -216,34 +218,34 @@ impl Datum for Payload<'_> {
 struct Pair<'a>(Payload<'a>);
 
 impl Datum for Pair<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         Ok(Form::List)
     }
 
-    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut Member) -> Result<(), Reason> {
         let Schema::Map(keys, values) = self.0.schema else { return Ok(()) };
         let mut parts = self.0.json.items().zip([keys, values]);
         parts.try_for_each(|(json, schema)| visit(Value::Null, &Payload { json, schema, ..self.0 }))
     }
 }
 
-fn base64(json: Json) -> Result<Vec<u8>, Fault> {
+fn base64(json: Json) -> Result<Vec<u8>, Reason> {
     let bytes = json.as_str().and_then(|text| STANDARD.decode(&*text).ok());
-    bytes.ok_or_else(|| Fault::new("a decimal or bytes in the envelope is not base64"))
+    bytes.ok_or_else(|| Reason::new("a decimal or bytes in the envelope is not base64"))
 }
 
 /// From the base64 of its unscaled value.
-pub fn decimal(json: Json, scale: i32) -> Result<Value<'static>, Fault> {
+pub fn decimal(json: Json, scale: i32) -> Result<Value<'static>, Reason> {
     logical::decimal(&base64(json)?, scale)
 }
 
 /// From `{"scale": 2, "value": "BNI="}`.
-pub fn variable_scale_decimal(object: Json) -> Result<Value<'static>, Fault> {
+pub fn variable_scale_decimal(object: Json) -> Result<Value<'static>, Reason> {
     let scale = object.get("scale").and_then(|scale| scale.as_i64()?.try_into().ok());
-    decimal(object.get("value").unwrap_or(Json::NULL), scale.ok_or_else(|| Fault::new("a decimal has no scale"))?)
+    decimal(object.get("value").unwrap_or(Json::NULL), scale.ok_or_else(|| Reason::new("a decimal has no scale"))?)
 }
 
-fn write_object<'s>(object: Json, out: &mut Vec<u8>, schema: impl Fn(&str) -> &'s Schema) -> Result<(), Fault> {
+fn write_object<'s>(object: Json, out: &mut Vec<u8>, schema: impl Fn(&str) -> &'s Schema) -> Result<(), Reason> {
     out.push(b'{');
     for (key, value) in object.members() {
         write_string(&key, out);
@@ -259,11 +261,11 @@ fn write_object<'s>(object: Json, out: &mut Vec<u8>, schema: impl Fn(&str) -> &'
 fn write_array(
     array: Json,
     out: &mut Vec<u8>,
-    write: impl Fn(usize, Json, &mut Vec<u8>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    write: impl Fn(usize, Json, &mut Vec<u8>) -> Result<(), Reason>,
+) -> Result<(), Reason> {
     out.push(b'[');
-    for (place, item) in array.items().enumerate() {
-        write(place, item, out)?;
+    for (position, item) in array.items().enumerate() {
+        write(position, item, out)?;
         out.push(b',');
     }
     out.pop_if(|last| *last == b',');

@@ -1,33 +1,38 @@
 //! What the bundled plugins share: their options, and the decoders of formats that have a schema.
+//!
+//! A bundled plugin is a `cdylib` named `penstock-plugin-NAME` in `plugins/NAME`, where `host/build.rs` finds it.
+//! One whose format has a schema implements [`registry::Format`], and exports a [`schema_plugin::SchemaPlugin`] of it.
 
 pub mod avro;
 pub mod config;
 pub mod connect;
+pub mod csv;
 pub mod datum;
 pub mod filter;
-pub mod loader;
 pub mod logical;
+pub mod mapping;
 pub mod message;
 pub mod protobuf;
 pub mod registry;
 pub mod route;
+pub mod schema_plugin;
 pub mod source;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+pub mod text;
 mod wire;
-pub mod wiring;
 
 /// Why a record is rejected.
-pub type Fault = penstock_sdk::columns::Error;
+pub type Reason = penstock_sdk::columns::Error;
 
 /// How deep the values of a binary message may nest.
 pub const MAX_DEPTH: usize = 100;
 
 /// The depth of a value's members.
-fn deeper(depth: usize) -> Result<usize, Fault> {
+fn deeper(depth: usize) -> Result<usize, Reason> {
     if depth < MAX_DEPTH {
         Ok(depth + 1)
     } else {
-        Err(Fault::new(format!("it nests more than {MAX_DEPTH} levels deep")))
+        Err(Reason::new(format!("it nests more than {MAX_DEPTH} levels deep")))
     }
 }

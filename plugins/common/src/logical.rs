@@ -3,22 +3,24 @@
 use penstock_sdk::columns::Wide;
 use penstock_sdk::{Unit, Value};
 
-use crate::Fault;
+use crate::Reason;
 
 pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 pub const VARIABLE_SCALE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
+pub const UUID: &str = "io.debezium.data.Uuid";
+pub const ZONED_TIMESTAMP: &str = "io.debezium.time.ZonedTimestamp";
 pub const BITS: &str = "io.debezium.data.Bits";
 
-/// What an integer counts.
+/// The date or time that an integer stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Count {
+pub enum Temporal {
     Date,
     Time(Unit),
     Timestamp(Unit),
     LocalTimestamp(Unit),
 }
 
-impl Count {
+impl Temporal {
     /// By the name of a Kafka Connect schema.
     pub fn of_connect(name: &str) -> Option<Self> {
         Some(match name.strip_prefix("org.apache.kafka.connect.data.").unwrap_or(name) {
@@ -64,24 +66,19 @@ impl Count {
 
 /// From big-endian two's complement.
 #[inline]
-pub fn decimal(bytes: &[u8], scale: i32) -> Result<Value<'static>, Fault> {
+pub fn decimal(bytes: &[u8], scale: i32) -> Result<Value<'static>, Reason> {
     let unscaled = match bytes {
-        [] => return Err(Fault::new("a decimal has no bytes")),
+        [] => return Err(Reason::new("a decimal has no bytes")),
         [top, rest @ ..] if rest.len() < 8 => {
             rest.iter().fold(i64::from(*top as i8), |number, byte| number << 8 | i64::from(*byte)).into()
         }
-        _ => Wide::from_be_bytes(bytes).ok_or_else(|| Fault::new("a decimal has more than 256 bits"))?,
+        _ => Wide::from_be_bytes(bytes).ok_or_else(|| Reason::new("a decimal has more than 256 bits"))?,
     };
     Ok(Value::Decimal { unscaled, scale })
 }
 
 /// The number that a `BIT(n)` spells. Debezium writes its lowest byte first.
-pub fn bits(bytes: &[u8]) -> Result<Value<'static>, Fault> {
-    let unscaled = Wide::from_le_bytes(bytes, false).ok_or_else(|| Fault::new("a number has more than 256 bits"))?;
+pub fn bits(bytes: &[u8]) -> Result<Value<'static>, Reason> {
+    let unscaled = Wide::from_le_bytes(bytes, false).ok_or_else(|| Reason::new("a number has more than 256 bits"))?;
     Ok(Value::Decimal { unscaled, scale: 0 })
-}
-
-pub fn uuid_text(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

@@ -4,28 +4,27 @@ use std::borrow::Cow;
 
 use penstock_sdk::json::Json;
 
-use crate::Fault;
+use crate::Reason;
+use crate::text::without_bom;
 
 /// Without a byte-order mark, a schema registry's framing, a C string's zero, or a second layer of encoding.
 #[inline(always)]
-pub fn bare(message: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
+pub fn bare(message: &[u8]) -> Result<Cow<'_, [u8]>, Reason> {
     if matches!(message, [b'{', .., b'}']) { Ok(message.into()) } else { unusual(message) }
 }
 
-fn unusual(message: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
-    let not_json = |what: &str| Err(Fault::new(format!("the message is not JSON: it {what}")));
+fn unusual(message: &[u8]) -> Result<Cow<'_, [u8]>, Reason> {
+    let not_json = |what: &str| Reason::new(format!("the message is not JSON: it {what}"));
     let text = match message {
-        [0xEF, 0xBB, 0xBF, text @ ..] => text,
         [0, _, _, _, _, text @ ..] if matches!(text.trim_ascii(), [b'{', .., b'}'] | [b'[', .., b']']) => text,
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [b'{' | b'[', 0, ..] => return not_json("is UTF-16, and must be UTF-8"),
         [0, _, _, _, _, ..] => {
-            return not_json("starts with a schema registry's id; try the plugin `avro` or `protobuf`");
+            return Err(not_json("starts with a schema registry's id; try the plugin `avro` or `protobuf`"));
         }
-        [0x1F, 0x8B, ..] => return not_json("is compressed with gzip"),
-        text => text,
+        [0x1F, 0x8B, ..] => return Err(not_json("is compressed with gzip")),
+        text => without_bom(text).map_err(not_json)?,
     };
     match text.strip_suffix(b"\0").unwrap_or(text).trim_ascii() {
-        [] => not_json("is empty"),
+        [] => Err(not_json("is empty")),
         quoted @ [b'"', b'{' | b'[', .., b'"'] => Ok(Json::parse(quoted)?.to_text().into_owned().into_bytes().into()),
         _ => Ok(text.strip_suffix(b"\0").unwrap_or(text).into()),
     }

@@ -1,21 +1,24 @@
 //! Finds a message's schema, in a Confluent-compatible registry or in the pipeline's files.
 
-use std::fmt::Write;
-
 use penstock_sdk::columns::TableBuilder;
+use penstock_sdk::columns::stored::uuid_text;
 use penstock_sdk::json::Json;
 use penstock_sdk::{Record, serde_json};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use crate::connect::Envelopes;
 use crate::datum::{self, Datum, Visit};
-use crate::logical::uuid_text;
+use crate::mapping::ColumnPath;
 use crate::source::{Context, Source};
-use crate::wiring::Wire;
-use crate::{Fault, message};
+use crate::text::without_bom;
+use crate::{Reason, message};
 
 /// A schema with all that it refers to.
 pub const MAX_DOCUMENTS: usize = 100;
+
+/// In a subject's name, as a part of a path.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub const VALUE_HEADER: &str = "__value_schema_id";
 pub const KEY_HEADER: &str = "__key_schema_id";
@@ -42,16 +45,16 @@ pub trait Format: Sized {
     ) -> Result<Self, String>;
 
     /// Reads what says which root a message has, and leaves its `body` at the root's own bytes.
-    fn root(&self, frame: &mut Frame) -> Result<usize, Fault>;
+    fn root(&self, frame: &mut Frame) -> Result<usize, Reason>;
 
     fn name(&self, root: usize) -> &str;
 
-    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Fault>;
+    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Reason>;
 
-    fn plan(&self, root: usize, wires: &[Wire]) -> Result<Self::Plan, Fault>;
+    fn plan(&self, root: usize, paths: &[ColumnPath]) -> Result<Self::Plan, Reason>;
 
     /// Fills the open row. Returns how many fields fill no column.
-    fn fill(&self, plan: &mut Self::Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Fault>;
+    fn fill(&self, plan: &mut Self::Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Reason>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,7 +147,7 @@ fn fetch_with_references(
     let kind = reply.kind.unwrap_or_else(|| "AVRO".to_owned());
     for Reference { subject, version } in reply.references.into_iter().flatten().filter(|_| kind != "JSON") {
         let version = if version < 0 { "latest".to_owned() } else { version.to_string() };
-        let path = format!("subjects/{}/versions/{version}", percent_encoded(&subject));
+        let path = format!("subjects/{}/versions/{version}", utf8_percent_encode(&subject, ESCAPED));
         if !seen.contains(&path) {
             fetch_with_references(path, lookup, seen, documents)?;
         }
@@ -153,28 +156,18 @@ fn fetch_with_references(
     Ok(kind)
 }
 
-fn percent_encoded(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut encoded, byte| {
-        if byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-            encoded.push(byte.into());
-        } else {
-            write!(encoded, "%{byte:02X}").expect("a string takes any text");
-        }
-        encoded
-    })
-}
-
 pub(crate) fn file(name: &str, lookup: &mut Lookup) -> Result<String, String> {
-    let text = String::from_utf8(lookup(&format!("file:{name}"))?);
-    Ok(text.map_err(|_| format!("the file `{name}` is not text"))?.trim_start_matches('\u{feff}').to_owned())
+    let bytes = lookup(&format!("file:{name}"))?;
+    let text = without_bom(&bytes).ok().and_then(|text| str::from_utf8(text).ok());
+    text.map(str::to_owned).ok_or_else(|| format!("the file `{name}` is not text"))
 }
 
 /// The writers' schemas met in this chunk.
 pub struct Schemas<F> {
-    /// In order of id, each with its place in `found`.
+    /// In order of id, each with its position in `found`.
     ids: Vec<(Id, usize)>,
     /// `None` for a JSON Schema.
-    found: Vec<Result<Option<F>, Fault>>,
+    found: Vec<Result<Option<F>, Reason>>,
     envelopes: Envelopes,
 }
 
@@ -187,23 +180,23 @@ impl<F> Default for Schemas<F> {
 impl<F: Format> Schemas<F> {
     /// The schema and a number for it, from 0 up. `None` if the message is JSON.
     #[inline(always)]
-    pub fn get(&mut self, id: Id) -> Result<Option<(usize, &F)>, Fault> {
+    pub fn get(&mut self, id: Id) -> Result<Option<(usize, &F)>, Reason> {
         let index = match self.ids.binary_search_by_key(&id, |(id, _)| *id) {
-            Ok(place) => self.ids[place].1,
-            Err(place) => self.add(id, place),
+            Ok(position) => self.ids[position].1,
+            Err(position) => self.add(id, position),
         };
-        Ok(self.found[index].as_ref().map_err(Fault::clone)?.as_ref().map(|schema| (index, schema)))
+        Ok(self.found[index].as_ref().map_err(Reason::clone)?.as_ref().map(|schema| (index, schema)))
     }
 
     #[cold]
-    fn add(&mut self, id: Id, place: usize) -> usize {
+    fn add(&mut self, id: Id, position: usize) -> usize {
         let schema = fetch(id, &mut penstock_sdk::lookup).and_then(|Fetched { kind, documents }| match kind.as_str() {
             "JSON" => Ok(None),
             kind if kind == F::KIND => F::parse(&documents).map(Some).map_err(|why| format!("{}: {why}", id.path())),
             kind => Err(format!("{} is {kind:.20}; try the plugin `{:.20}`", id.path(), kind.to_lowercase())),
         });
-        self.ids.insert(place, (id, self.found.len()));
-        self.found.push(schema.map_err(Fault::new));
+        self.ids.insert(position, (id, self.found.len()));
+        self.found.push(schema.map_err(Reason::new));
         self.found.len() - 1
     }
 
@@ -212,8 +205,8 @@ impl<F: Format> Schemas<F> {
         &mut self,
         message: &[u8],
         header: Option<&[u8]>,
-        visit: &mut dyn FnMut(&dyn Datum, bool) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        visit: &mut dyn FnMut(&dyn Datum, bool) -> Result<(), Reason>,
+    ) -> Result<(), Reason> {
         let mut frame = Frame::open(message, header);
         if let Some(id) = frame.id
             && let Some((_, schema)) = self.get(id)?
@@ -230,16 +223,16 @@ impl<F: Format> Schemas<F> {
     pub fn visit_key(
         &mut self,
         record: &Record,
-        visit: &mut dyn FnMut(&dyn Datum, bool) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        visit: &mut dyn FnMut(&dyn Datum, bool) -> Result<(), Reason>,
+    ) -> Result<(), Reason> {
         let visited = record.key().map_or(Ok(()), |key| self.visit(key, record.header(KEY_HEADER), visit));
-        visited.map_err(|error| Fault::new(format!("the key: {error}")))
+        visited.map_err(|error| Reason::new(format!("the key: {error}")))
     }
 }
 
 /// What a record has besides its value. A key is framed as `F`, or is JSON.
 impl<F: Format> Schemas<F> {
-    pub fn text(&mut self, source: &Source, record: &Record) -> Result<Option<String>, Fault> {
+    pub fn text(&mut self, source: &Source, record: &Record) -> Result<Option<String>, Reason> {
         let mut text = None;
         match source {
             Source::Key(path) if !path.0.is_empty() => {
@@ -256,7 +249,7 @@ impl<F: Format> Schemas<F> {
         record: &Record,
         rows: &mut TableBuilder,
         column: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         match source {
             Source::Key(path) if !path.0.is_empty() => {
                 self.visit_key(record, &mut |key, _| datum::set(key, &path.0, rows, column))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use penstock_sdk::json::Json;
 use penstock_sdk::{Output, Result, TableRef};
 
-use crate::Fault;
+use crate::Reason;
 use crate::config::{Names, Route};
 use crate::source::{Context, Source};
 
@@ -38,15 +38,15 @@ impl Router {
         &self.by
     }
 
-    pub fn tables(&self, context: &Context, object: Json) -> Result<&[usize], Fault> {
+    pub fn tables(&self, context: &Context, object: Json) -> Result<&[usize], Reason> {
         self.tables_for(self.by.text(context, object).as_deref())
     }
 
     /// `value` is the text of the source's value.
-    pub fn tables_for(&self, value: Option<&str>) -> Result<&[usize], Fault> {
+    pub fn tables_for(&self, value: Option<&str>) -> Result<&[usize], Reason> {
         let tables = value.and_then(|value| self.routes.get(value)).or(self.otherwise.as_ref());
         tables.map(Vec::as_slice).ok_or_else(|| {
-            Fault::new(match value {
+            Reason::new(match value {
                 Some(value) => format!("no table for `{value:.80}`: add it to `route.to`, or set `route.otherwise`"),
                 None => "what `route.by` names is missing, and there is no `route.otherwise`".to_owned(),
             })

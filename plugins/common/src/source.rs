@@ -8,7 +8,7 @@ use penstock_sdk::json::{Json, Path, write_string};
 use penstock_sdk::{Record, Unit, Value};
 use serde::Deserialize;
 
-use crate::Fault;
+use crate::Reason;
 
 /// A path in the value, unless it starts with the name of a column that the host fills.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -26,9 +26,9 @@ pub enum Source {
 }
 
 impl FromStr for Source {
-    type Err = Fault;
+    type Err = Reason;
 
-    fn from_str(text: &str) -> Result<Self, Fault> {
+    fn from_str(text: &str) -> Result<Self, Reason> {
         if let Some(name) = text.strip_prefix("_headers.") {
             return Ok(Self::Header(name.to_owned()));
         }
@@ -48,9 +48,9 @@ impl FromStr for Source {
 }
 
 impl TryFrom<String> for Source {
-    type Error = Fault;
+    type Error = Reason;
 
-    fn try_from(text: String) -> Result<Self, Fault> {
+    fn try_from(text: String) -> Result<Self, Reason> {
         text.parse()
     }
 }
@@ -84,7 +84,7 @@ impl Source {
     }
 
     /// For all but a path in the value, which the table's reader fills.
-    pub fn fill(&self, context: &Context, rows: &mut TableBuilder, column: usize) -> Result<(), Fault> {
+    pub fn fill(&self, context: &Context, rows: &mut TableBuilder, column: usize) -> Result<(), Reason> {
         if *self != Self::Headers {
             return self.value(context, Json::NULL).map_or(Ok(()), |value| rows.set(column, value));
         }

@@ -6,8 +6,8 @@ use penstock_sdk::serde_json::json;
 use penstock_sdk::testing::{Message, fuzz, provide, run};
 use penstock_sdk::{Config, Output, Plugin, Record, Result};
 
-use crate::loader::Loader;
 use crate::registry::Format;
+use crate::schema_plugin::SchemaPlugin;
 
 /// An order with a `kind`, with `items` that have a `sku`, and with a `next` order.
 pub trait Sample {
@@ -29,11 +29,11 @@ pub fn fuzz_messages<S: Sample>() {
     provide("registry:schemas/ids/1", json!({ "schema": S::SCHEMA, "schemaType": S::Format::KIND }).to_string());
     let framed = |depth| [b"\0\0\0\0\x01", S::INDEXES, &S::order(depth)].concat();
     let samples = [0, 2].map(|depth| Message { key: Some(framed(0)), ..Message::new(framed(depth)) });
-    fuzz::<Loader<S::Format>>("{}", &[("t", S::COLUMNS)], &samples);
+    fuzz::<SchemaPlugin<S::Format>>("{}", &[("t", S::COLUMNS)], &samples);
 
     let config = json!({ "columns": { "whole": "$", "key": "_key.items[0].sku" }, "filter": { "kind": S::KIND } });
     let others = format!("whole String, key String, `next.next.id` Int64, {}", S::OTHER_COLUMNS);
-    fuzz::<Loader<S::Format>>(&config.to_string(), &[("t", S::COLUMNS), ("u", &others)], &samples);
+    fuzz::<SchemaPlugin<S::Format>>(&config.to_string(), &[("t", S::COLUMNS), ("u", &others)], &samples);
 }
 
 pub fn fuzz_schemas<S: Sample>() {
@@ -57,5 +57,5 @@ pub fn fuzz_schemas<S: Sample>() {
 pub fn rejections<F: Format>(schema: &str, columns: &str, messages: &[Vec<u8>]) -> Result<Vec<(u32, String)>, String> {
     provide("file:s", schema);
     let messages: Vec<_> = messages.iter().cloned().map(Message::new).collect();
-    Ok(run::<Loader<F>>(r#"{"schema": "s"}"#, &[("t", columns)], &messages)?.rejections)
+    Ok(run::<SchemaPlugin<F>>(r#"{"schema": "s"}"#, &[("t", columns)], &messages)?.rejections)
 }

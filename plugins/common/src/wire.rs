@@ -1,9 +1,9 @@
 //! What Avro and Protobuf are both made of. Each function moves `bytes` past what it reads.
 
-use crate::Fault;
+use crate::Reason;
 
 #[inline(always)]
-pub fn varint(bytes: &mut &[u8]) -> Result<u64, Fault> {
+pub fn varint(bytes: &mut &[u8]) -> Result<u64, Reason> {
     if let [byte @ ..0x80, rest @ ..] = *bytes {
         *bytes = rest;
         return Ok((*byte).into());
@@ -25,7 +25,7 @@ pub fn varint(bytes: &mut &[u8]) -> Result<u64, Fault> {
 }
 
 #[inline(never)]
-fn long_varint(bytes: &[u8]) -> Result<(u64, usize), Fault> {
+fn long_varint(bytes: &[u8]) -> Result<(u64, usize), Reason> {
     let mut number = 0;
     for (index, &byte) in bytes.iter().enumerate() {
         if index == 9 && byte > 1 {
@@ -45,12 +45,12 @@ pub fn unzigzag(number: u64) -> i64 {
 }
 
 #[inline(always)]
-pub fn zigzag(bytes: &mut &[u8]) -> Result<i64, Fault> {
+pub fn zigzag(bytes: &mut &[u8]) -> Result<i64, Reason> {
     varint(bytes).map(unzigzag)
 }
 
 #[inline(always)]
-pub fn take<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Fault> {
+pub fn take<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Reason> {
     let parts = usize::try_from(length).ok().and_then(|length| bytes.split_at_checked(length));
     let (taken, rest) = parts.ok_or_else(cut_short)?;
     *bytes = rest;
@@ -58,14 +58,14 @@ pub fn take<'a>(bytes: &mut &'a [u8], length: u64) -> Result<&'a [u8], Fault> {
 }
 
 #[inline(always)]
-pub fn array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Fault> {
+pub fn array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Reason> {
     let (taken, rest) = bytes.split_first_chunk().ok_or_else(cut_short)?;
     *bytes = rest;
     Ok(*taken)
 }
 
 #[inline(always)]
-pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
+pub fn text(bytes: &[u8]) -> Result<&str, Reason> {
     if is_ascii(bytes) {
         // SAFETY: ASCII is UTF-8.
         return Ok(unsafe { str::from_utf8_unchecked(bytes) });
@@ -102,24 +102,24 @@ fn is_ascii(bytes: &[u8]) -> bool {
 }
 
 #[cold]
-fn cut_short() -> Fault {
+fn cut_short() -> Reason {
     malformed("it ends inside a value")
 }
 
 #[cold]
-pub fn malformed(why: &str) -> Fault {
-    Fault::new(format!("the message does not fit its schema: {why}"))
+pub fn malformed(why: &str) -> Reason {
+    Reason::new(format!("the message does not fit its schema: {why}"))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_stray_byte_is_found_anywhere_in_a_text_of_any_length() {
-        for (length, place) in (0..140).flat_map(|length| (0..length).map(move |place| (length, place))) {
+        for (length, position) in (0..140).flat_map(|length| (0..length).map(move |position| (length, position))) {
             let mut bytes = vec![b'a'; length];
             assert!(super::text(&bytes).is_ok());
-            bytes[place] = 0x80;
-            assert!(super::text(&bytes).is_err(), "{place} of {length}");
+            bytes[position] = 0x80;
+            assert!(super::text(&bytes).is_err(), "{position} of {length}");
         }
     }
 

@@ -1,17 +1,15 @@
 //! Separated values into rows. `docs/formats.md` describes the options.
 
-mod lines;
 mod literal;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use penstock_formats::csv::{Cell, Dialect, Lines};
 use penstock_sdk::columns::{Shape, TableBuilder, Type};
-use penstock_sdk::{Config, Conversion, DateOrder, Needs, Output, Plugin, Record, Result, TimeUnit, Value};
+use penstock_sdk::{Config, Conversion, DateOrder, Needs, Output, Plugin, Record, Result, Unit, Value};
 use serde::Deserialize;
-
-use crate::lines::{Cell, Dialect, Lines};
 
 penstock_sdk::export!(CsvPlugin);
 
@@ -26,7 +24,7 @@ struct Settings {
     fields: Option<Vec<String>>,
     nulls: Option<Vec<String>>,
     columns: BTreeMap<String, Conversion>,
-    time_unit: Option<TimeUnit>,
+    time_unit: Option<Unit>,
     time_zone: Option<String>,
     date_order: Option<DateOrder>,
     round: Option<bool>,
@@ -36,13 +34,13 @@ pub struct CsvPlugin {
     dialect: Dialect,
     has_header: Option<bool>,
     /// From `fields`. The table's own order never serves, as an `ALTER` would then move values between columns.
-    layout: Option<Layout>,
+    field_map: Option<FieldMap>,
     nulls: Vec<String>,
     unknown_fields: u64,
 }
 
 /// Where each field of a line goes.
-struct Layout {
+struct FieldMap {
     names: Vec<String>,
     /// For each table, each field's column.
     columns: Vec<Vec<Option<usize>>>,
@@ -50,7 +48,7 @@ struct Layout {
     unknown: usize,
 }
 
-impl Layout {
+impl FieldMap {
     fn new(names: Vec<String>, out: &mut Output) -> Result<Self, String> {
         let mut columns = Vec::new();
         for table in 0..out.table_count() {
@@ -83,10 +81,10 @@ impl Plugin for CsvPlugin {
         if settings.fields.is_none() && settings.header == Some(false) {
             return Err(format!("with `header: false`, {}", ask_for_fields(out)).into());
         }
-        let layout = settings.fields.map(|names| Layout::new(names, out).map_err(|why| format!("fields: {why}")));
-        let layout = layout.transpose()?;
+        let field_map = settings.fields.map(|names| FieldMap::new(names, out).map_err(|why| format!("fields: {why}")));
+        let field_map = field_map.transpose()?;
         let nulls = settings.nulls.unwrap_or_else(|| vec![r"\N".to_owned()]);
-        Ok(Self { dialect, has_header: settings.header, layout, nulls, unknown_fields: 0 })
+        Ok(Self { dialect, has_header: settings.header, field_map, nulls, unknown_fields: 0 })
     }
 
     fn needs(&self) -> Needs {
@@ -102,27 +100,27 @@ impl Plugin for CsvPlugin {
         if !lines.next(&mut cells)? {
             return Err("the message is empty".into());
         }
-        let mut own_layout = None;
+        let mut own_map = None;
         if self.has_header.unwrap_or_else(|| self.looks_like_header(&cells, out)) {
             let names = cells.iter().map(|cell| String::from_utf8_lossy(cell.text.trim_ascii()).into_owned()).collect();
-            if self.has_header.is_none() || self.layout.is_none() {
-                own_layout = Some(Layout::new(names, out).map_err(|why| format!("the header: {why}"))?);
+            if self.has_header.is_none() || self.field_map.is_none() {
+                own_map = Some(FieldMap::new(names, out).map_err(|why| format!("the header: {why}"))?);
             }
-            let names_fields = own_layout.is_some() || self.looks_like_header(&cells, out);
+            let names_fields = own_map.is_some() || self.looks_like_header(&cells, out);
             if !lines.next(&mut cells)? {
                 if !names_fields {
                     return Err("its only line is no header; `header: true` says that each message has one".into());
                 }
-                return self.lone_header(own_layout, out);
+                return self.lone_header(own_map, out);
             }
         }
-        let Some(layout) = own_layout.as_ref().or(self.layout.as_ref()) else {
+        let Some(field_map) = own_map.as_ref().or(self.field_map.as_ref()) else {
             let hint = if cells.len() == 1 { "; is the separator right?" } else { "" };
             return Err(format!("the message has no header, so {}{hint}", ask_for_fields(out)).into());
         };
         loop {
-            self.add_line(layout, &cells, out).map_err(|error| lines.locate(&error))?;
-            self.unknown_fields += layout.unknown as u64;
+            self.add_line(field_map, &cells, out).map_err(|error| lines.locate(&error))?;
+            self.unknown_fields += field_map.unknown as u64;
             if !lines.next(&mut cells)? {
                 return Ok(());
             }
@@ -136,7 +134,7 @@ impl Plugin for CsvPlugin {
 
 impl CsvPlugin {
     fn names(&self) -> &[String] {
-        self.layout.as_ref().map_or(&[], |layout| &layout.names)
+        self.field_map.as_ref().map_or(&[], |field_map| &field_map.names)
     }
 
     /// All of the cells are names of fields or columns, or most are and none is a number.
@@ -154,11 +152,12 @@ impl CsvPlugin {
     }
 
     /// No state outlives a chunk, so a header in a message of its own cannot speak for later messages.
-    fn lone_header(&self, layout: Option<Layout>, out: &mut Output) -> Result {
-        let agrees = |layout: &Layout| self.layout.as_ref().is_some_and(|fields| fields.columns == layout.columns);
-        match layout {
-            Some(layout) if self.has_header.is_none() && !agrees(&layout) => {
-                let names = layout.names.join(", ");
+    fn lone_header(&self, field_map: Option<FieldMap>, out: &mut Output) -> Result {
+        let agrees =
+            |field_map: &FieldMap| self.field_map.as_ref().is_some_and(|fields| fields.columns == field_map.columns);
+        match field_map {
+            Some(field_map) if self.has_header.is_none() && !agrees(&field_map) => {
+                let names = field_map.names.join(", ");
                 Err(format!("this header does not apply to later messages: set `fields: [{names:.600}]`").into())
             }
             _ => {
@@ -168,19 +167,19 @@ impl CsvPlugin {
         }
     }
 
-    fn add_line(&self, layout: &Layout, cells: &[Cell], out: &mut Output) -> Result {
-        let wanted = layout.names.len();
+    fn add_line(&self, field_map: &FieldMap, cells: &[Cell], out: &mut Output) -> Result {
+        let wanted = field_map.names.len();
         let ends_in_separator = cells.len() == wanted + 1 && cells[wanted].is_blank();
         if cells.len() != wanted && !ends_in_separator {
             let hint = if cells.len() == 1 { "; is the separator right?" } else { "" };
             return Err(format!(
                 "expected {wanted} fields ({:.200}), found {}{hint}",
-                layout.names.join(", "),
+                field_map.names.join(", "),
                 cells.len()
             )
             .into());
         }
-        for (table, columns) in layout.columns.iter().enumerate() {
+        for (table, columns) in field_map.columns.iter().enumerate() {
             for (cell, column) in cells.iter().zip(columns) {
                 if let Some(column) = *column {
                     self.add_cell(cell, out.table(table), column)?;

@@ -2,23 +2,8 @@
 
 use std::borrow::Cow;
 
+use penstock_formats::csv::{Cell, escaped};
 use penstock_sdk::json::{Json, write_string};
-
-use crate::lines::Cell;
-
-/// The byte that a backslash and this one stand for.
-pub fn escaped(byte: u8) -> u8 {
-    match byte {
-        b'0' => 0,
-        b'b' => 0x08,
-        b'f' => 0x0C,
-        b'n' => b'\n',
-        b'r' => b'\r',
-        b't' => b'\t',
-        b'v' => 0x0B,
-        same => same,
-    }
-}
 
 /// JSON stays as it is, and so does text that is no such literal.
 pub fn to_json<'a>(cell: &Cell, text: &'a str) -> Cow<'a, str> {

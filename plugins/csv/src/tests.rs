@@ -1,4 +1,4 @@
-//! `tests/test_csv.py` checks most rows, in ClickHouse.
+//! `tests/formats/test_csv.py` checks most rows, in ClickHouse.
 
 use penstock_sdk::testing::{Message, fuzz, run};
 

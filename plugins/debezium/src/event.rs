@@ -1,6 +1,6 @@
 //! A change event's envelope.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
 use penstock_formats::datum::{self, Datum, Visit};
 use penstock_formats::source::{Source, text_of};
 use penstock_sdk::Value;
@@ -32,7 +32,7 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    pub fn new(envelope: &'a dyn Datum) -> Result<Self, Fault> {
+    pub fn new(envelope: &'a dyn Datum) -> Result<Self, Reason> {
         let mut op = None;
         envelope.each(&mut |key, member| {
             if key == Value::Text("op") {
@@ -40,27 +40,28 @@ impl<'a> Event<'a> {
                 let letter = form.value().and_then(text_of).unwrap_or_default();
                 let known = OPS.into_iter().find(|op| op.letter() == letter);
                 op = Some(
-                    known.ok_or_else(|| Fault::new(format!("the event's `op` is `{letter:.20}`, which is unknown")))?,
+                    known
+                        .ok_or_else(|| Reason::new(format!("the event's `op` is `{letter:.20}`, which is unknown")))?,
                 );
             }
             Ok(())
         })?;
         let no_op = "it is not a change event, as it has no `op`. Leave Debezium's heartbeat, schema and transaction \
             topics out of `topics`, and do not flatten events with ExtractNewRecordState";
-        Ok(Self { envelope, op: op.ok_or_else(|| Fault::new(no_op))? })
+        Ok(Self { envelope, op: op.ok_or_else(|| Reason::new(no_op))? })
     }
 
-    pub fn before(&self, visit: &mut Visit) -> Result<(), Fault> {
+    pub fn before(&self, visit: &mut Visit) -> Result<(), Reason> {
         let lacking = "the event has no `before`. In PostgreSQL, set the table's REPLICA IDENTITY to FULL";
-        if self.image("before", visit)? { Ok(()) } else { Err(Fault::new(lacking)) }
+        if self.image("before", visit)? { Ok(()) } else { Err(Reason::new(lacking)) }
     }
 
-    pub fn after(&self, visit: &mut Visit) -> Result<(), Fault> {
-        if self.image("after", visit)? { Ok(()) } else { Err(Fault::new("the event has no `after`")) }
+    pub fn after(&self, visit: &mut Visit) -> Result<(), Reason> {
+        if self.image("after", visit)? { Ok(()) } else { Err(Reason::new("the event has no `after`")) }
     }
 
     /// Whether the event has it.
-    fn image(&self, name: &str, visit: &mut Visit) -> Result<bool, Fault> {
+    fn image(&self, name: &str, visit: &mut Visit) -> Result<bool, Reason> {
         let mut is_found = false;
         self.envelope.each(&mut |key, member| match key {
             Value::Text(key) if key == name && !is_found => match member.form()? {
@@ -69,7 +70,7 @@ impl<'a> Event<'a> {
                     visit(member)
                 }
                 form if form.is_null() => Ok(()),
-                _ => Err(Fault::new(format!("the event's `{name}` is not a row"))),
+                _ => Err(Reason::new(format!("the event's `{name}` is not a row"))),
             },
             _ => Ok(()),
         })?;
@@ -77,12 +78,12 @@ impl<'a> Event<'a> {
     }
 
     /// Such as `postgresql` or `mysql`.
-    pub fn connector(&self) -> Result<Option<String>, Fault> {
+    pub fn connector(&self) -> Result<Option<String>, Reason> {
         datum::text_at(self.envelope, &["source".into(), "connector".into()])
     }
 
     /// Fails if the source leads to a placeholder.
-    pub fn refuse_placeholder(&self, source: &Source) -> Result<(), Fault> {
+    pub fn refuse_placeholder(&self, source: &Source) -> Result<(), Reason> {
         let Source::Value(path) = source else { return Ok(()) };
         match path.0.split_first() {
             Some((first, rest)) if first == "_event" => placeholder::refuse_in_event(self.envelope, rest),
@@ -91,7 +92,7 @@ impl<'a> Event<'a> {
     }
 
     /// What filters and routes compare. `None` if the source lies outside the event.
-    pub fn text(&self, source: &Source) -> Option<Result<Option<String>, Fault>> {
+    pub fn text(&self, source: &Source) -> Option<Result<Option<String>, Reason>> {
         let Source::Value(path) = source else { return None };
         Some(match path.0.split_first() {
             Some((first, rest)) if first == "_event" => datum::text_at(self.envelope, rest),

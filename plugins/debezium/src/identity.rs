@@ -3,7 +3,7 @@
 //! Under PostgreSQL's default replica identity only the key in its `before` is real. Debezium makes up the other
 //! fields from nulls, zeros and the source's defaults, so it cannot be told from a whole row.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
 use penstock_formats::datum::{Datum, same_but_for_case};
 use penstock_formats::source::{Source, text_of};
 use serde::Deserialize;
@@ -24,7 +24,7 @@ pub struct Key(Vec<String>);
 
 impl Key {
     /// It has none if the key is a single value.
-    pub fn of(key: &dyn Datum) -> Result<Self, Fault> {
+    pub fn of(key: &dyn Datum) -> Result<Self, Reason> {
         let mut names = Vec::new();
         key.each(&mut |name, _| {
             names.extend(text_of(name).map(String::from));
@@ -60,7 +60,7 @@ impl Key {
     }
 
     /// Whether the row has other fields, and they are all null, zero or empty.
-    pub fn is_all_of(&self, row: &dyn Datum) -> Result<bool, Fault> {
+    pub fn is_all_of(&self, row: &dyn Datum) -> Result<bool, Reason> {
         let (mut has_others, mut are_blank) = (false, true);
         row.each(&mut |name, field| {
             if text_of(name).is_some_and(|name| !self.has(&name)) {
@@ -73,7 +73,7 @@ impl Key {
     }
 }
 
-fn is_blank(field: &dyn Datum) -> Result<bool, Fault> {
+fn is_blank(field: &dyn Datum) -> Result<bool, Reason> {
     let form = field.form()?;
     let Some(value) = form.value() else {
         let mut are_blank = true;
@@ -85,8 +85,8 @@ fn is_blank(field: &dyn Datum) -> Result<bool, Fault> {
     Ok(number(&form) == Some(0.0) || text_of(value).is_none_or(|text| is_blank(&text)))
 }
 
-pub fn refusal(why: &str) -> Fault {
-    Fault::new(format!(
+pub fn refusal(why: &str) -> Reason {
+    Reason::new(format!(
         "{why}. In PostgreSQL, set the table's REPLICA IDENTITY to FULL; once it is, set `replica_identity: full`"
     ))
 }

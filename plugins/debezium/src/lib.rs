@@ -10,21 +10,21 @@ mod tests;
 mod version;
 
 use penstock_formats::datum::{self, Datum};
+use penstock_formats::mapping::Mapping;
 use penstock_formats::registry::{Schemas, VALUE_HEADER};
 use penstock_formats::source::Source;
-use penstock_formats::wiring::Wiring;
-use penstock_formats::{Fault, avro};
+use penstock_formats::{Reason, avro};
 use penstock_sdk::{Config, Output, Plugin, Record, Result, Value};
 
 use crate::event::{Event, Op};
 use crate::identity::{Key, ReplicaIdentity};
-use crate::row::{Decimals, Reading, Unavailable};
+use crate::row::{Decimals, RowOptions, Unavailable};
 use crate::table::{Kind, Role, Table};
 use crate::version::Images;
 
 penstock_sdk::export!(DebeziumPlugin);
 
-penstock_formats::settings!(Settings {
+penstock_formats::settings!(Settings<penstock_formats::config::TableOptions> {
     decimals: Option<Decimals>,
     replica_identity: ReplicaIdentity,
     unavailable: Unavailable,
@@ -38,7 +38,7 @@ pub struct DebeziumPlugin {
 }
 
 struct Writer {
-    wiring: Wiring,
+    mapping: Mapping,
     tables: Vec<Table>,
     keys: Schemas<avro::Schema>,
     decimals: Option<Decimals>,
@@ -63,11 +63,11 @@ struct Change<'a> {
 impl Plugin for DebeziumPlugin {
     fn new(config: &Config, out: &mut Output) -> Result<Self> {
         let settings: Settings = config.parse()?;
-        let wiring = Wiring::new(&settings.placement(), out)?;
-        let tables = wiring.tables.iter().enumerate().map(|(index, table)| Table::new(index, table, out));
+        let mapping = Mapping::new(&settings.mapping_options(), out)?;
+        let tables = mapping.tables.iter().enumerate().map(|(index, table)| Table::new(index, table, out));
         let writer = Writer {
             tables: tables.collect::<Result<_>>()?,
-            wiring,
+            mapping,
             keys: Schemas::default(),
             decimals: settings.decimals,
             replica_identity: settings.replica_identity,
@@ -103,7 +103,7 @@ impl Plugin for DebeziumPlugin {
 }
 
 impl Writer {
-    fn event(&mut self, event: &Event, has_schema: bool, record: &Record, out: &mut Output) -> Result<(), Fault> {
+    fn event(&mut self, event: &Event, has_schema: bool, record: &Record, out: &mut Output) -> Result<(), Reason> {
         if event.op == Op::Message {
             out.count("messages", 1);
             return Ok(());
@@ -121,7 +121,7 @@ impl Writer {
             match (event.op, kind) {
                 (Op::Truncate, Kind::History) => write(&Value::Null, true)?,
                 (Op::Truncate, _) => {
-                    return Err(Fault::new("the source table was truncated, and its rows are still in ClickHouse"));
+                    return Err(Reason::new("the source table was truncated, and its rows are still in ClickHouse"));
                 }
                 (Op::Delete, _) => event.before(&mut |image| write(image, true))?,
                 (Op::Update, Kind::Collapsing) => {
@@ -135,7 +135,7 @@ impl Writer {
     }
 
     /// The key of a delete whose other fields may be made up. A table with no key logs whole rows, or no deletes.
-    fn only_real(&mut self, event: &Event, record: &Record) -> Result<Option<Key>, Fault> {
+    fn only_real(&mut self, event: &Event, record: &Record) -> Result<Option<Key>, Reason> {
         let is_whole = event.op != Op::Delete || self.replica_identity == ReplicaIdentity::Full;
         // Debezium's other connectors give a delete the whole row.
         if is_whole || record.key().is_none() || event.connector()?.is_some_and(|name| name != "postgresql") {
@@ -146,7 +146,7 @@ impl Writer {
         Ok(Some(read.ok().and(names).unwrap_or_else(Key::unreadable)))
     }
 
-    fn choose(&mut self, event: &Event, only_real: Option<&Key>, record: &Record) -> Result<Vec<usize>, Fault> {
+    fn choose(&mut self, event: &Event, only_real: Option<&Key>, record: &Record) -> Result<Vec<usize>, Reason> {
         let mut text = |source: &Source| {
             if self.unavailable == Unavailable::Reject && event.op != Op::Delete {
                 event.refuse_placeholder(source)?;
@@ -154,12 +154,12 @@ impl Writer {
             event.text(source).unwrap_or_else(|| self.keys.text(source, record))
         };
         let mut chosen = Vec::new();
-        let Some(key) = only_real else { return self.wiring.choose(&mut text, &mut chosen).map(|()| chosen) };
-        if key.is_empty() && !self.wiring.deciders().all(|source| key.vouches_for(source)) {
+        let Some(key) = only_real else { return self.mapping.choose(&mut text, &mut chosen).map(|()| chosen) };
+        if key.is_empty() && !self.mapping.deciders().all(|source| key.vouches_for(source)) {
             return Err(identity::refusal("a filter or route reads the row, and this delete's key names no fields"));
         }
         // To delete a row that a table never had does no harm, but to cancel one does.
-        self.wiring.choose_by(&|source| key.vouches_for(source), &mut text, &mut chosen)?;
+        self.mapping.choose_by(&|source| key.vouches_for(source), &mut text, &mut chosen)?;
         let is_collapsing = |table: &usize| self.tables[*table].kind == Kind::Collapsing;
         if chosen.iter().any(is_collapsing) {
             event.before(&mut |row| match key.is_all_of(row)? {
@@ -169,19 +169,25 @@ impl Writer {
                 false => Ok(()),
             })?;
             let mut by_row = Vec::new();
-            self.wiring.choose(&mut text, &mut by_row)?;
+            self.mapping.choose(&mut text, &mut by_row)?;
             chosen.retain(|table| !is_collapsing(table) || by_row.contains(table));
         }
         Ok(chosen)
     }
 
-    fn tombstone(&mut self, key: &dyn Datum, has_schema: bool, record: &Record, out: &mut Output) -> Result<(), Fault> {
+    fn tombstone(
+        &mut self,
+        key: &dyn Datum,
+        has_schema: bool,
+        record: &Record,
+        out: &mut Output,
+    ) -> Result<(), Reason> {
         let (mut chosen, mut is_decided) = (Vec::new(), true);
         let mut text = |source: &Source| match source {
             Source::Value(path) => datum::text_at(key, &path.0).inspect(|text| is_decided &= text.is_some()),
             other => self.keys.text(other, record),
         };
-        let choice = self.wiring.choose(&mut text, &mut chosen);
+        let choice = self.mapping.choose(&mut text, &mut chosen);
         // A key alone may not say which table it is of. Then the delete event has to do.
         if !is_decided {
             return Ok(());
@@ -191,23 +197,23 @@ impl Writer {
         let finds_its_row = |table: &Table| table.kind == Kind::Replacing && table.require_sorted_by(&names).is_ok();
         chosen.retain(|table| finds_its_row(&self.tables[*table]));
         let reads_key =
-            |table: &usize| self.wiring.tables[*table].others.iter().any(|it| matches!(it.1, Source::Key(_)));
+            |table: &usize| self.mapping.tables[*table].others.iter().any(|it| matches!(it.1, Source::Key(_)));
         // The row of defaults would be deleted in its place.
         if names.is_empty() && !chosen.iter().all(reads_key) {
-            return Err(Fault::new("it names no fields; give the key's column the source `_key`"));
+            return Err(Reason::new("it names no fields; give the key's column the source `_key`"));
         }
         let change = Change { event: None, image: key, has_schema, is_gone: true, only_real: None };
         chosen.into_iter().try_for_each(|table| self.write(table, &change, record, out))
     }
 
-    fn write(&mut self, index: usize, change: &Change, record: &Record, out: &mut Output) -> Result<(), Fault> {
+    fn write(&mut self, index: usize, change: &Change, record: &Record, out: &mut Output) -> Result<(), Reason> {
         let (table, rows) = (&mut self.tables[index], out.table(index));
         let keeps_placeholders = self.unavailable == Unavailable::Keep
             || table.kind == Kind::History
             || (table.kind == Kind::Replacing && change.is_gone);
         let Change { has_schema, only_real, .. } = *change;
-        let reading = Reading { has_schema, decimals: self.decimals, keeps_placeholders, only_real };
-        table.row.fill(change.image, reading, rows)?;
+        let options = RowOptions { has_schema, decimals: self.decimals, keeps_placeholders, only_real };
+        table.row.fill(change.image, options, rows)?;
         for (column, role) in &table.roles {
             match role {
                 Role::Version if table.kind == Kind::Collapsing => {
@@ -228,7 +234,7 @@ impl Writer {
                 }
             }
         }
-        for (column, source) in &self.wiring.tables[index].others {
+        for (column, source) in &self.mapping.tables[index].others {
             self.keys.fill(source, record, rows, *column)?;
         }
         out.end_row(index)

@@ -1,6 +1,6 @@
 //! What Debezium writes for a large value that an update left alone, and PostgreSQL did not log.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
 use penstock_formats::datum::{self, Datum, Form};
 use penstock_formats::source::text_of;
 use penstock_sdk::Value;
@@ -18,14 +18,14 @@ const SPELLINGS: [&str; 5] = [
     r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
 ];
 
-pub fn refusal() -> Fault {
-    Fault::new("PostgreSQL left out this large, unchanged value. Set the table's REPLICA IDENTITY to FULL")
+pub fn refusal() -> Reason {
+    Reason::new("PostgreSQL left out this large, unchanged value. Set the table's REPLICA IDENTITY to FULL")
 }
 
 /// Fails if the field that a path in the row starts with is a placeholder, or with no steps if any field is.
-pub fn refuse_in(row: &dyn Datum, path: &[String]) -> Result<(), Fault> {
+pub fn refuse_in(row: &dyn Datum, path: &[String]) -> Result<(), Reason> {
     let refuse = |name: &dyn std::fmt::Display, field: &dyn Datum| match is_placeholder(field)? {
-        true => Err(Fault::new(format!("field `{name}`: {}", refusal()))),
+        true => Err(Reason::new(format!("field `{name}`: {}", refusal()))),
         false => Ok(()),
     };
     match path.first() {
@@ -35,7 +35,7 @@ pub fn refuse_in(row: &dyn Datum, path: &[String]) -> Result<(), Fault> {
 }
 
 /// As [`refuse_in`], for a path in the envelope.
-pub fn refuse_in_event(envelope: &dyn Datum, path: &[String]) -> Result<(), Fault> {
+pub fn refuse_in_event(envelope: &dyn Datum, path: &[String]) -> Result<(), Reason> {
     let leads_to = |image: &&str| path.first().is_none_or(|first| first.eq_ignore_ascii_case(image));
     ["before", "after"].into_iter().filter(leads_to).try_for_each(|image| {
         datum::at(envelope, &[image.into()], &mut |row| refuse_in(row, path.get(1..).unwrap_or_default()))
@@ -43,7 +43,7 @@ pub fn refuse_in_event(envelope: &dyn Datum, path: &[String]) -> Result<(), Faul
 }
 
 /// Of a whole field. An array or a map has it as its one item, and an array of numbers has the text's bytes.
-pub fn is_placeholder(field: &dyn Datum) -> Result<bool, Fault> {
+pub fn is_placeholder(field: &dyn Datum) -> Result<bool, Reason> {
     if let Some(value) = field.form()?.value() {
         return Ok(is_spelling(value));
     }

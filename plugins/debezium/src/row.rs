@@ -1,8 +1,8 @@
 //! An event's `before` or `after` into a table's columns.
 
 use penstock_formats::datum::{self, Datum, Form};
-use penstock_formats::wiring::{Wire, by_field};
-use penstock_formats::{Fault, connect};
+use penstock_formats::mapping::{ColumnPath, by_field};
+use penstock_formats::{Reason, connect};
 use penstock_sdk::Value;
 use penstock_sdk::columns::{TableBuilder, Type};
 use penstock_sdk::json::Json;
@@ -28,7 +28,7 @@ pub enum Unavailable {
 }
 
 #[derive(Clone, Copy)]
-pub struct Reading<'a> {
+pub struct RowOptions<'a> {
     pub has_schema: bool,
     pub decimals: Option<Decimals>,
     pub keeps_placeholders: bool,
@@ -37,63 +37,63 @@ pub struct Reading<'a> {
 }
 
 pub struct RowFiller {
-    wires: Vec<Wire>,
+    paths: Vec<ColumnPath>,
     /// Columns that are about the change, but whose names a row might have too.
     reserved: Vec<String>,
     with_unit: Vec<usize>,
-    /// The fields of the last row, each with its wires.
-    layout: Vec<(String, Vec<Wire>)>,
+    /// The fields of the last row, each with its paths.
+    layout: Vec<(String, Vec<ColumnPath>)>,
     pub unknown_count: u64,
 }
 
 impl RowFiller {
-    pub fn new(wires: Vec<Wire>, reserved: Vec<String>, with_unit: Vec<usize>) -> Self {
-        Self { wires, reserved, with_unit, layout: Vec::new(), unknown_count: 0 }
+    pub fn new(paths: Vec<ColumnPath>, reserved: Vec<String>, with_unit: Vec<usize>) -> Self {
+        Self { paths, reserved, with_unit, layout: Vec::new(), unknown_count: 0 }
     }
 
-    pub fn fill(&mut self, image: &dyn Datum, reading: Reading, rows: &mut TableBuilder) -> Result<(), Fault> {
-        if !self.follow_layout(image, reading, rows)? {
+    pub fn fill(&mut self, image: &dyn Datum, options: RowOptions, rows: &mut TableBuilder) -> Result<(), Reason> {
+        if !self.follow_layout(image, options, rows)? {
             rows.drop_open_row();
             self.learn_layout(image)?;
-            self.follow_layout(image, reading, rows)?;
+            self.follow_layout(image, options, rows)?;
         }
-        self.unknown_count += self.layout.iter().filter(|(_, wires)| wires.is_empty()).count() as u64;
-        let mut whole = self.wires.iter().filter(|(_, path)| path.0.is_empty());
+        self.unknown_count += self.layout.iter().filter(|(_, paths)| paths.is_empty()).count() as u64;
+        let mut whole = self.paths.iter().filter(|(_, path)| path.0.is_empty());
         whole.try_for_each(|(column, _)| {
-            if !reading.keeps_placeholders {
+            if !options.keeps_placeholders {
                 rows.fill(*column, |_| placeholder::refuse_in(image, &[]))?;
             }
             datum::set(image, &[], rows, *column)
         })
     }
 
-    fn learn_layout(&mut self, image: &dyn Datum) -> Result<(), Fault> {
+    fn learn_layout(&mut self, image: &dyn Datum) -> Result<(), Reason> {
         let mut names = Vec::new();
         image.each(&mut |key, _| {
             names.push(key.to_string());
             Ok(())
         })?;
         if let Some(name) = names.iter().find(|name| self.reserved.contains(name)) {
-            return Err(Fault::new(format!(
+            return Err(Reason::new(format!(
                 "the source has its own `{name}`, and the column of that name describes the change. Name such columns \
                  with an underscore, as `_{name}`"
             )));
         }
-        let wires = by_field(names.iter().map(String::as_str), &self.wires);
-        self.layout = names.into_iter().zip(wires).collect();
+        let paths = by_field(names.iter().map(String::as_str), &self.paths);
+        self.layout = names.into_iter().zip(paths).collect();
         Ok(())
     }
 
     /// Whether the image has just the fields of the layout.
-    fn follow_layout(&self, image: &dyn Datum, reading: Reading, rows: &mut TableBuilder) -> Result<bool, Fault> {
+    fn follow_layout(&self, image: &dyn Datum, options: RowOptions, rows: &mut TableBuilder) -> Result<bool, Reason> {
         let (mut layout, mut is_alike, mut failure) = (self.layout.iter(), true, None);
         image.each(&mut |key, field| {
             match layout.next() {
-                Some((name, wires)) if is_alike && key == Value::Text(name) => {
-                    for (column, path) in wires {
+                Some((name, paths)) if is_alike && key == Value::Text(name) => {
+                    for (column, path) in paths {
                         if failure.is_none() {
-                            failure = self.set_from(field, &path.0, reading, rows, *column).err();
-                            if failure.is_some() && reading.only_real.is_some_and(|key| !key.has(name)) {
+                            failure = self.set_from(field, &path.0, options, rows, *column).err();
+                            if failure.is_some() && options.only_real.is_some_and(|key| !key.has(name)) {
                                 rows.unset(*column);
                                 failure = None;
                             }
@@ -112,27 +112,33 @@ impl RowFiller {
         &self,
         field: &dyn Datum,
         path: &[String],
-        reading: Reading,
+        options: RowOptions,
         rows: &mut TableBuilder,
         column: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         // A path into a placeholder finds nothing, or a piece of it.
-        if !reading.keeps_placeholders && is_placeholder(field)? {
+        if !options.keeps_placeholders && is_placeholder(field)? {
             return rows.fill(column, |_| Err(placeholder::refusal()));
         }
-        datum::at(field, path, &mut |value| self.set(value, reading, rows, column))
+        datum::at(field, path, &mut |value| self.set(value, options, rows, column))
     }
 
-    fn set(&self, value: &dyn Datum, reading: Reading, rows: &mut TableBuilder, column: usize) -> Result<(), Fault> {
+    fn set(
+        &self,
+        value: &dyn Datum,
+        options: RowOptions,
+        rows: &mut TableBuilder,
+        column: usize,
+    ) -> Result<(), Reason> {
         let form = value.form()?;
-        if !reading.has_schema && !form.is_null() {
+        if !options.has_schema && !form.is_null() {
             match innermost(rows.builder(column).ty()) {
                 Type::Time | Type::Time64 { .. } if !self.with_unit.contains(&column) && has_number(value, &form)? => {
                     let why = "with no schema in the event, set the column's `time_unit`; it is usually `us`";
-                    return rows.fill(column, |_| Err(Fault::new(why)));
+                    return rows.fill(column, |_| Err(Reason::new(why)));
                 }
                 &Type::Decimal { scale, .. } => {
-                    return datum::set(&Decimal { value, scale, mode: reading.decimals }, &[], rows, column);
+                    return datum::set(&Decimal { value, scale, mode: options.decimals }, &[], rows, column);
                 }
                 _ => {}
             }
@@ -152,7 +158,7 @@ fn innermost(ty: &Type) -> &Type {
 }
 
 /// Whether the value, or an item of it, is a bare number.
-fn has_number(datum: &dyn Datum, form: &Form) -> Result<bool, Fault> {
+fn has_number(datum: &dyn Datum, form: &Form) -> Result<bool, Reason> {
     let is_number = |form: &Form| matches!(form.value(), Some(Value::Json([b'-' | b'0'..=b'9', ..])));
     let mut is_found = is_number(form);
     datum.each(&mut |_, item| item.form().map(|form| is_found |= is_number(&form)))?;
@@ -168,7 +174,7 @@ struct Decimal<'a> {
 }
 
 impl Datum for Decimal<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         match self.value.form()? {
             Form::Object => {
                 let mut text = Vec::new();
@@ -184,7 +190,7 @@ impl Datum for Decimal<'_> {
                         connect::decimal(Json::parse(quoted)?, self.scale.into()).map(Form::Value)
                     }
                     Some(Decimals::String) => Ok(Form::Value(Value::Json(quoted))),
-                    None => Err(Fault::new(
+                    None => Err(Reason::new(
                         "with no schema in the event, set `decimals` to the connector's decimal.handling.mode: `string`, \
                          or `precise` if the column has the same scale as the source's",
                     )),
@@ -194,7 +200,7 @@ impl Datum for Decimal<'_> {
         }
     }
 
-    fn each(&self, visit: &mut datum::Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut datum::Member) -> Result<(), Reason> {
         self.value.each(&mut |key, value| visit(key, &Decimal { value, ..*self }))
     }
 }

@@ -1,8 +1,8 @@
 //! What kind of table it is, by its columns.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
+use penstock_formats::mapping::TableMapping;
 use penstock_formats::source::Source;
-use penstock_formats::wiring::TableWiring;
 use penstock_sdk::columns::Type;
 use penstock_sdk::{Output, Result, lookup, serde_json};
 
@@ -56,14 +56,14 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(index: usize, wiring: &TableWiring, out: &mut Output) -> Result<Self> {
+    pub fn new(index: usize, mapping: &TableMapping, out: &mut Output) -> Result<Self> {
         let name = out.table_names().nth(index).unwrap_or_default().to_owned();
         let mut roles: Vec<_> =
-            wiring.fields.iter().filter_map(|(column, path)| Some((*column, Role::of_path(&path.0)?))).collect();
+            mapping.fields.iter().filter_map(|(column, path)| Some((*column, Role::of_path(&path.0)?))).collect();
         let mut reserved = Vec::new();
         // Names without the underscore serve where no column says otherwise.
         if roles.iter().all(|(_, role)| matches!(role, Role::Event(_))) {
-            for (column, path) in wiring.fields.iter().filter(|(column, _)| !wiring.mapped.contains(column)) {
+            for (column, path) in mapping.fields.iter().filter(|(column, _)| !mapping.mapped.contains(column)) {
                 if let [name] = path.0.as_slice()
                     && let Some(role) = Role::named(name)
                 {
@@ -96,19 +96,19 @@ impl Table {
             (_, Some(ty)) => return Err(format!("the version of table `{name}` is {ty}, and must be UInt64").into()),
         }
         let has_role = |column: &usize| roles.iter().any(|(taken, _)| taken == column);
-        let wires = wiring.fields.iter().filter(|(column, _)| !has_role(column)).cloned().collect();
+        let paths = mapping.fields.iter().filter(|(column, _)| !has_role(column)).cloned().collect();
         let mut sorted_by = Vec::new();
         for name in if kind == Kind::Replacing { key_columns(&name)? } else { Vec::new() } {
             let column = out.table(index).columns().iter().position(|column| column.name == name);
-            let wires = wiring.fields.iter().filter(|(filled, _)| Some(*filled) == column);
-            let sources: Vec<_> = wires.map(|(_, path)| Source::Value(path.clone())).collect();
+            let paths = mapping.fields.iter().filter(|(filled, _)| Some(*filled) == column);
+            let sources: Vec<_> = paths.map(|(_, path)| Source::Value(path.clone())).collect();
             sorted_by.extend((!sources.is_empty()).then_some((name, sources)));
         }
-        Ok(Self { kind, row: RowFiller::new(wires, reserved, wiring.with_unit.clone()), roles, sorted_by })
+        Ok(Self { kind, row: RowFiller::new(paths, reserved, mapping.with_unit.clone()), roles, sorted_by })
     }
 
     /// A deleted row replaces only one that has the same place in the table.
-    pub fn require_sorted_by(&self, key: &Key) -> Result<(), Fault> {
+    pub fn require_sorted_by(&self, key: &Key) -> Result<(), Reason> {
         match self.sorted_by.iter().find(|(_, sources)| !sources.iter().any(|source| key.vouches_for(source))) {
             Some((column, _)) => Err(identity::refusal(&format!(
                 "a delete may have only its key, and the table is sorted or partitioned by `{column}` too"

@@ -1,4 +1,4 @@
-//! `tests/test_debezium.py` checks the rows themselves, in ClickHouse.
+//! `tests/formats/test_debezium.py` checks the rows themselves, in ClickHouse.
 
 use penstock_sdk::serde_json::json;
 use penstock_sdk::testing::{Message, fuzz, provide, run};

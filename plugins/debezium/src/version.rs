@@ -3,7 +3,7 @@
 //! A plugin remembers nothing, so a cancelling row must find the version of the row that it cancels in the event's
 //! `before`. The version is therefore a hash of the row. Tables store it: the hash must never change.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
 use penstock_formats::datum::{self, Datum};
 use penstock_formats::source::text_of;
 use penstock_sdk::Value;
@@ -21,7 +21,7 @@ impl Images {
     }
 
     /// Of 63 bits. Nulls and the order of fields make no difference, so a column may be added to the source.
-    pub fn version(&mut self, image: &dyn Datum, is_from_mysql: bool) -> Result<u64, Fault> {
+    pub fn version(&mut self, image: &dyn Datum, is_from_mysql: bool) -> Result<u64, Reason> {
         let mut sum = 0_u64;
         image.each(&mut |key, field| {
             let counts = self.fields.as_ref().is_none_or(|fields| fields.iter().any(|name| key == Value::Text(name)));
@@ -40,7 +40,7 @@ impl Images {
 }
 
 /// A MySQL snapshot and the binary log spell the same `JSON` or `TIMESTAMP` differently. False for any other value.
-fn write_one_spelling(field: &dyn Datum, out: &mut Vec<u8>) -> Result<bool, Fault> {
+fn write_one_spelling(field: &dyn Datum, out: &mut Vec<u8>) -> Result<bool, Reason> {
     let form = field.form()?;
     let is_text = |value: &Value| matches!(value, Value::Text(_) | Value::Json([b'"', ..]));
     let Some(text) = form.value().filter(is_text).and_then(text_of) else { return Ok(false) };

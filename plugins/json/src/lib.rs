@@ -8,17 +8,17 @@ mod tests;
 use penstock_formats::connect::Envelopes;
 use penstock_formats::route::Router;
 use penstock_formats::source::{Context, Source};
-use penstock_formats::{Fault, message};
+use penstock_formats::{Reason, message};
 use penstock_sdk::json::{Input, Json, each_row};
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result};
 
 use crate::config::Settings;
-use crate::table::{Fate, Filler};
+use crate::table::{Outcome, TableFiller};
 
 penstock_sdk::export!(JsonPlugin);
 
 pub struct JsonPlugin {
-    fillers: Vec<Filler>,
+    fillers: Vec<TableFiller>,
     router: Option<Router>,
     envelopes: Envelopes,
     needs: Needs,
@@ -30,15 +30,15 @@ pub struct JsonPlugin {
 impl Plugin for JsonPlugin {
     fn new(config: &Config, out: &mut Output) -> Result<Self> {
         let settings: Settings = config.parse()?;
-        let router = settings.route.as_ref().map(|route| Router::new(route, out)).transpose()?;
-        let fillers = Filler::for_all_tables(&settings, out)?;
-        let sources = || fillers.iter().flat_map(Filler::sources).chain(router.as_ref().map(Router::source));
+        let router = settings.mapping_options().route.map(|route| Router::new(route, out)).transpose()?;
+        let fillers = TableFiller::for_all_tables(&settings, out)?;
+        let sources = || fillers.iter().flat_map(TableFiller::sources).chain(router.as_ref().map(Router::source));
         let needs = Needs {
             keys: sources().any(|source| matches!(source, Source::Key(_))),
             headers: sources().any(|source| matches!(source, Source::Header(_) | Source::Headers)),
         };
         let needs_key_as_json = sources().any(|source| matches!(source, Source::Key(path) if !path.0.is_empty()));
-        let unwraps = settings.envelope.unwrap_or_else(|| !fillers.iter().any(Filler::reads_payload));
+        let unwraps = settings.envelope.unwrap_or_else(|| !fillers.iter().any(TableFiller::reads_payload));
         let is_direct = router.is_none() && matches!(fillers.as_slice(), [only] if only.is_direct());
         Ok(Self { envelopes: Envelopes::new(unwraps, out), fillers, router, needs, is_direct, needs_key_as_json })
     }
@@ -77,23 +77,23 @@ impl Plugin for JsonPlugin {
     }
 
     fn finish(self, out: &mut Output) {
-        out.count("unknown_fields", self.fillers.iter().map(Filler::unknown_count).sum());
+        out.count("unknown_fields", self.fillers.iter().map(TableFiller::unknown_count).sum());
     }
 }
 
 impl JsonPlugin {
-    fn distribute(&mut self, context: &Context, object: Json, out: &mut Output) -> Result<(), Fault> {
+    fn distribute(&mut self, context: &Context, object: Json, out: &mut Output) -> Result<(), Reason> {
         let chosen = self.router.as_ref().map(|router| router.tables(context, object)).transpose()?;
-        let mut fate = Fate::Filtered;
+        let mut outcome = Outcome::Filtered;
         for (table, filler) in self.fillers.iter_mut().enumerate() {
             if chosen.is_none_or(|chosen| chosen.contains(&table)) {
-                fate = fate.max(filler.add_rows(context, object, out)?);
+                outcome = outcome.max(filler.add_rows(context, object, out)?);
             }
         }
-        match fate {
-            Fate::Filtered => out.count("filtered", 1),
-            Fate::NothingToExplode => out.count("nothing_to_explode", 1),
-            Fate::Rows => {}
+        match outcome {
+            Outcome::Filtered => out.count("filtered", 1),
+            Outcome::NothingToExplode => out.count("nothing_to_explode", 1),
+            Outcome::Rows => {}
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! One table's rows from an object.
 
-use penstock_formats::Fault;
+use penstock_formats::Reason;
 use penstock_formats::config::require_columns;
 use penstock_formats::filter::Condition;
 use penstock_formats::source::{Context, Source};
@@ -14,13 +14,13 @@ use crate::config::{Settings, TableSettings};
 const MAX_REPEATED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum Outcome {
     Filtered,
     NothingToExplode,
     Rows,
 }
 
-pub struct Filler {
+pub struct TableFiller {
     table: usize,
     reader: RowReader,
     /// The columns that do not come from the value.
@@ -37,11 +37,11 @@ struct Explosion {
     conditions: Vec<Condition>,
 }
 
-impl Filler {
+impl TableFiller {
     pub fn for_all_tables(settings: &Settings, out: &mut Output) -> Result<Vec<Self>> {
-        let no_settings = TableSettings::default();
+        let (general, no_settings) = (settings.mapping_options(), TableSettings::default());
         let mut own = vec![&no_settings; out.table_count()];
-        for (name, table_settings) in &settings.tables {
+        for (name, table_settings) in general.tables {
             let table = name.as_str().index(out).map_err(|error| format!("tables: {error}"))?;
             require_columns(
                 &format!("tables.{name}."),
@@ -53,7 +53,7 @@ impl Filler {
             own[table] = table_settings;
         }
         let all: Vec<_> = (0..own.len()).collect();
-        require_columns("", settings.columns.keys(), &settings.keep_unknown, &all, out)?;
+        require_columns("", general.columns.keys(), &settings.keep_unknown, &all, out)?;
         all.into_iter().map(|table| Self::new(table, settings, own[table], out.table(table))).collect()
     }
 
@@ -71,11 +71,11 @@ impl Filler {
         }
 
         let (mut around, mut within, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        let general = settings.conversion();
+        let general = settings.mapping_options();
         for column in (0..rows.columns().len()).filter(|column| Some(*column) != unknown_column) {
             let name = &rows.columns()[column].name;
-            let mapping = own.columns.get(name).or(settings.columns.get(name));
-            let from = mapping.and_then(|mapping| mapping.from.clone());
+            let of_column = own.columns.get(name).or(general.columns.get(name));
+            let from = of_column.and_then(|own| own.from.clone());
             let by_name = Path::of_column(name).map(Source::Value).filter(|_| from.is_none());
             for source in by_name.chain(from.clone()) {
                 match (below(&source), source) {
@@ -87,11 +87,14 @@ impl Filler {
                     (None, other) => others.push((column, other)),
                 }
             }
-            rows.configure(column, &mapping.map_or(&Conversion::default(), |own| &own.conversion).over(&general))?;
+            rows.configure(
+                column,
+                &of_column.map_or(&Conversion::default(), |own| &own.conversion).over(&general.conversion),
+            )?;
         }
 
         let (mut conditions, mut conditions_within) = (Vec::new(), Vec::new());
-        for (source, wanted) in settings.filter.iter().chain(&own.filter) {
+        for (source, wanted) in general.filter.iter().chain(&own.filter) {
             let mut condition = Condition::new(source, wanted)?;
             match below(&condition.source) {
                 Some(rest) => {
@@ -103,10 +106,8 @@ impl Filler {
         }
         // A field that the config names is not unknown, but one that is kept should be there.
         if unknown_column.is_none() {
-            let named = conditions
-                .iter()
-                .map(|condition| &condition.source)
-                .chain(settings.route.iter().map(|route| &route.by));
+            let named =
+                conditions.iter().map(|condition| &condition.source).chain(general.route.iter().map(|route| &route.by));
             around.extend(named.filter_map(|source| Some((source.below(&Path::default())?, None))));
         }
         around.extend(exploded.map(|path| (path.clone(), None)));
@@ -148,21 +149,21 @@ impl Filler {
 
     /// Returns the end of the object that starts at `at`.
     #[inline(always)]
-    pub fn add_row_at(&mut self, context: &Context, text: Input, at: usize, out: &mut Output) -> Result<usize, Fault> {
+    pub fn add_row_at(&mut self, context: &Context, text: Input, at: usize, out: &mut Output) -> Result<usize, Reason> {
         let end = self.begin_row(text, at, out)?;
         self.end_row(context, out).map(|()| end)
     }
 
-    pub fn add_rows(&mut self, context: &Context, object: Json, out: &mut Output) -> Result<Fate, Fault> {
+    pub fn add_rows(&mut self, context: &Context, object: Json, out: &mut Output) -> Result<Outcome, Reason> {
         if !self.conditions.iter().all(|condition| condition.holds(context, object)) {
-            return Ok(Fate::Filtered);
+            return Ok(Outcome::Filtered);
         }
         let Some(mut explosion) = self.explosion.take() else {
-            return self.add_row_at(context, Input::new(object.bytes()), 0, out).map(|_| Fate::Rows);
+            return self.add_row_at(context, Input::new(object.bytes()), 0, out).map(|_| Outcome::Rows);
         };
-        let fate = self.explode(&mut explosion, context, object, out);
+        let outcome = self.explode(&mut explosion, context, object, out);
         self.explosion = Some(explosion);
-        fate
+        outcome
     }
 
     fn explode(
@@ -171,9 +172,9 @@ impl Filler {
         context: &Context,
         object: Json,
         out: &mut Output,
-    ) -> Result<Fate, Fault> {
+    ) -> Result<Outcome, Reason> {
         let Some(array) = object.at(&explosion.path).filter(|array| !array.is_null()) else {
-            return Ok(Fate::NothingToExplode);
+            return Ok(Outcome::NothingToExplode);
         };
         // What is around the array is read once for each item, so the array is cut out of it.
         let (before, rest) = object.bytes().split_at(array.bytes().as_ptr().addr() - object.bytes().as_ptr().addr());
@@ -181,11 +182,11 @@ impl Filler {
         let items: Vec<_> = if array.is_array() { array.items().collect() } else { vec![array] };
         if items.len() as u64 * around.len() as u64 > MAX_REPEATED_BYTES {
             let (count, path, bytes) = (items.len(), &explosion.path, around.len());
-            return Err(Fault::new(format!(
+            return Err(Reason::new(format!(
                 "the {count} items of `{path}` would each repeat {bytes} bytes, over 256 MiB in all"
             )));
         }
-        let mut fate = if items.is_empty() { Fate::NothingToExplode } else { Fate::Filtered };
+        let mut outcome = if items.is_empty() { Outcome::NothingToExplode } else { Outcome::Filtered };
         for item in items {
             if explosion.conditions.iter().all(|condition| condition.holds(context, item)) {
                 self.begin_row(Input::new(&around), 0, out)?;
@@ -195,14 +196,14 @@ impl Filler {
                 explosion.reader.read(out.table(self.table), item.bytes())?;
                 self.reader.adopt_unknown(&mut explosion.reader);
                 self.end_row(context, out)?;
-                fate = Fate::Rows;
+                outcome = Outcome::Rows;
             }
         }
-        Ok(fate)
+        Ok(outcome)
     }
 
     #[inline(always)]
-    fn begin_row(&mut self, text: Input, at: usize, out: &mut Output) -> Result<usize, Fault> {
+    fn begin_row(&mut self, text: Input, at: usize, out: &mut Output) -> Result<usize, Reason> {
         if self.unknown_column.is_some() {
             self.reader.keep_unknown();
         }
@@ -210,7 +211,7 @@ impl Filler {
     }
 
     #[inline(always)]
-    fn end_row(&mut self, context: &Context, out: &mut Output) -> Result<(), Fault> {
+    fn end_row(&mut self, context: &Context, out: &mut Output) -> Result<(), Reason> {
         let rows = out.table(self.table);
         for (column, source) in &self.others {
             source.fill(context, rows, *column)?;

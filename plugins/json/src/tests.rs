@@ -1,4 +1,4 @@
-//! `tests/test_json.py` checks the rows themselves, in ClickHouse.
+//! `tests/formats/test_json.py` checks the rows themselves, in ClickHouse.
 
 use penstock_sdk::testing::{Message, fuzz, run};
 

@@ -3,9 +3,9 @@
 #[cfg(test)]
 mod tests;
 
-use penstock_formats::loader::Loader;
 use penstock_formats::protobuf::Schema;
+use penstock_formats::schema_plugin::SchemaPlugin;
 
-pub type ProtobufPlugin = Loader<Schema>;
+pub type ProtobufPlugin = SchemaPlugin<Schema>;
 
 penstock_sdk::export!(ProtobufPlugin);

@@ -1,4 +1,4 @@
-//! `tests/test_protobuf.py` checks the rows themselves, in ClickHouse.
+//! `tests/formats/test_protobuf.py` checks the rows themselves, in ClickHouse.
 
 use penstock_formats::protobuf::Schema;
 use penstock_formats::testing::{Sample, fuzz_messages, fuzz_schemas, rejections};
@@ -73,11 +73,11 @@ fn the_pass_in_order_agrees_with_the_general_reader() {
         outcome
     };
     assert_eq!(after(None, sample).tables[0].0, [1]);
-    for place in 0..sample.len() {
+    for position in 0..sample.len() {
         let tags = (0..16).flat_map(|number| [number << 3, number << 3 | 2]);
         let changed =
-            tags.chain([1, 0x80, 0xFF]).map(|byte| [&sample[..place], &[byte], &sample[place + 1..]].concat());
-        for bytes in changed.chain([sample[..place].to_vec(), sample[place..].to_vec()]) {
+            tags.chain([1, 0x80, 0xFF]).map(|byte| [&sample[..position], &[byte], &sample[position + 1..]].concat());
+        for bytes in changed.chain([sample[..position].to_vec(), sample[position..].to_vec()]) {
             assert_eq!(after(None, &bytes), after(Some(b"\xff"), &bytes), "{bytes:x?}");
         }
     }
@@ -89,6 +89,13 @@ fn nesting_is_limited() {
     let found = rejections::<Schema>(SCHEMA, COLUMNS, &messages).unwrap();
     assert_eq!(found.iter().map(|(record, _)| *record).collect::<Vec<_>>(), [1, 2]);
     assert!(found.iter().all(|(_, reason)| reason.ends_with("it nests more than 100 levels deep")), "{found:?}");
+}
+
+#[test]
+fn an_import_that_only_options_use_may_be_missing() {
+    let schema = r#"syntax = "proto3"; import "validate/validate.proto";
+        message M { int32 id = 1 [(validate.rules).int32.gt = 0]; }"#;
+    assert_eq!(rejections::<Schema>(schema, "id Int32", &[b"\x08\x07".to_vec()]), Ok(Vec::new()));
 }
 
 #[test]

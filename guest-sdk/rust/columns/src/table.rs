@@ -1,5 +1,7 @@
 //! The rows of one table, as they grow.
 
+use std::collections::BTreeMap;
+
 use crate::bitmap::Bitmap;
 use crate::builder::Kind;
 use crate::{Builder, ColumnData, Error, Options, Type, Value, ZoneSource};
@@ -53,17 +55,10 @@ pub struct TableBuilder {
 impl TableBuilder {
     pub fn new(columns: Vec<Column>, zones: ZoneSource) -> Self {
         let cells = |column: &Column| Cells { builder: Builder::new(&column.ty, zones), present: Bitmap::default() };
-        let cells: Vec<_> = columns.iter().map(cells).collect();
-        let mut groups: Vec<(&str, Vec<usize>)> = Vec::new();
-        for (index, column) in columns.iter().enumerate() {
-            if let (Kind::List, Some((parent, _))) = (cells[index].builder.kind, column.name.split_once('.')) {
-                match groups.iter_mut().find(|(name, _)| *name == parent) {
-                    Some((_, group)) => group.push(index),
-                    None => groups.push((parent, vec![index])),
-                }
-            }
-        }
-        let siblings = groups.into_iter().map(|(_, group)| group).filter(|group| group.len() > 1).collect();
+        let cells = columns.iter().map(cells).collect();
+        let mut siblings = nested_groups(columns.iter().map(|column| (column.name.as_str(), &column.ty)));
+        // A row's reason names the first group that fails, in the table's order.
+        siblings.sort();
         Self { columns, cells, records: Vec::new(), siblings }
     }
 
@@ -207,6 +202,21 @@ impl TableBuilder {
         let columns = self.cells.into_iter().map(finish).collect();
         (self.records, columns)
     }
+}
+
+/// The positions of array columns whose names agree up to a dot. ClickHouse takes those for one `Nested`.
+pub fn nested_groups<'a>(columns: impl Iterator<Item = (&'a str, &'a Type)>) -> Vec<Vec<usize>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (index, (name, ty)) in columns.enumerate() {
+        if let Some((group, member)) = name.split_once('.')
+            && !group.is_empty()
+            && !member.is_empty()
+            && Kind::of(ty) == Kind::List
+        {
+            groups.entry(group).or_default().push(index);
+        }
+    }
+    groups.into_values().filter(|members| members.len() > 1).collect()
 }
 
 pub(crate) struct OpenRow<'a> {

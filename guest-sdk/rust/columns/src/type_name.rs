@@ -32,6 +32,30 @@ impl FromStr for Type {
     }
 }
 
+/// The paths that the parameters of a [`Type::Json`] give a type.
+pub fn typed_paths(parameters: &str) -> Result<Vec<(String, Type)>, TypeError> {
+    let ended = format!("{parameters},");
+    let (mut list, mut paths) = (Parser { rest: &ended, depth: 0 }, Vec::new());
+    while list.peek().is_some() {
+        let parameter = list.raw_until(',')?;
+        list.expect(',')?;
+        let mut parser = Parser { rest: &parameter, depth: 0 };
+        let path = match parameter.split_once(' ') {
+            _ if parameter.starts_with('`') => parser.quoted('`')?,
+            None | Some(("SKIP", _)) => continue,
+            Some((path, rest)) => {
+                parser.rest = rest;
+                path.to_owned()
+            }
+        };
+        if !parser.eat('=') {
+            let ty = parser.rest.parse().map_err(|why| TypeError(format!("path {path}: {why}")))?;
+            paths.push((path, ty));
+        }
+    }
+    Ok(paths)
+}
+
 struct Parser<'a> {
     rest: &'a str,
     depth: usize,
@@ -291,6 +315,14 @@ mod tests {
         ] {
             assert_eq!(name.parse::<Type>().unwrap().to_string(), spelled);
         }
+    }
+
+    #[test]
+    fn typed_paths_are_told_from_other_parameters() {
+        let parameters =
+            "max_dynamic_paths=8, max_dynamic_types = 2, a.b Decimal(4, 2), `c, d` Date, SKIP REGEXP 'e, f'";
+        let paths = [("a.b".to_owned(), Type::Decimal { precision: 4, scale: 2 }), ("c, d".to_owned(), Type::Date)];
+        assert_eq!(typed_paths(parameters).unwrap(), paths);
     }
 
     #[test]

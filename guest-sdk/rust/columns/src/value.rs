@@ -89,9 +89,11 @@ impl fmt::Display for Value<'_> {
             Self::Number(text) | Self::Text(text) => f.write_str(text),
             Self::Bytes(bytes) | Self::Json(bytes) => f.write_str(&String::from_utf8_lossy(bytes)),
             Self::Date(days) => time::write_date(f, days),
-            Self::Timestamp(ticks, unit) => time::write_date_time(f, ticks, unit).and_then(|()| f.write_char('Z')),
-            Self::LocalTimestamp(ticks, unit) => time::write_date_time(f, ticks, unit),
-            Self::Time(ticks, unit) => time::write_clock(f, ticks, unit),
+            Self::Timestamp(ticks, unit) => {
+                time::write_date_time(f, ticks, unit.digits()).and_then(|()| f.write_char('Z'))
+            }
+            Self::LocalTimestamp(ticks, unit) => time::write_date_time(f, ticks, unit.digits()),
+            Self::Time(ticks, unit) => time::write_clock(f, ticks, unit.digits()),
         }
     }
 }

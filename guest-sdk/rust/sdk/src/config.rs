@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Result, columns};
+use crate::Result;
+use crate::columns::{self, DateOrder, Unit};
 
 /// As JSON.
 #[derive(Clone, Debug)]
@@ -32,34 +33,12 @@ impl Config {
     }
 }
 
-/// The option `time_unit`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum TimeUnit {
-    #[serde(rename = "s")]
-    Seconds,
-    #[serde(rename = "ms")]
-    Millis,
-    #[serde(rename = "us")]
-    Micros,
-    #[serde(rename = "ns")]
-    Nanos,
-}
-
-/// The option `date_order`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum DateOrder {
-    #[serde(rename = "dmy")]
-    DayFirst,
-    #[serde(rename = "mdy")]
-    MonthFirst,
-}
-
 /// How to read values that do not say it themselves, under the names that error messages use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Conversion {
-    pub time_unit: Option<TimeUnit>,
+    pub time_unit: Option<Unit>,
     pub time_zone: Option<String>,
     pub date_order: Option<DateOrder>,
     pub round: Option<bool>,
@@ -67,7 +46,7 @@ pub struct Conversion {
 
 impl Conversion {
     pub fn new(
-        time_unit: Option<TimeUnit>,
+        time_unit: Option<Unit>,
         time_zone: Option<String>,
         date_order: Option<DateOrder>,
         round: Option<bool>,
@@ -79,17 +58,9 @@ impl Conversion {
     #[allow(clippy::field_reassign_with_default, reason = "`Options` is non-exhaustive in plugins")]
     pub fn over(&self, general: &Self) -> columns::Options {
         let mut options = columns::Options::default();
-        options.unit = self.time_unit.or(general.time_unit).map(|unit| match unit {
-            TimeUnit::Seconds => columns::Unit::Seconds,
-            TimeUnit::Millis => columns::Unit::Millis,
-            TimeUnit::Micros => columns::Unit::Micros,
-            TimeUnit::Nanos => columns::Unit::Nanos,
-        });
+        options.unit = self.time_unit.or(general.time_unit);
         options.zone = self.time_zone.as_ref().or(general.time_zone.as_ref()).cloned();
-        options.date_order = self.date_order.or(general.date_order).map(|order| match order {
-            DateOrder::DayFirst => columns::DateOrder::DayFirst,
-            DateOrder::MonthFirst => columns::DateOrder::MonthFirst,
-        });
+        options.date_order = self.date_order.or(general.date_order);
         options.round = self.round.or(general.round).unwrap_or(false);
         options
     }

@@ -27,10 +27,10 @@ mod run;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 
-pub use config::{Config, Conversion, DateOrder, TimeUnit};
+pub use config::{Config, Conversion};
 pub use host::{Level, log, lookup};
 pub use output::{Output, Row, TableRef};
-pub use penstock_columns::{self as columns, Unit, Value, json};
+pub use penstock_columns::{self as columns, DateOrder, Unit, Unit as TimeUnit, Value, json};
 pub use record::{Header, Record};
 #[doc(hidden)]
 pub use run::{Function, FunctionPlugin};

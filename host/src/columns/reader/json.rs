@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use penstock_columns::{Column, TableBuilder, Type, Value, json};
+use penstock_columns::stored::Numbers;
+use penstock_columns::{Column, TableBuilder, Type, Value, json, typed_paths};
 use serde_json::value::RawValue;
 
 use super::{ColumnReader, builder};
-use crate::columns::render::{Numbers, write_json};
+use crate::columns::render::write_json;
 
 /// The typed paths of each `JSON` type within one column, by the text of its parameters.
 pub(super) struct JsonChecks(BTreeMap<String, TypedPaths>);
@@ -54,22 +55,10 @@ impl JsonChecks {
 impl TypedPaths {
     fn new(parameters: &str) -> Result<Self, String> {
         let mut paths = BTreeMap::new();
-        for parameter in split_outside_brackets(parameters, ',') {
-            let [path, _, ..] = split_outside_brackets(parameter.trim(), ' ')[..] else { continue };
-            let type_name = &parameter.trim()[path.len()..];
-            if path == "SKIP" || type_name.trim_start().starts_with('=') {
-                continue;
-            }
-            // A path is quoted like the name of a tuple's element, except that its dots need no quotes.
-            let quoted = if path.starts_with('`') { path.to_owned() } else { format!("`{path}`") };
-            let tuple = format!("Tuple({quoted}{type_name})").parse().map_err(|why| format!("path {path}: {why}"))?;
-            let Type::Tuple(fields) = tuple else { unreachable!("the name starts with Tuple") };
-            for field in fields {
-                let name = field.name.unwrap_or_default();
-                let reader = ColumnReader::of(Column { name: name.clone(), ty: field.ty, has_default: false })?;
-                let empty = builder([&reader]);
-                paths.insert(name, (reader, empty));
-            }
+        for (name, ty) in typed_paths(parameters).map_err(|why| why.to_string())? {
+            let reader = ColumnReader::of(Column { name: name.clone(), ty, has_default: false })?;
+            let empty = builder([&reader]);
+            paths.insert(name, (reader, empty));
         }
         Ok(Self(paths))
     }
@@ -106,21 +95,4 @@ fn convert(reader: &ColumnReader, mut table: TableBuilder, value: &[u8], out: &m
         None => out.extend_from_slice(b"null"),
     }
     misfits.pop().map_or(Ok(()), |(_, why)| Err(why))
-}
-
-fn split_outside_brackets(text: &str, separator: char) -> Vec<&str> {
-    let (mut quote, mut is_escaped, mut depth) = (None, false, 0);
-    let is_separator = |character| {
-        match (quote, character) {
-            _ if is_escaped => is_escaped = false,
-            (Some(_), '\\') => is_escaped = true,
-            (Some(open), _) => quote = quote.filter(|_| character != open),
-            (None, '`' | '\'' | '"') => quote = Some(character),
-            (None, '(') => depth += 1,
-            (None, ')') => depth -= 1,
-            (None, _) => return depth == 0 && character == separator,
-        }
-        false
-    };
-    text.split(is_separator).collect()
 }

@@ -1,17 +1,16 @@
 //! Checks one column's buffers, and makes an Arrow array of them without copying.
 
 mod json;
-mod ranges;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use penstock_columns::{Array, Column, ColumnData, Layout, NULL_VARIANT, TableBuilder, Type};
+use penstock_columns::{Array, Column, ColumnData, Layout, NULL_VARIANT, TableBuilder, Type, stored};
 
 use self::json::JsonChecks;
-use super::arrays::{default_bytes, fixed, list, tuple};
+use super::arrays::{fixed, list, tuple};
 use super::rows::Values;
 use crate::schema;
 
@@ -152,10 +151,10 @@ impl ArrayReader<'_> {
             return Err(format!("{length} values of {ty} have {} bytes", data.len()));
         }
         if let Some(live) = live {
-            let default = default_bytes(ty, width);
+            let default = stored::default_bytes(ty, width);
             (!live).set_indices().for_each(|slot| data[slot * width..][..width].copy_from_slice(&default));
         }
-        ranges::check(ty, width, &data, |slot, why| self.note(slot, why));
+        stored::check(ty, width, &data, |slot, why| self.note(slot, why));
         Ok(data)
     }
 

@@ -3,20 +3,20 @@
 use penstock_columns::Type;
 use serde_json::Value;
 
-use super::declared;
 use super::format::{Format, is_most};
 use super::infer::Fields;
+use super::{declared, types};
 use crate::kafka::{Chunk, Record};
 use crate::schema::Column;
 
 const ENVELOPE: [&str; 3] = ["after", "source", "op"];
 
 pub fn is_envelope(ty: &Type) -> bool {
-    ENVELOPE.iter().all(|name| declared::field(ty, name).is_some())
+    ENVELOPE.iter().all(|name| types::field(ty, name).is_some())
 }
 
 pub fn columns(envelopes: &[Type]) -> Vec<Column> {
-    declared::columns(&Vec::from_iter(envelopes.iter().filter_map(|envelope| declared::field(envelope, "after"))))
+    types::columns(&Vec::from_iter(envelopes.iter().filter_map(|envelope| types::field(envelope, "after"))))
 }
 
 /// The source's present rows if it has a key, or else its history.

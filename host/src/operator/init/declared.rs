@@ -1,16 +1,14 @@
 //! Column types from a schema: Avro's, Protobuf's or Kafka Connect's.
-//!
-//! On the way, a record is a named tuple, and `Nullable` may wrap anything.
 
 use std::cell::Cell;
 
-use penstock_columns::{Field, Type};
+use penstock_columns::Type;
 use penstock_formats::avro::{self, Leaf, Node};
-use penstock_formats::logical::{Count, DECIMAL, VARIABLE_SCALE_DECIMAL};
+use penstock_formats::logical::{DECIMAL, Temporal, UUID, VARIABLE_SCALE_DECIMAL, ZONED_TIMESTAMP};
 use penstock_formats::protobuf::{self, Known, Presence, Ty};
 use serde_json::Value;
 
-use crate::schema::Column;
+use super::types::{instant, optional, record, symbol};
 
 /// Deeper values, and so recursive ones, are kept as JSON text.
 const MAX_DEPTH: usize = 6;
@@ -18,27 +16,11 @@ const MAX_TYPES: usize = 5000;
 /// For numbers that each have their own scale.
 const ANY_DECIMAL: Type = Type::Decimal { precision: 76, scale: 30 };
 
-fn optional(ty: Type) -> Type {
-    if matches!(ty, Type::Nullable(_)) { ty } else { Type::Nullable(ty.into()) }
-}
-
-fn record(fields: impl IntoIterator<Item = (String, Type)>) -> Type {
-    Type::Tuple(fields.into_iter().map(|(name, ty)| Field { name: Some(name), ty }).collect())
-}
-
-fn symbol() -> Type {
-    Type::LowCardinality(Type::String.into())
-}
-
-fn instant(precision: u8) -> Type {
-    Type::DateTime64 { precision, zone: Some("UTC".into()) }
-}
-
-fn counted(count: Count) -> Type {
-    match count {
-        Count::Date => Type::Date32,
-        Count::Time(unit) => Type::Time64 { precision: unit.digits() },
-        Count::Timestamp(unit) | Count::LocalTimestamp(unit) => instant(unit.digits()),
+fn temporal(kind: Temporal) -> Type {
+    match kind {
+        Temporal::Date => Type::Date32,
+        Temporal::Time(unit) => Type::Time64 { precision: unit.digits() },
+        Temporal::Timestamp(unit) | Temporal::LocalTimestamp(unit) => instant(unit.digits()),
     }
 }
 
@@ -49,13 +31,13 @@ fn decimal(precision: i64, scale: i64) -> Type {
     }
 }
 
-/// Bounds the work, as a small schema can describe a huge type.
+/// Turns a schema into a type, with a bound on the work, as a small schema can describe a huge type.
 #[derive(Default)]
-pub struct Walk {
+pub struct SchemaTypes {
     types: Cell<usize>,
 }
 
-impl Walk {
+impl SchemaTypes {
     fn is_spent(&self, depth: usize) -> bool {
         self.types.set(self.types.get() + 1);
         depth > MAX_DEPTH || self.types.get() > MAX_TYPES
@@ -131,7 +113,7 @@ fn avro_leaf(leaf: Leaf) -> Type {
         Leaf::Double => Type::Float64,
         Leaf::Bytes(Some(size @ 1..=256)) => Type::FixedString(size as usize),
         Leaf::String | Leaf::Bytes(_) => Type::String,
-        Leaf::Count(count) => counted(count),
+        Leaf::Temporal(count) => temporal(count),
         Leaf::Decimal { precision, scale, .. } => decimal(precision.into(), scale.into()),
         Leaf::BigDecimal | Leaf::VariableScaleDecimal => ANY_DECIMAL,
         Leaf::Uuid | Leaf::FixedUuid => Type::Uuid,
@@ -145,10 +127,10 @@ pub fn connect(schema: &Value) -> Type {
     let ty = match (schema["name"].as_str().unwrap_or_default(), schema["type"].as_str().unwrap_or_default()) {
         (DECIMAL, _) => decimal(parameter("connect.decimal.precision").unwrap_or(38), parameter("scale").unwrap_or(0)),
         (VARIABLE_SCALE_DECIMAL, _) => ANY_DECIMAL,
-        ("io.debezium.time.ZonedTimestamp", _) => instant(6),
-        ("io.debezium.data.Uuid", _) => Type::Uuid,
+        (ZONED_TIMESTAMP, _) => instant(6),
+        (UUID, _) => Type::Uuid,
         ("io.debezium.data.Enum", _) => symbol(),
-        (name, _) if let Some(count) = Count::of_connect(name) => counted(count),
+        (name, _) if let Some(count) = Temporal::of_connect(name) => temporal(count),
         (_, "int8") => Type::Int(8),
         (_, "int16") => Type::Int(16),
         (_, "int32") => Type::Int(32),
@@ -165,66 +147,4 @@ pub fn connect(schema: &Value) -> Type {
         _ => Type::String,
     };
     if schema["optional"] == true { optional(ty) } else { ty }
-}
-
-/// None unless it is a record.
-pub fn fields(ty: &Type) -> &[Field] {
-    match ty {
-        Type::Nullable(inner) => fields(inner),
-        Type::Tuple(fields) => fields,
-        _ => &[],
-    }
-}
-
-pub fn field<'a>(ty: &'a Type, name: &str) -> Option<&'a Type> {
-    fields(ty).iter().find(|field| field.name.as_deref() == Some(name)).map(|field| &field.ty)
-}
-
-/// For all of the records, the newest first. A field that some of them lack is optional.
-pub fn columns(records: &[&Type]) -> Vec<Column> {
-    let mut columns = Vec::new();
-    for Field { name, ty } in records.iter().flat_map(|record| fields(record)) {
-        let name = name.as_deref().unwrap_or_default();
-        add_columns(name, ty, records.iter().any(|record| field(record, name).is_none()), &mut columns);
-    }
-    columns
-}
-
-fn add_columns(name: &str, ty: &Type, is_optional: bool, columns: &mut Vec<Column>) {
-    if can_flatten(ty) {
-        for field in fields(ty) {
-            let name = format!("{name}.{}", field.name.as_deref().unwrap_or_default());
-            add_columns(&name, &field.ty, is_optional || matches!(ty, Type::Nullable(_)), columns);
-        }
-    } else if !name.is_empty() && columns.iter().all(|column| column.name != name) {
-        let ty = if is_optional { optional(ty.clone()) } else { ty.clone() };
-        columns.push(Column::new(name, &storable(&ty).to_string()));
-    }
-}
-
-/// ClickHouse takes arrays whose names share a prefix for one `Nested`, and wants them equally long.
-fn can_flatten(ty: &Type) -> bool {
-    let fits = |ty: &Type| !matches!(storable(ty), Type::Array(_) | Type::Tuple(_)) || can_flatten(ty);
-    !fields(ty).is_empty() && fields(ty).iter().all(|field| fits(&field.ty))
-}
-
-/// With `Nullable` only where ClickHouse has it.
-fn storable(ty: &Type) -> Type {
-    match ty {
-        Type::Nullable(inner) => match storable(inner) {
-            Type::LowCardinality(inner) => Type::LowCardinality(optional(*inner).into()),
-            ty @ (Type::Array(_) | Type::Map(..) | Type::Tuple(_) | Type::Json(_) | Type::Dynamic(_)) => ty,
-            ty => optional(ty),
-        },
-        Type::Array(item) => Type::Array(storable(item).into()),
-        Type::Map(key, value) => {
-            let key = if let Type::Nullable(key) = &**key { key } else { key };
-            Type::Map(storable(key).into(), storable(value).into())
-        }
-        Type::Tuple(fields) if fields.is_empty() => Type::String,
-        Type::Tuple(fields) => {
-            Type::Tuple(fields.iter().map(|it| Field { name: it.name.clone(), ty: storable(&it.ty) }).collect())
-        }
-        ty => ty.clone(),
-    }
 }

@@ -1,15 +1,8 @@
-//! Tells a topic's format from a sample. Most records decide, so that a few bad ones do not.
+//! A topic's format, with the plugin and the table that suit it.
 
-use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
-use super::infer::Fields;
-use super::{debezium, registered};
-use crate::kafka::Chunk;
-use crate::pipeline::Services;
 use crate::schema::Column;
-
-const SEPARATORS: [char; 4] = [',', '\t', ';', '|'];
 
 pub struct Format {
     pub name: &'static str,
@@ -30,92 +23,7 @@ impl Format {
     }
 }
 
-pub async fn detect(services: &Services, chunks: &[Chunk]) -> Result<Format> {
-    let values = chunks.iter().flat_map(|chunk| (0..chunk.records.len()).filter_map(|at| chunk.records.get(at).value));
-    let values: Vec<_> = values.collect();
-    if let Some(format) = registered::detect(services, chunks, values.len()).await? {
-        return Ok(format);
-    }
-    if let Some(format) = debezium::in_json(chunks, values.len()) {
-        return Ok(format);
-    }
-    let raw = || Format::new("plain text or bytes", "raw", Value::Null, vec![Column::new("value", "String")]);
-    Ok(as_json(&values).or_else(|| as_csv(&values)).unwrap_or_else(raw))
-}
-
+/// Most records decide a format, so that a few bad ones do not.
 pub fn is_most(some: usize, all: usize) -> bool {
     2 * some > all
-}
-
-fn as_json(values: &[&[u8]]) -> Option<Format> {
-    let messages: Vec<_> = values.iter().filter_map(|value| objects_in(value)).collect();
-    let mut fields = Fields::default();
-    messages.iter().flatten().for_each(|object| fields.see(object));
-    is_most(messages.len(), values.len()).then(|| Format::new("JSON", "json", Value::Null, fields.columns()))
-}
-
-/// The rows that the `json` plugin finds in a message.
-fn objects_in(value: &[u8]) -> Option<Vec<Map<String, Value>>> {
-    let text = match value {
-        [0xEF, 0xBB, 0xBF, text @ ..] | [0, _, _, _, _, text @ ..] | text => text,
-    };
-    let mut objects = Vec::new();
-    for item in serde_json::Deserializer::from_slice(text).into_iter() {
-        match item.ok()? {
-            Value::Object(mut object) if object.len() == 2 && object.contains_key("schema") => {
-                let payload = object.remove("payload");
-                objects.push(if let Some(Value::Object(payload)) = payload { payload } else { object });
-            }
-            Value::Object(object) => objects.push(object),
-            Value::Array(items) => {
-                objects.extend(items.iter().map(|it| it.as_object().cloned()).collect::<Option<Vec<_>>>()?)
-            }
-            Value::String(inner) if inner.starts_with('{') => objects.push(serde_json::from_str(&inner).ok()?),
-            _ => return None,
-        }
-    }
-    Some(objects).filter(|objects| !objects.is_empty())
-}
-
-fn as_csv(values: &[&[u8]]) -> Option<Format> {
-    let texts =
-        || values.iter().filter_map(|value| str::from_utf8(value).ok()).map(|it| it.trim_start_matches('\u{feff}'));
-    let tables = SEPARATORS.into_iter().filter_map(|separator| {
-        let lines = texts().flat_map(str::lines).filter(|line| !line.is_empty());
-        let mut rows: Vec<_> = lines.map(|line| split(line, separator)).collect();
-        let (count, width) = (rows.len(), rows.get(rows.len() / 2)?.len());
-        rows.retain(|row| row.len() == width);
-        (width > 1 && 10 * rows.len() >= 9 * count && is_most(rows.len(), values.len())).then_some((separator, rows))
-    });
-    let (separator, mut rows) = tables.max_by_key(|(_, rows)| rows[0].len())?;
-
-    // A header is a first line of names, above a column of numbers.
-    let is_name = |field: &String| field.starts_with(|first: char| first.is_alphabetic() || first == '_');
-    let has_numbers = rows.iter().any(|row| row.iter().any(|field| field.parse::<f64>().is_ok()));
-    let header = Some(rows[0].clone()).filter(|first| has_numbers && first.iter().all(is_name));
-    rows.retain(|row| Some(row) != header.as_ref());
-    let names = header.unwrap_or_else(|| (1..=rows[0].len()).map(|number| format!("c{number}")).collect());
-    let mut fields = Fields::default();
-    for row in rows {
-        fields.see_in_order(names.iter().zip(&row.iter().map(|field| typed(field)).collect::<Vec<_>>()));
-    }
-    let config = json!({ "separator": separator, "fields": names });
-    Some(Format::new("CSV", "csv", config, fields.columns()))
-}
-
-fn split(line: &str, separator: char) -> Vec<String> {
-    let mut is_quoted = false;
-    let fields = line.split(|character| {
-        is_quoted ^= character == '"';
-        character == separator && !is_quoted
-    });
-    fields.map(|field| field.trim_matches('"').to_owned()).collect()
-}
-
-fn typed(field: &str) -> Value {
-    match serde_json::from_str(field) {
-        Ok(value @ (Value::Number(_) | Value::Bool(_))) => value,
-        _ if matches!(field, "" | "\\N") => Value::Null,
-        _ => field.into(),
-    }
 }

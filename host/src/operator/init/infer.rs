@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
+use penstock_columns::Type;
 use serde_json::{Map, Value};
 
+use super::types::{self, instant, optional, record, symbol};
 use crate::schema::Column;
 
 const MAX_FIELDS: usize = 1000;
@@ -66,20 +68,15 @@ impl Fields {
     }
 
     pub fn columns(&self) -> Vec<Column> {
-        let mut columns = Vec::new();
-        self.add_columns("", self.objects, &mut columns);
-        columns
+        types::columns(&[&self.record(self.objects)])
     }
 
-    fn add_columns(&self, prefix: &str, rows: usize, columns: &mut Vec<Column>) {
-        for (name, seen) in &self.fields {
-            let path = format!("{prefix}{name}");
-            if seen.can_flatten() {
-                seen.members.add_columns(&format!("{path}."), rows, columns);
-            } else if columns.iter().all(|column| column.name != path) {
-                columns.push(Column::new(&path, &seen.type_name(name, seen.values < rows)));
-            }
-        }
+    /// A field is optional unless all of the `rows` have it.
+    fn record(&self, rows: usize) -> Type {
+        record(self.fields.iter().map(|(name, seen)| {
+            let ty = if seen.can_flatten() { seen.members.record(rows) } else { seen.ty(name, seen.values < rows) };
+            (name.clone(), ty)
+        }))
     }
 }
 
@@ -121,29 +118,25 @@ impl Seen {
             && self.members.fields.iter().all(|(_, seen)| fits(seen))
     }
 
-    fn type_name(&self, name: &str, is_optional: bool) -> String {
+    fn ty(&self, name: &str, is_optional: bool) -> Type {
         use Kind::*;
         let only = |kinds: &[Kind]| !self.kinds.is_empty() && self.kinds.iter().all(|kind| kinds.contains(kind));
-        let nullable = |plain: &str| if is_optional { format!("Nullable({plain})") } else { plain.to_owned() };
-        match (&self.items, self.kinds.last()) {
-            (Some(items), _) if only(&[Array]) => format!("Array({})", items.type_name(name, items.has_null)),
-            _ if only(&[Object]) => "JSON".into(),
-            _ if only(&[Bool]) => nullable("Bool"),
-            _ if only(&[Epoch]) && names_a_time(name) => nullable("DateTime64(3, 'UTC')"),
-            _ if only(&[Epoch, Natural, Negative]) => nullable("Int64"),
-            _ if only(&[Epoch, Natural, Huge]) => nullable("UInt64"),
-            _ if only(&[Epoch, Natural, Negative, Huge]) => nullable("Int128"),
-            _ if only(&[Epoch, Natural, Negative, Float]) => nullable("Float64"),
-            _ if only(&[Uuid]) => nullable("UUID"),
-            _ if only(&[Date]) => nullable("Date32"),
-            (_, Some(Time(places))) if only(&[Date, Time(3), Time(6), Time(9)]) => {
-                nullable(&format!("DateTime64({places}, 'UTC')"))
-            }
-            _ if only(&[Text]) && self.texts.len() <= MAX_LOW_CARDINALITY.min(self.values / 10) => {
-                format!("LowCardinality({})", nullable("String"))
-            }
-            _ => nullable("String"),
-        }
+        let ty = match (&self.items, self.kinds.last()) {
+            (Some(items), _) if only(&[Array]) => Type::Array(items.ty(name, items.has_null).into()),
+            _ if only(&[Object]) => Type::Json(None),
+            _ if only(&[Bool]) => Type::Bool,
+            _ if only(&[Epoch]) && names_a_time(name) => instant(3),
+            _ if only(&[Epoch, Natural, Negative]) => Type::Int(64),
+            _ if only(&[Epoch, Natural, Huge]) => Type::UInt(64),
+            _ if only(&[Epoch, Natural, Negative, Huge]) => Type::Int(128),
+            _ if only(&[Epoch, Natural, Negative, Float]) => Type::Float64,
+            _ if only(&[Uuid]) => Type::Uuid,
+            _ if only(&[Date]) => Type::Date32,
+            (_, Some(Time(places))) if only(&[Date, Time(3), Time(6), Time(9)]) => instant(*places),
+            _ if only(&[Text]) && self.texts.len() <= MAX_LOW_CARDINALITY.min(self.values / 10) => symbol(),
+            _ => Type::String,
+        };
+        if is_optional { optional(ty) } else { ty }
     }
 }
 

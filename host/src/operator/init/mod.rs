@@ -2,11 +2,13 @@
 
 mod debezium;
 mod declared;
-mod draft;
+mod detect;
 mod format;
 mod infer;
+mod proposed_config;
 mod registered;
 mod sample;
+mod types;
 
 use std::fmt;
 use std::io::Write as _;
@@ -16,9 +18,10 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 
-use self::draft::Draft;
-use self::format::{Format, detect};
-use self::sample::{Trial, sample, try_plugin};
+use self::detect::detect;
+use self::format::Format;
+use self::proposed_config::ProposedConfig;
+use self::sample::{SampleFit, sample, try_plugin};
 use super::Report;
 use super::usage_error::UsageError;
 use crate::clickhouse::add_column;
@@ -38,7 +41,7 @@ pub struct Init {
     #[arg(long, env = "KAFKA_BROKERS", default_value = "localhost:9092")]
     brokers: String,
     /// A librdkafka property; can be repeated. Write a secret as '${VARIABLE}'
-    #[arg(long = "option", short = 'X', value_name = "KEY=VALUE", value_parser = draft::parse_option)]
+    #[arg(long = "option", short = 'X', value_name = "KEY=VALUE", value_parser = proposed_config::parse_option)]
     options: Vec<(String, String)>,
     /// ClickHouse's HTTP address. The password is taken from CLICKHOUSE_PASSWORD
     #[arg(
@@ -83,7 +86,7 @@ pub struct Proposal {
     config: String,
     written_to: Option<PathBuf>,
     #[serde(flatten)]
-    trial: Trial,
+    fit: SampleFit,
 }
 
 #[derive(Serialize)]
@@ -94,16 +97,16 @@ struct Advice {
     statement: Option<String>,
 }
 
-pub async fn init(wish: &Init) -> Result<Proposal> {
-    if let Some(path) = wish.output.as_ref().filter(|path| path.exists()) {
+pub async fn init(args: &Init) -> Result<Proposal> {
+    if let Some(path) = args.output.as_ref().filter(|path| path.exists()) {
         return Err(UsageError(format!("{} exists already; choose another file", path.display())).into());
     }
-    let mut draft = Draft::new(wish)?;
-    let services = Arc::new(Services::new(draft.load()?)?);
-    let chunks = sample(&services, &wish.topic, wish.sample).await?;
+    let mut proposed = ProposedConfig::new(args)?;
+    let services = Arc::new(Services::new(proposed.load()?)?);
+    let chunks = sample(&services, &args.topic, args.sample).await?;
     let format = detect(&services, &chunks).await?;
-    draft.set_plugin(format.plugin, format.config.clone());
-    let config = draft.load()?;
+    proposed.set_plugin(format.plugin, format.config.clone());
+    let config = proposed.load()?;
     let pipeline = config.pipeline(None)?;
     let (label, name) = pipeline.tables[0].clone();
 
@@ -115,33 +118,33 @@ pub async fn init(wish: &Init) -> Result<Proposal> {
         advice.extend(lacking(&table, &format));
         table
     } else {
-        let table = proposed(label, name.clone(), &format);
+        let table = proposed_table(label, name.clone(), &format);
         create = Some(services.server.propose_table(&table, &format.engine, &format.order).await?);
         table
     };
-    let trial = try_plugin(&services, pipeline, table, chunks).await?;
-    if let Some(statement) = create.as_ref().filter(|_| wish.create) {
+    let fit = try_plugin(&services, pipeline, table, chunks).await?;
+    if let Some(statement) = create.as_ref().filter(|_| args.create) {
         services.server.define(statement.clone()).await?;
     }
-    if let Some(path) = &wish.output {
-        let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(draft.text().as_bytes()));
+    if let Some(path) = &args.output {
+        let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(proposed.text().as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let (created, written_to) = (wish.create && create.is_some(), wish.output.clone());
+    let (created, written_to) = (args.create && create.is_some(), args.output.clone());
     Ok(Proposal {
         format: format.name,
         table: name.to_string(),
         create,
         created,
         advice,
-        config: draft.text(),
+        config: proposed.text(),
         written_to,
-        trial,
+        fit,
     })
 }
 
 /// With the columns by which `audit` and proofs find a record's rows.
-fn proposed(label: String, name: TableName, format: &Format) -> Table {
+fn proposed_table(label: String, name: TableName, format: &Format) -> Table {
     let position = [("_topic", "LowCardinality(String)"), ("_partition", "Int32"), ("_offset", "Int64")];
     let own = format.columns.iter().filter(|column| !column.is_filled_by_host()).cloned();
     let columns = own.chain(position.map(|(name, type_name)| Column::new(name, type_name))).collect();
@@ -166,7 +169,7 @@ impl Report for Proposal {}
 
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Trial { sampled, rejected, first_reason } = &self.trial;
+        let SampleFit { sampled, rejected, first_reason } = &self.fit;
         writeln!(
             f,
             "The topic holds {}. Of {sampled} records, {} fit {}.",

@@ -8,9 +8,9 @@ use penstock_formats::registry::{self, Fetched, Frame, Id, KEY_HEADER, VALUE_HEA
 use penstock_formats::{avro, protobuf};
 use serde_json::{Value, json};
 
-use super::debezium;
-use super::declared::{self, Walk};
+use super::declared::SchemaTypes;
 use super::format::{Format, is_most};
+use super::{debezium, types};
 use crate::kafka::Chunk;
 use crate::lookup::Sources;
 use crate::operator::UsageError;
@@ -42,7 +42,7 @@ pub async fn detect(services: &Services, chunks: &[Chunk], count: usize) -> Resu
             if keys.is_empty() { debezium::json_keys(chunks) } else { names(&root_types(services, keys).await?.1[0]) };
         return Ok(Some(debezium::format("Debezium's change events in Avro", debezium::columns(&types), keys)));
     }
-    let columns = declared::columns(&Vec::from_iter(&types));
+    let columns = types::columns(&Vec::from_iter(&types));
     Ok(Some(if columns.is_empty() {
         Format::new(name, plugin, json!({ "columns": { "value": "$" } }), vec![Column::new("value", "String")])
     } else {
@@ -51,7 +51,7 @@ pub async fn detect(services: &Services, chunks: &[Chunk], count: usize) -> Resu
 }
 
 fn names(record: &Type) -> Vec<String> {
-    declared::fields(record).iter().filter_map(|field| field.name.clone()).collect()
+    types::fields(record).iter().filter_map(|field| field.name.clone()).collect()
 }
 
 /// Of the keys or the values, whichever the header is for.
@@ -76,19 +76,21 @@ async fn root_types(services: &Services, frames: Frames<'_>) -> Result<(String, 
     let answers = fetch(services, frames.iter().map(|(id, _)| *id).collect()).await?;
     let kind = answers[0].as_ref().map_err(|why| anyhow!("{why}"))?.kind.clone();
     let mut types = BTreeMap::new();
-    for (place, ((id, frames), answer)) in frames.into_iter().zip(answers).enumerate() {
+    for (rank, ((id, frames), answer)) in frames.into_iter().zip(answers).enumerate() {
         let Some(Fetched { documents, .. }) = answer.ok().filter(|fetched| fetched.kind == kind) else { continue };
         let found = match kind.as_str() {
-            "AVRO" => roots(&documents, frames, |schema: &avro::Schema, root| Walk::default().avro(schema, root, 0)),
+            "AVRO" => {
+                roots(&documents, frames, |schema: &avro::Schema, root| SchemaTypes::default().avro(schema, root, 0))
+            }
             "PROTOBUF" => roots(&documents, frames, |schema: &protobuf::Schema, root| {
-                Walk::default().protobuf(schema, protobuf::Ty::Message(root), 0)
+                SchemaTypes::default().protobuf(schema, protobuf::Ty::Message(root), 0)
             }),
             _ => bail!("the records are not JSON, and their schema is neither Avro nor Protobuf"),
         };
         match found {
             Ok(found) => drop(types.insert(id, found)),
-            Err(why) if place == 0 => bail!("cannot read the topic's schema: {why}"),
-            // The trial counts its records as dead letters.
+            Err(why) if rank == 0 => bail!("cannot read the topic's schema: {why}"),
+            // `try_plugin` counts its records as dead letters.
             Err(_) => {}
         }
     }

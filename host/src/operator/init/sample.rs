@@ -18,8 +18,9 @@ const MAX_SAMPLE_BYTES: usize = 64 << 20;
 /// Each partition gives at least this many offsets, as its last may all be markers.
 const LEAST_OFFSETS: i64 = 20;
 
+/// How many of the sampled records the table would take.
 #[derive(Default, Serialize)]
-pub struct Trial {
+pub struct SampleFit {
     pub sampled: usize,
     pub rejected: usize,
     pub first_reason: Option<String>,
@@ -63,22 +64,22 @@ pub async fn try_plugin(
     pipeline: &Pipeline,
     table: Table,
     chunks: Vec<Chunk>,
-) -> Result<Trial> {
+) -> Result<SampleFit> {
     let registry = services.config.schema_registry.as_ref();
     let sources = Arc::new(Sources::new(registry, &pipeline.files, tokio::runtime::Handle::current())?);
     let (sandbox, pipeline) = (services.sandbox.clone(), pipeline.clone());
-    let trial = move || {
+    let run = move || {
         let code = sandbox.compile(plugin_bytes(&pipeline.plugin, None).map_err(|cause| anyhow!(cause))?)?;
         let name = pipeline.plugin.to_string();
         let plugin = Plugin::load(&code, &name, &pipeline.config, &[table], pipeline.limits.into(), sources)?;
-        let mut trial = Trial::default();
+        let mut fit = SampleFit::default();
         for chunk in chunks {
             let rejections = plugin.transform(&chunk, Mode::First)?.rows.rejections;
-            trial.sampled += chunk.records.len();
-            trial.rejected += rejections.len();
-            trial.first_reason = trial.first_reason.or(rejections.into_iter().next().map(|(_, reason)| reason));
+            fit.sampled += chunk.records.len();
+            fit.rejected += rejections.len();
+            fit.first_reason = fit.first_reason.or(rejections.into_iter().next().map(|(_, reason)| reason));
         }
-        Ok(trial)
+        Ok(fit)
     };
-    services.work(trial).await
+    services.work(run).await
 }

@@ -9,11 +9,11 @@ use penstock_sdk::{Unit, Value};
 use self::read::{any_value, blocks, boolean, choice, int, string};
 pub use self::schema::{DURATION_FIELDS, Leaf, Node, Schema};
 use crate::datum::{self, Visit};
-use crate::logical::Count;
+use crate::logical::Temporal;
+use crate::mapping::{ColumnPath, by_field};
 use crate::registry::{Format, Frame, Lookup, file};
 use crate::wire::{array, malformed, zigzag};
-use crate::wiring::{Wire, by_field};
-use crate::{Fault, deeper};
+use crate::{Reason, deeper};
 
 /// What to do with a value. All but `General` are short cuts, and a tag of its own makes each one jump.
 #[repr(u8)]
@@ -32,8 +32,8 @@ enum Step {
     Map(usize, Leaf, usize),
     Union(Vec<Step>),
     Record(Vec<Step>),
-    /// With no wires, the value is skipped.
-    General(usize, Vec<Wire>),
+    /// With no paths, the value is skipped.
+    General(usize, Vec<ColumnPath>),
 }
 
 impl Step {
@@ -45,7 +45,7 @@ impl Step {
             Leaf::Double => Self::Double(column),
             Leaf::Boolean => Self::Boolean(column),
             Leaf::Null => Self::Null(column),
-            Leaf::Count(Count::Timestamp(unit)) => Self::Timestamp(unit, column),
+            Leaf::Temporal(Temporal::Timestamp(unit)) => Self::Timestamp(unit, column),
             leaf => Self::Leaf(leaf, column),
         }
     }
@@ -76,10 +76,10 @@ impl Format for Schema {
     }
 
     #[inline(always)]
-    fn root(&self, frame: &mut Frame) -> Result<usize, Fault> {
+    fn root(&self, frame: &mut Frame) -> Result<usize, Reason> {
         let root = self.branch(if frame.id.is_some() { self.framed_root } else { self.root }, &mut frame.body)?;
-        if self.has_hollow_values {
-            self.limit_hollow_values(root, frame.body)?;
+        if self.has_zero_sized_values {
+            self.limit_zero_sized_values(root, frame.body)?;
         }
         Ok(root)
     }
@@ -88,20 +88,20 @@ impl Format for Schema {
         self.names.iter().find(|(_, node)| **node == root).map_or("", |(name, _)| name)
     }
 
-    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Fault> {
+    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Reason> {
         let mut body = body;
         let item = self.item(root, &mut body, 0)?;
         require_end(body)?;
         visit(&item)
     }
 
-    fn plan(&self, root: usize, wires: &[Wire]) -> Result<Plan, Fault> {
-        let takes_whole = wires.iter().any(|(_, path)| path.0.is_empty());
+    fn plan(&self, root: usize, paths: &[ColumnPath]) -> Result<Plan, Reason> {
+        let takes_whole = paths.iter().any(|(_, path)| path.0.is_empty());
         if !takes_whole && !matches!(self.nodes[root], Node::Record(_) | Node::Map(_)) {
-            return Err(Fault::new("the message is not a record; to load it whole, give a column the source `$`"));
+            return Err(Reason::new("the message is not a record; to load it whole, give a column the source `$`"));
         }
         let mut unknown_count = 0;
-        let steps = match self.step(root, wires, &mut unknown_count) {
+        let steps = match self.step(root, paths, &mut unknown_count) {
             Step::Record(steps) => steps,
             step => vec![step],
         };
@@ -109,7 +109,7 @@ impl Format for Schema {
     }
 
     #[inline(always)]
-    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Fault> {
+    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Reason> {
         let mut body = body;
         self.follow(&plan.steps, &mut body, rows, 0)?;
         require_end(body).map(|()| plan.unknown_count)
@@ -118,7 +118,7 @@ impl Format for Schema {
 
 /// Avro has no tags, so bytes left over are often the only sign of a wrong schema.
 #[inline(always)]
-fn require_end(rest: &[u8]) -> Result<(), Fault> {
+fn require_end(rest: &[u8]) -> Result<(), Reason> {
     if rest.is_empty() { Ok(()) } else { Err(malformed(&format!("{} bytes are left over", rest.len()))) }
 }
 
@@ -132,23 +132,23 @@ impl Schema {
         }
     }
 
-    fn step(&self, node: usize, wires: &[Wire], unknown_count: &mut u32) -> Step {
-        let only = match wires {
+    fn step(&self, node: usize, paths: &[ColumnPath], unknown_count: &mut u32) -> Step {
+        let only = match paths {
             [(column, path)] if path.0.is_empty() => Some(*column),
             _ => None,
         };
         match (&self.nodes[node], only) {
-            _ if wires.is_empty() => {
+            _ if paths.is_empty() => {
                 *unknown_count += 1;
                 Step::General(node, Vec::new())
             }
             (Node::Union(branches), _) => {
-                Step::Union(branches.iter().map(|branch| self.step(*branch, wires, unknown_count)).collect())
+                Step::Union(branches.iter().map(|branch| self.step(*branch, paths, unknown_count)).collect())
             }
-            (Node::Record(fields), _) if wires.iter().all(|(_, path)| !path.0.is_empty()) => {
-                let wires = by_field(fields.iter().map(|(name, _)| name.as_str()), wires);
+            (Node::Record(fields), _) if paths.iter().all(|(_, path)| !path.0.is_empty()) => {
+                let paths = by_field(fields.iter().map(|(name, _)| name.as_str()), paths);
                 Step::Record(
-                    fields.iter().zip(wires).map(|(it, wires)| self.step(it.1, &wires, unknown_count)).collect(),
+                    fields.iter().zip(paths).map(|(it, paths)| self.step(it.1, &paths, unknown_count)).collect(),
                 )
             }
             (_, Some(column)) if let Some(leaf) = self.plain_leaf(node) => Step::leaf(leaf, column),
@@ -159,7 +159,7 @@ impl Schema {
             (Node::Map(value), Some(column)) if let Some(leaf) = self.plain_leaf(*value) => {
                 Step::Map(node, leaf, column)
             }
-            _ => Step::General(node, wires.to_vec()),
+            _ => Step::General(node, paths.to_vec()),
         }
     }
 
@@ -169,7 +169,7 @@ impl Schema {
         rest: &mut &'a [u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         // A copy of its own stays in registers.
         let mut bytes = *rest;
         for mut step in steps {
@@ -205,7 +205,7 @@ impl Schema {
         mut bytes: &'a [u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<&'a [u8], Fault> {
+    ) -> Result<&'a [u8], Reason> {
         match step {
             Step::Leaf(leaf, column) => rows.set(*column, any_value(*leaf, &mut bytes)?)?,
             Step::Enum(symbols, column) => rows.set(*column, choice(symbols, &mut bytes)?)?,
@@ -228,9 +228,9 @@ impl Schema {
             Step::Array(node, _, column) | Step::Map(node, _, column) => {
                 datum::set(&self.item(*node, &mut bytes, deeper(depth)?)?, &[], rows, *column)?;
             }
-            Step::General(node, wires) => {
+            Step::General(node, paths) => {
                 let item = self.item(*node, &mut bytes, deeper(depth)?)?;
-                wires.iter().try_for_each(|(column, path)| datum::set(&item, &path.0, rows, *column))?;
+                paths.iter().try_for_each(|(column, path)| datum::set(&item, &path.0, rows, *column))?;
             }
             _ => unreachable!("`follow` takes the rest"),
         }
@@ -240,7 +240,7 @@ impl Schema {
 
 /// The commonest types each get their own short path.
 #[inline(always)]
-fn push(leaf: Leaf, bytes: &mut &[u8], builder: &mut Builder) -> Result<(), Fault> {
+fn push(leaf: Leaf, bytes: &mut &[u8], builder: &mut Builder) -> Result<(), Reason> {
     match leaf {
         Leaf::String => builder.push(Value::Text(string(bytes)?)),
         Leaf::Int => builder.push(Value::Int(int(bytes)?.into())),

@@ -1,19 +1,20 @@
 //! Avro's binary encoding. Each function moves `bytes` past what it reads.
 
 use penstock_sdk::Value;
+use penstock_sdk::columns::stored::uuid_text;
 
 use super::schema::{DURATION_FIELDS, Leaf, Node, Schema, TO_THE_END};
 use crate::datum::{self, Datum, Form, Member};
-use crate::logical::{decimal, uuid_text};
+use crate::logical::decimal;
 use crate::wire::{array, malformed, take, text, zigzag};
-use crate::{Fault, deeper};
+use crate::{Reason, deeper};
 
 /// A message may hold this many values that take no bytes, and some more for each of its bytes.
 const HOLLOW_VALUES: usize = 1000;
 const HOLLOW_VALUES_PER_BYTE: usize = 16;
 
 #[inline(always)]
-fn sized<'a>(bytes: &mut &'a [u8], size: Option<u32>) -> Result<&'a [u8], Fault> {
+fn sized<'a>(bytes: &mut &'a [u8], size: Option<u32>) -> Result<&'a [u8], Reason> {
     let length = match size {
         Some(TO_THE_END) => bytes.len() as u64,
         Some(size) => size.into(),
@@ -23,12 +24,12 @@ fn sized<'a>(bytes: &mut &'a [u8], size: Option<u32>) -> Result<&'a [u8], Fault>
 }
 
 #[inline(always)]
-pub fn string<'a>(bytes: &mut &'a [u8]) -> Result<&'a str, Fault> {
+pub fn string<'a>(bytes: &mut &'a [u8]) -> Result<&'a str, Reason> {
     text(sized(bytes, None)?)
 }
 
 #[inline(always)]
-pub fn boolean(bytes: &mut &[u8]) -> Result<bool, Fault> {
+pub fn boolean(bytes: &mut &[u8]) -> Result<bool, Reason> {
     match array(bytes)? {
         [byte @ ..2] => Ok(byte == 1),
         _ => Err(malformed("a boolean is neither 0 nor 1")),
@@ -36,19 +37,19 @@ pub fn boolean(bytes: &mut &[u8]) -> Result<bool, Fault> {
 }
 
 #[inline(always)]
-pub fn int(bytes: &mut &[u8]) -> Result<i32, Fault> {
+pub fn int(bytes: &mut &[u8]) -> Result<i32, Reason> {
     zigzag(bytes)?.try_into().map_err(|_| malformed("an int has more than 32 bits"))
 }
 
 /// A union's branch, or an enum's symbol.
 #[inline(always)]
-pub fn choice<'s, T>(choices: &'s [T], bytes: &mut &[u8]) -> Result<&'s T, Fault> {
+pub fn choice<'s, T>(choices: &'s [T], bytes: &mut &[u8]) -> Result<&'s T, Reason> {
     let chosen = usize::try_from(zigzag(bytes)?).ok().and_then(|index| choices.get(index));
     chosen.ok_or_else(|| malformed("a union or an enum has no such index"))
 }
 
 #[inline(always)]
-pub fn any_value<'a>(leaf: Leaf, bytes: &mut &'a [u8]) -> Result<Value<'a>, Fault> {
+pub fn any_value<'a>(leaf: Leaf, bytes: &mut &'a [u8]) -> Result<Value<'a>, Reason> {
     Ok(match leaf {
         Leaf::Null => Value::Null,
         Leaf::Boolean => boolean(bytes)?.into(),
@@ -58,7 +59,7 @@ pub fn any_value<'a>(leaf: Leaf, bytes: &mut &'a [u8]) -> Result<Value<'a>, Faul
         Leaf::Double => f64::from_le_bytes(array(bytes)?).into(),
         Leaf::String | Leaf::Uuid | Leaf::ZonedTimestamp => string(bytes)?.into(),
         Leaf::Bytes(size) => sized(bytes, size)?.into(),
-        Leaf::Count(count) => count.of(zigzag(bytes)?),
+        Leaf::Temporal(count) => count.of(zigzag(bytes)?),
         Leaf::Decimal { size, scale, .. } => decimal(sized(bytes, size)?, scale)?,
         Leaf::BigDecimal => {
             let inner = &mut sized(bytes, None)?;
@@ -75,7 +76,10 @@ pub fn any_value<'a>(leaf: Leaf, bytes: &mut &'a [u8]) -> Result<Value<'a>, Faul
 
 /// Calls `item` for each item of an array, or entry of a map.
 #[inline(always)]
-pub fn blocks<'a>(bytes: &mut &'a [u8], mut item: impl FnMut(&mut &'a [u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+pub fn blocks<'a>(
+    bytes: &mut &'a [u8],
+    mut item: impl FnMut(&mut &'a [u8]) -> Result<(), Reason>,
+) -> Result<(), Reason> {
     loop {
         let count = zigzag(bytes)?;
         match count {
@@ -93,19 +97,19 @@ pub fn blocks<'a>(bytes: &mut &'a [u8], mut item: impl FnMut(&mut &'a [u8]) -> R
 impl Schema {
     /// The type of the value itself, if `node` is a union.
     #[inline(always)]
-    pub(super) fn branch(&self, node: usize, bytes: &mut &[u8]) -> Result<usize, Fault> {
+    pub(super) fn branch(&self, node: usize, bytes: &mut &[u8]) -> Result<usize, Reason> {
         if let Node::Union(branches) = &self.nodes[node] { choice(branches, bytes).copied() } else { Ok(node) }
     }
 
     /// Values of no bytes let a short message stand for an endless array, or for a tree that doubles at each level.
     #[cold]
-    pub(super) fn limit_hollow_values(&self, root: usize, mut body: &[u8]) -> Result<(), Fault> {
+    pub(super) fn limit_zero_sized_values(&self, root: usize, mut body: &[u8]) -> Result<(), Reason> {
         let mut spare = body.len().saturating_mul(HOLLOW_VALUES_PER_BYTE).saturating_add(HOLLOW_VALUES);
         self.skip(root, &mut body, 0, &mut spare)
     }
 
     /// Each value that takes no bytes uses up one of `spare`.
-    fn skip(&self, node: usize, bytes: &mut &[u8], depth: usize, spare: &mut usize) -> Result<(), Fault> {
+    fn skip(&self, node: usize, bytes: &mut &[u8], depth: usize, spare: &mut usize) -> Result<(), Reason> {
         let before = bytes.len();
         match &self.nodes[self.branch(node, bytes)?] {
             Node::Leaf(Leaf::String) => sized(bytes, None).map(drop),
@@ -123,13 +127,13 @@ impl Schema {
             Node::Union(_) => unreachable!("no union holds a union"),
         }?;
         if bytes.len() == before {
-            *spare = spare.checked_sub(1).ok_or_else(|| Fault::new("it has too many values that take no bytes"))?;
+            *spare = spare.checked_sub(1).ok_or_else(|| Reason::new("it has too many values that take no bytes"))?;
         }
         Ok(())
     }
 
     /// Checks the value's outline, and decodes nothing.
-    pub(super) fn item<'a>(&'a self, node: usize, bytes: &mut &'a [u8], depth: usize) -> Result<Item<'a>, Fault> {
+    pub(super) fn item<'a>(&'a self, node: usize, bytes: &mut &'a [u8], depth: usize) -> Result<Item<'a>, Reason> {
         let node = self.branch(node, bytes)?;
         let item = Item { schema: self, node, bytes, depth };
         self.skip(node, bytes, depth, &mut { usize::MAX }).map(|()| item)
@@ -146,7 +150,7 @@ pub struct Item<'a> {
 }
 
 impl Datum for Item<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         let bytes = &mut { self.bytes };
         Ok(match &self.schema.nodes[self.node] {
             Node::Leaf(Leaf::FixedUuid) => Form::Bytes(uuid_text(array(bytes)?).into()),
@@ -160,7 +164,7 @@ impl Datum for Item<'_> {
         })
     }
 
-    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut Member) -> Result<(), Reason> {
         let (schema, bytes, depth) = (self.schema, &mut { self.bytes }, self.depth + 1);
         match &schema.nodes[self.node] {
             Node::Record(fields) => {
@@ -177,7 +181,7 @@ impl Datum for Item<'_> {
         }
     }
 
-    fn each_in_place(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each_by_position(&self, visit: &mut Member) -> Result<(), Reason> {
         if matches!(self.schema.nodes[self.node], Node::Map(_)) { Err(datum::unordered()) } else { self.each(visit) }
     }
 }

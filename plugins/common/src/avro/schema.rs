@@ -1,12 +1,15 @@
 //! An Avro schema, from its JSON.
+//!
+//! `apache-avro` 0.23 cannot replace this. It drops `connect.name` from a primitive type, so Debezium's `MicroTimestamp`
+//! becomes a plain `long`. It also refuses names that load here, such as the namespace `my-shop.public`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use penstock_sdk::serde_json::{self, Value};
 
-use crate::logical::{BITS, Count, VARIABLE_SCALE_DECIMAL};
+use crate::logical::{BITS, Temporal, UUID, VARIABLE_SCALE_DECIMAL, ZONED_TIMESTAMP};
 
-/// Types refer to each other by their places in `nodes`.
+/// Types refer to each other by their positions in `nodes`.
 #[derive(Default)]
 pub struct Schema {
     pub nodes: Vec<Node>,
@@ -18,7 +21,7 @@ pub struct Schema {
     /// The root after a registry's id. Confluent's serializers give a root of `bytes` no length.
     pub(super) framed_root: usize,
     /// Whether a field or an item may take no bytes.
-    pub(super) has_hollow_values: bool,
+    pub(super) has_zero_sized_values: bool,
 }
 
 #[derive(Clone)]
@@ -42,7 +45,7 @@ pub enum Leaf {
     String,
     /// With its size, if that is fixed.
     Bytes(Option<u32>),
-    Count(Count),
+    Temporal(Temporal),
     Decimal {
         size: Option<u32>,
         precision: u32,
@@ -84,16 +87,16 @@ impl Schema {
         if schema.bits.contains(&schema.root) {
             schema.bits.insert(schema.framed_root);
         }
-        schema.has_hollow_values = schema.nodes.iter().any(|node| match node {
-            Node::Record(fields) => fields.iter().any(|(_, field)| schema.is_hollow(*field)),
-            Node::Array(item) => schema.is_hollow(*item),
+        schema.has_zero_sized_values = schema.nodes.iter().any(|node| match node {
+            Node::Record(fields) => fields.iter().any(|(_, field)| schema.is_zero_sized(*field)),
+            Node::Array(item) => schema.is_zero_sized(*item),
             _ => false,
         });
         Ok(schema)
     }
 
     /// Any other type of no bytes is made of these.
-    fn is_hollow(&self, node: usize) -> bool {
+    fn is_zero_sized(&self, node: usize) -> bool {
         match &self.nodes[node] {
             Node::Leaf(leaf) => matches!(leaf, Leaf::Null | Leaf::Bytes(Some(0)) | Leaf::Decimal { size: Some(0), .. }),
             Node::Record(fields) => fields.is_empty(),
@@ -189,7 +192,7 @@ impl Schema {
 /// A logical type that is unknown or does not suit its type is ignored, as the specification asks.
 fn primitive(name: &str, json: &Value) -> Option<Leaf> {
     let (logical, connect) = (json["logicalType"].as_str(), json["connect.name"].as_str());
-    let count = logical.and_then(Count::of_avro).or(connect.and_then(Count::of_connect)).map(Leaf::Count);
+    let count = logical.and_then(Temporal::of_avro).or(connect.and_then(Temporal::of_connect)).map(Leaf::Temporal);
     Some(match name {
         "null" => Leaf::Null,
         "boolean" => Leaf::Boolean,
@@ -197,8 +200,8 @@ fn primitive(name: &str, json: &Value) -> Option<Leaf> {
         "long" => count.unwrap_or(Leaf::Long),
         "float" => Leaf::Float,
         "double" => Leaf::Double,
-        "string" if logical == Some("uuid") || connect == Some("io.debezium.data.Uuid") => Leaf::Uuid,
-        "string" if connect == Some("io.debezium.time.ZonedTimestamp") => Leaf::ZonedTimestamp,
+        "string" if logical == Some("uuid") || connect == Some(UUID) => Leaf::Uuid,
+        "string" if connect == Some(ZONED_TIMESTAMP) => Leaf::ZonedTimestamp,
         "string" => Leaf::String,
         "bytes" if logical == Some("big-decimal") => Leaf::BigDecimal,
         "bytes" => bytes(json, None),

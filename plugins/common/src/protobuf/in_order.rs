@@ -11,7 +11,7 @@ use super::read::{MAX_SECONDS, NANOS};
 use super::scan::{Raw, Slot, raw};
 use super::schema::{Field, Message, Presence, SIZED, Schema, Ty, VARINT};
 use super::{Known, Plan, Step};
-use crate::Fault;
+use crate::Reason;
 use crate::wire::{array, take, text, varint};
 
 /// Stands for the tag after the last, and is above all others.
@@ -23,15 +23,15 @@ pub struct Expected {
     tag: u64,
     column: usize,
     /// Among the message's fields.
-    place: usize,
-    reading: Reading,
+    position: usize,
+    decoding: Decoding,
     /// Whether it is zero when it is not on the wire.
     is_implicit: bool,
 }
 
 /// Those before `Texts` take one occurrence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
-enum Reading {
+enum Decoding {
     Text,
     Int64,
     UInt,
@@ -47,37 +47,37 @@ enum Reading {
 impl Schema {
     /// In order of number. Empty if two fields have the same.
     pub(super) fn expect(&self, message: &Message, steps: &[Step]) -> Vec<Expected> {
-        let expected = |(place, (field, step)): (usize, (&Field, &Step))| {
-            let (reading, column) = match *step {
-                _ if field.oneof.is_some() => (Reading::General, 0),
-                Step::Single(column) => (self.reading(field), column),
-                Step::Repeated(column) if field.ty == Ty::String => (Reading::Texts, column),
-                Step::Unknown if !field.is_repeated() => (Reading::Unknown, 0),
-                _ => (Reading::General, 0),
+        let expected = |(position, (field, step)): (usize, (&Field, &Step))| {
+            let (decoding, column) = match *step {
+                _ if field.oneof.is_some() => (Decoding::General, 0),
+                Step::Single(column) => (self.decoding(field), column),
+                Step::Repeated(column) if field.ty == Ty::String => (Decoding::Texts, column),
+                Step::Unknown if !field.is_repeated() => (Decoding::Unknown, 0),
+                _ => (Decoding::General, 0),
             };
             let is_scalar = matches!(step, Step::Single(_)) && !matches!(field.ty, Ty::Message(_));
             let tag = u64::from(field.number) << 3 | u64::from(field.wire_type);
-            Expected { tag, column, place, reading, is_implicit: is_scalar && field.presence != Presence::Explicit }
+            Expected { tag, column, position, decoding, is_implicit: is_scalar && field.presence != Presence::Explicit }
         };
         let mut order: Vec<_> = message.fields.iter().zip(steps).enumerate().map(expected).collect();
         order.sort_unstable_by_key(|expected| expected.tag);
         if order.is_sorted_by(|one, next| one.tag >> 3 < next.tag >> 3) { order } else { Vec::new() }
     }
 
-    fn reading(&self, field: &Field) -> Reading {
+    fn decoding(&self, field: &Field) -> Decoding {
         let is_timestamp = |message: &Message| {
             let fields = message.fields.iter().map(|field| (field.number, field.wire_type, field.oneof));
             message.known == Some(Known::Timestamp) && fields.eq([(1, VARINT, None), (2, VARINT, None)])
         };
         match (field.ty, field.wire_type) {
-            (Ty::String, _) => Reading::Text,
-            (Ty::Int64, VARINT) => Reading::Int64,
-            (Ty::UInt32 | Ty::UInt64, VARINT) => Reading::UInt,
-            (Ty::Double, _) => Reading::Double,
-            (Ty::Bool, _) => Reading::Bool,
-            (Ty::Message(index), SIZED) if is_timestamp(&self.messages[index]) => Reading::Timestamp,
-            (Ty::Message(_), _) => Reading::General,
-            _ => Reading::OtherScalar,
+            (Ty::String, _) => Decoding::Text,
+            (Ty::Int64, VARINT) => Decoding::Int64,
+            (Ty::UInt32 | Ty::UInt64, VARINT) => Decoding::UInt,
+            (Ty::Double, _) => Decoding::Double,
+            (Ty::Bool, _) => Decoding::Bool,
+            (Ty::Message(index), SIZED) if is_timestamp(&self.messages[index]) => Decoding::Timestamp,
+            (Ty::Message(_), _) => Decoding::General,
+            _ => Decoding::OtherScalar,
         }
     }
 
@@ -89,7 +89,7 @@ impl Schema {
         all: &[u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<u32, Fault> {
+    ) -> Result<u32, Reason> {
         if plan.order.len() != plan.steps.len() {
             return Err(unusual());
         }
@@ -104,36 +104,41 @@ impl Schema {
                 if pass.tag < expected.tag & !7 {
                     pass = pass.skip_strangers(message(), expected.tag & !7, &mut plan.tally, depth)?;
                 }
-                if pass.tag != expected.tag && expected.reading < Reading::Texts {
+                if pass.tag != expected.tag && expected.decoding < Decoding::Texts {
                     if expected.is_implicit {
-                        self.fill_scalar(message().fields[expected.place].ty, Raw::default(), rows, expected.column)?;
+                        self.fill_scalar(
+                            message().fields[expected.position].ty,
+                            Raw::default(),
+                            rows,
+                            expected.column,
+                        )?;
                     }
                     continue;
                 }
             }
             let (rest, column) = (&mut pass.rest, expected.column);
-            match expected.reading {
-                Reading::Text => rows.set(column, Value::Text(string(rest)?))?,
-                Reading::Int64 => rows.set(column, Value::Int(varint(rest)? as i64))?,
-                Reading::UInt => rows.set(column, Value::UInt(varint(rest)?))?,
-                Reading::Double => rows.set(column, Value::Float(f64::from_le_bytes(array(rest)?)))?,
-                Reading::Bool => rows.set(column, Value::Bool(varint(rest)? != 0))?,
-                Reading::Timestamp => rows.set(column, Value::Timestamp(nanos(rest)?, Unit::Nanos))?,
-                Reading::OtherScalar => {
+            match expected.decoding {
+                Decoding::Text => rows.set(column, Value::Text(string(rest)?))?,
+                Decoding::Int64 => rows.set(column, Value::Int(varint(rest)? as i64))?,
+                Decoding::UInt => rows.set(column, Value::UInt(varint(rest)?))?,
+                Decoding::Double => rows.set(column, Value::Float(f64::from_le_bytes(array(rest)?)))?,
+                Decoding::Bool => rows.set(column, Value::Bool(varint(rest)? != 0))?,
+                Decoding::Timestamp => rows.set(column, Value::Timestamp(nanos(rest)?, Unit::Nanos))?,
+                Decoding::OtherScalar => {
                     cold_path();
-                    self.fill_scalar(message().fields[expected.place].ty, pass.value(depth)?, rows, column)?;
+                    self.fill_scalar(message().fields[expected.position].ty, pass.value(depth)?, rows, column)?;
                 }
-                Reading::Unknown => pass.value(depth).map(|_| plan.tally.unknown_count += 1)?,
-                Reading::Texts if rows.builder(column).shape() == Shape::List => {
+                Decoding::Unknown => pass.value(depth).map(|_| plan.tally.unknown_count += 1)?,
+                Decoding::Texts if rows.builder(column).shape() == Shape::List => {
                     rows.fill(column, |list| pass.push_texts(expected.tag, list))?;
                     continue;
                 }
-                Reading::Texts | Reading::General => {
+                Decoding::Texts | Decoding::General => {
                     cold_path();
-                    let (field, slot) = (&message().fields[expected.place], &mut plan.slots[expected.place]);
+                    let (field, slot) = (&message().fields[expected.position], &mut plan.slots[expected.position]);
                     pass = pass.gather(field, all.len(), slot, &mut plan.tally, depth)?;
                     plan.tally.unknown_count +=
-                        self.fill_general(&mut plan.steps[expected.place], field, *slot, all, rows, depth)?;
+                        self.fill_general(&mut plan.steps[expected.position], field, *slot, all, rows, depth)?;
                     continue;
                 }
             }
@@ -146,7 +151,7 @@ impl Schema {
     }
 
     #[inline(never)]
-    fn fill_scalar(&self, ty: Ty, value: Raw<'_>, rows: &mut TableBuilder, column: usize) -> Result<(), Fault> {
+    fn fill_scalar(&self, ty: Ty, value: Raw<'_>, rows: &mut TableBuilder, column: usize) -> Result<(), Reason> {
         rows.fill(column, |builder| self.push(ty, value, builder))
     }
 
@@ -159,14 +164,14 @@ impl Schema {
         all: &[u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<u32, Fault> {
+    ) -> Result<u32, Reason> {
         self.follow_field(step, field, slot, all, rows, depth)
     }
 }
 
 #[cold]
-fn unusual() -> Fault {
-    Fault::new("it needs the general reader")
+fn unusual() -> Reason {
+    Reason::new("it needs the general reader")
 }
 
 /// What a pass has met so far.
@@ -189,7 +194,7 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     #[inline(always)]
-    fn next_tag(&mut self) -> Result<(), Fault> {
+    fn next_tag(&mut self) -> Result<(), Reason> {
         self.before_tag = self.rest.len();
         self.tag = match self.rest {
             [tag @ ..0x80, rest @ ..] => {
@@ -206,16 +211,22 @@ impl<'a> Pass<'a> {
     }
 
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Result<Raw<'a>, Fault> {
+    fn value(&mut self, depth: usize) -> Result<Raw<'a>, Reason> {
         raw((self.tag >> 3) as u32, self.tag as u8 & 7, &mut self.rest, depth)
     }
 
     /// Passes the fields below this tag, which the schema must not have.
     #[inline(never)]
-    fn skip_strangers(mut self, message: &Message, until: u64, tally: &mut Tally, depth: usize) -> Result<Self, Fault> {
+    fn skip_strangers(
+        mut self,
+        message: &Message,
+        until: u64,
+        tally: &mut Tally,
+        depth: usize,
+    ) -> Result<Self, Reason> {
         while self.tag < until {
             let number = (self.tag >> 3) as u32;
-            if number == 0 || message.place(number).is_some() {
+            if number == 0 || message.position(number).is_some() {
                 return Err(unusual());
             }
             self.value(depth)?;
@@ -234,7 +245,7 @@ impl<'a> Pass<'a> {
         slot: &mut Slot,
         tally: &mut Tally,
         depth: usize,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Reason> {
         *slot = Slot::default();
         while self.tag >> 3 == u64::from(field.number) {
             if !field.may_be_written_as(self.tag as u8 & 7) {
@@ -254,7 +265,7 @@ impl<'a> Pass<'a> {
     }
 
     #[inline(always)]
-    fn push_texts(&mut self, tag: u64, list: &mut Builder) -> Result<(), Fault> {
+    fn push_texts(&mut self, tag: u64, list: &mut Builder) -> Result<(), Reason> {
         let items = list.items();
         while self.tag == tag {
             items.push(Value::Text(string(&mut self.rest)?))?;
@@ -266,16 +277,16 @@ impl<'a> Pass<'a> {
 }
 
 #[inline(always)]
-fn string<'a>(bytes: &mut &'a [u8]) -> Result<&'a str, Fault> {
+fn string<'a>(bytes: &mut &'a [u8]) -> Result<&'a str, Reason> {
     let length = varint(bytes)?;
     text(take(bytes, length)?)
 }
 
 /// Of a `google.protobuf.Timestamp`. It is not cut out first, as a number is read faster with bytes after it.
 #[inline(always)]
-fn nanos(bytes: &mut &[u8]) -> Result<i64, Fault> {
+fn nanos(bytes: &mut &[u8]) -> Result<i64, Reason> {
     #[inline(always)]
-    fn part(number: u8, bytes: &mut &[u8], end: usize) -> Result<i64, Fault> {
+    fn part(number: u8, bytes: &mut &[u8], end: usize) -> Result<i64, Reason> {
         match *bytes {
             [tag, rest @ ..] if *tag == number << 3 && bytes.len() > end => {
                 *bytes = rest;

@@ -2,6 +2,7 @@
 
 mod in_order;
 mod known;
+mod link;
 mod read;
 mod scan;
 mod schema;
@@ -16,10 +17,10 @@ use self::read::{entries, known_value, merged, scalar};
 use self::scan::{Raw, Slot, occurrences, scan};
 pub use self::schema::{Field, Message, Presence, Schema, Ty};
 use crate::datum::{self, Visit, push_symbol};
+use crate::mapping::{ColumnPath, by_field};
 use crate::registry::{Format, Frame, Lookup};
 use crate::wire::{malformed, text, zigzag};
-use crate::wiring::{Wire, by_field};
-use crate::{Fault, deeper};
+use crate::{Reason, deeper};
 
 /// A writer that puts its fields in another order usually does so again.
 const PAUSE: u32 = 16;
@@ -46,7 +47,7 @@ enum Step {
     Single(usize),
     Repeated(usize),
     Message(Box<Plan>),
-    General(Vec<Wire>),
+    General(Vec<ColumnPath>),
 }
 
 impl Format for Schema {
@@ -76,7 +77,7 @@ impl Format for Schema {
     }
 
     #[inline(always)]
-    fn root(&self, frame: &mut Frame) -> Result<usize, Fault> {
+    fn root(&self, frame: &mut Frame) -> Result<usize, Reason> {
         let mut found = self.outermost.first().copied();
         if frame.id.is_some() {
             let indexes = frame.header.as_mut().unwrap_or(&mut frame.body);
@@ -98,39 +99,39 @@ impl Format for Schema {
         &self.messages[root].name
     }
 
-    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Fault> {
+    fn visit(&self, root: usize, body: &[u8], visit: &mut Visit) -> Result<(), Reason> {
         self.visit_message(root, body, 0, visit)
     }
 
-    fn plan(&self, root: usize, wires: &[Wire]) -> Result<Plan, Fault> {
+    fn plan(&self, root: usize, paths: &[ColumnPath]) -> Result<Plan, Reason> {
         let fields = &self.messages[root].fields;
-        let whole: Vec<_> = wires.iter().filter(|(_, path)| path.0.is_empty()).map(|(column, _)| *column).collect();
-        let step = |(field, wires): (&Field, Vec<Wire>)| {
-            Ok(match (wires.as_slice(), field.ty) {
+        let whole: Vec<_> = paths.iter().filter(|(_, path)| path.0.is_empty()).map(|(column, _)| *column).collect();
+        let step = |(field, paths): (&Field, Vec<ColumnPath>)| {
+            Ok(match (paths.as_slice(), field.ty) {
                 ([], _) if whole.is_empty() => Step::Unknown,
                 ([(column, path)], _) if path.0.is_empty() && field.is_repeated() => Step::Repeated(*column),
                 ([(column, path)], _) if path.0.is_empty() && field.default.is_none() => Step::Single(*column),
                 ([_, ..], Ty::Message(index)) if !field.is_repeated() && self.messages[index].known.is_none() => {
-                    Step::Message(self.plan(index, &wires)?.into())
+                    Step::Message(self.plan(index, &paths)?.into())
                 }
-                _ => Step::General(wires),
+                _ => Step::General(paths),
             })
         };
-        let columns = wires.iter().map(|(column, _)| *column).collect();
-        let wires = by_field(fields.iter().map(|field| field.name.as_str()), wires);
-        let steps: Vec<_> = fields.iter().zip(wires).map(step).collect::<Result<_, Fault>>()?;
+        let columns = paths.iter().map(|(column, _)| *column).collect();
+        let paths = by_field(fields.iter().map(|field| field.name.as_str()), paths);
+        let steps: Vec<_> = fields.iter().zip(paths).map(step).collect::<Result<_, Reason>>()?;
         let (order, slots) = (self.expect(&self.messages[root], &steps), vec![Slot::default(); fields.len()]);
         Ok(Plan { message: root, steps, slots, whole, columns, order, tally: Tally::default(), pause: 0 })
     }
 
     #[inline(always)]
-    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Fault> {
+    fn fill(&self, plan: &mut Plan, body: &[u8], rows: &mut TableBuilder) -> Result<u32, Reason> {
         self.follow(plan, body, rows, 0)
     }
 }
 
 impl Schema {
-    fn follow(&self, plan: &mut Plan, bytes: &[u8], rows: &mut TableBuilder, depth: usize) -> Result<u32, Fault> {
+    fn follow(&self, plan: &mut Plan, bytes: &[u8], rows: &mut TableBuilder, depth: usize) -> Result<u32, Reason> {
         let in_order = if plan.pause == 0 { self.follow_in_order(plan, bytes, rows, depth).ok() } else { None };
         let unknown_count = match in_order {
             Some(count) => count,
@@ -149,7 +150,7 @@ impl Schema {
         bytes: &[u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<u32, Fault> {
+    ) -> Result<u32, Reason> {
         if plan.pause == 0 {
             plan.columns.iter().for_each(|column| rows.unset(*column));
             plan.pause = PAUSE;
@@ -173,7 +174,7 @@ impl Schema {
         bytes: &[u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<u32, Fault> {
+    ) -> Result<u32, Reason> {
         match step {
             Step::Unknown => Ok((slot.count > 0).into()),
             Step::Single(_) if slot.count == 0 && field.presence == Presence::Explicit => Ok(0),
@@ -193,7 +194,7 @@ impl Schema {
         bytes: &[u8],
         rows: &mut TableBuilder,
         depth: usize,
-    ) -> Result<u32, Fault> {
+    ) -> Result<u32, Reason> {
         let inner = if let Ty::Message(index) = field.ty { Some(&self.messages[index]) } else { None };
         match (step, inner) {
             (Step::Unknown, _) => {}
@@ -222,14 +223,14 @@ impl Schema {
             (Step::Single(column) | Step::Repeated(column), _) => {
                 self.visit_field(field, slot, bytes, depth, &mut |value| datum::set(value, &[], rows, *column))?;
             }
-            (Step::General(wires), _) => self.visit_field(field, slot, bytes, depth, &mut |value| {
-                wires.iter().try_for_each(|(column, path)| datum::set(value, &path.0, rows, *column))
+            (Step::General(paths), _) => self.visit_field(field, slot, bytes, depth, &mut |value| {
+                paths.iter().try_for_each(|(column, path)| datum::set(value, &path.0, rows, *column))
             })?,
         }
         Ok(0)
     }
 
-    fn push_map(&self, field: &Field, entry: &Message, span: &[u8], map: &mut Builder) -> Result<(), Fault> {
+    fn push_map(&self, field: &Field, entry: &Message, span: &[u8], map: &mut Builder) -> Result<(), Reason> {
         let (keys, values) = map.entries();
         for (bytes, slots) in entries(field, entry, span, 0)? {
             let mut parts = entry.fields.iter().zip(slots).zip([&mut *keys, &mut *values]);
@@ -241,7 +242,7 @@ impl Schema {
 
     /// Anything but a message. The commonest types each get their own short path.
     #[inline(always)]
-    fn push(&self, ty: Ty, raw: Raw<'_>, builder: &mut Builder) -> Result<(), Fault> {
+    fn push(&self, ty: Ty, raw: Raw<'_>, builder: &mut Builder) -> Result<(), Reason> {
         match ty {
             Ty::String => builder.push(Value::Text(text(raw.bytes)?)),
             Ty::Int64 => builder.push(Value::Int(raw.bits as i64)),

@@ -13,7 +13,7 @@ use super::syntax::integer;
 use crate::datum::{self, Datum, Form, Member, Visit};
 use crate::logical::decimal;
 use crate::wire::{malformed, text, unzigzag};
-use crate::{Fault, deeper};
+use crate::{Reason, deeper};
 
 pub const NANOS: i64 = 1_000_000_000;
 /// Fewer than these fit 64 bits as nanoseconds.
@@ -21,7 +21,7 @@ pub const MAX_SECONDS: u64 = 9_223_372_036;
 
 /// An enum gives its number, and a message its bytes.
 #[inline(always)]
-pub fn scalar(ty: Ty, Raw { bits, bytes }: Raw<'_>) -> Result<Value<'_>, Fault> {
+pub fn scalar(ty: Ty, Raw { bits, bytes }: Raw<'_>) -> Result<Value<'_>, Reason> {
     Ok(match ty {
         Ty::Double => f64::from_bits(bits).into(),
         Ty::Float => f32::from_bits(bits as u32).into(),
@@ -37,7 +37,7 @@ pub fn scalar(ty: Ty, Raw { bits, bytes }: Raw<'_>) -> Result<Value<'_>, Fault> 
 }
 
 /// A message that is written in several parts is their sum.
-pub fn merged<'a>(field: &Field, slot: Slot, message: &'a [u8]) -> Result<Cow<'a, [u8]>, Fault> {
+pub fn merged<'a>(field: &Field, slot: Slot, message: &'a [u8]) -> Result<Cow<'a, [u8]>, Reason> {
     if slot.count <= 1 && field.wire_type != GROUP {
         return Ok(slot.last(field, message).bytes.into());
     }
@@ -53,7 +53,7 @@ pub fn merged<'a>(field: &Field, slot: Slot, message: &'a [u8]) -> Result<Cow<'a
 pub type Entry<'a> = (&'a [u8], [Slot; 2]);
 
 /// Of entries with one key, only the last.
-pub fn entries<'a>(field: &Field, entry: &Message, span: &'a [u8], depth: usize) -> Result<Vec<Entry<'a>>, Fault> {
+pub fn entries<'a>(field: &Field, entry: &Message, span: &'a [u8], depth: usize) -> Result<Vec<Entry<'a>>, Reason> {
     const FEW: usize = 16;
     let mut entries = Vec::with_capacity(FEW);
     occurrences(field, span, |Raw { bytes, .. }| {
@@ -64,7 +64,8 @@ pub fn entries<'a>(field: &Field, entry: &Message, span: &'a [u8], depth: usize)
         let Raw { bits, bytes } = slots[0].last(&entry.fields[0], bytes);
         (bits, bytes)
     };
-    let is_repeated = |place: usize| entries[..place].iter().any(|earlier| key(earlier) == key(&entries[place]));
+    let is_repeated =
+        |position: usize| entries[..position].iter().any(|earlier| key(earlier) == key(&entries[position]));
     if entries.len() > FEW || (1..entries.len()).any(is_repeated) {
         let mut seen = BTreeSet::new();
         entries.reverse();
@@ -76,14 +77,14 @@ pub fn entries<'a>(field: &Field, entry: &Message, span: &'a [u8], depth: usize)
 
 /// The value of a message that stands for a date, a time or a decimal.
 #[inline]
-pub fn known_value(message: &Message, bytes: &[u8]) -> Result<Option<Form<'static>>, Fault> {
+pub fn known_value(message: &Message, bytes: &[u8]) -> Result<Option<Form<'static>>, Reason> {
     let Some(known) = message.known.filter(|known| !matches!(known, Known::Wrapper | Known::Choice)) else {
         return Ok(None);
     };
     let mut slots = [Slot::default(); 4];
     scan(message, bytes, &mut slots, 0)?;
-    let raw = |place: usize| slots[place].last(&message.fields[place], bytes);
-    let int = |place: usize| i64::from(raw(place).bits as i32);
+    let raw = |position: usize| slots[position].last(&message.fields[position], bytes);
+    let int = |position: usize| i64::from(raw(position).bits as i32);
     Ok(Some(Form::Value(match known {
         Known::Timestamp if (0..NANOS).contains(&int(1)) => return Ok(Some(timestamp(raw(0).bits as i64, int(1)))),
         Known::Duration if int(1).abs() < NANOS => {
@@ -100,7 +101,7 @@ pub fn known_value(message: &Message, bytes: &[u8]) -> Result<Option<Form<'stati
             let days = days_from_civil(date.0, date.1, date.2);
             if civil_from_days(days) == date { Value::Date(days) } else { return Err(out_of_range(message)) }
         }
-        Known::TimeOfDay if (0..4).all(|place| (0..=[24, 59, 60, NANOS - 1][place]).contains(&int(place))) => {
+        Known::TimeOfDay if (0..4).all(|position| (0..=[24, 59, 60, NANOS - 1][position]).contains(&int(position))) => {
             Value::Time((int(0) * 3600 + int(1) * 60 + int(2)) * NANOS + int(3), Unit::Nanos)
         }
         Known::Decimal => decimal(Some(raw(0).bytes).filter(|it| !it.is_empty()).unwrap_or(&[0]), int(2) as i32)?,
@@ -109,7 +110,7 @@ pub fn known_value(message: &Message, bytes: &[u8]) -> Result<Option<Form<'stati
 }
 
 #[cold]
-fn out_of_range(message: &Message) -> Fault {
+fn out_of_range(message: &Message) -> Reason {
     malformed(&format!("a part of a {} is out of range", message.name))
 }
 
@@ -131,7 +132,7 @@ impl Schema {
         message: &[u8],
         depth: usize,
         visit: &mut Visit,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         match (field.presence, field.ty, slot.count) {
             (Presence::Repeated | Presence::Map, ..) => {
                 visit(&Repeated { schema: self, field, span: slot.span(message), depth })
@@ -148,7 +149,7 @@ impl Schema {
         }
     }
 
-    fn visit_value(&self, ty: Ty, raw: Raw<'_>, depth: usize, visit: &mut Visit) -> Result<(), Fault> {
+    fn visit_value(&self, ty: Ty, raw: Raw<'_>, depth: usize, visit: &mut Visit) -> Result<(), Reason> {
         match ty {
             Ty::Message(index) => self.visit_message(index, raw.bytes, depth, visit),
             Ty::Enum(index) => visit(&Symbol(self.enums[index].name(raw.bits as i32), raw.bits as i32)),
@@ -162,7 +163,7 @@ impl Schema {
         bytes: &[u8],
         depth: usize,
         visit: &mut Visit,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         let (message, depth) = (&self.messages[index], deeper(depth)?);
         let Some(known @ (Known::Wrapper | Known::Choice)) = message.known else {
             return visit(&Whole { schema: self, message, bytes, depth });
@@ -170,8 +171,12 @@ impl Schema {
         let mut slots = [Slot::default(); 6];
         scan(message, bytes, &mut slots, depth)?;
         // The first field of a choice is its null.
-        match if known == Known::Wrapper { Some(0) } else { (1..slots.len()).find(|place| slots[*place].count > 0) } {
-            Some(place) => self.visit_field(&message.fields[place], slots[place], bytes, depth, visit),
+        match if known == Known::Wrapper {
+            Some(0)
+        } else {
+            (1..slots.len()).find(|position| slots[*position].count > 0)
+        } {
+            Some(position) => self.visit_field(&message.fields[position], slots[position], bytes, depth, visit),
             None => visit(&Value::Null),
         }
     }
@@ -193,11 +198,11 @@ fn default(ty: Ty, spelling: &[u8]) -> Value<'_> {
 struct Symbol<'a>(Option<&'a str>, i32);
 
 impl Datum for Symbol<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         Ok(Form::Symbol(self.0, self.1))
     }
 
-    fn each(&self, _: &mut Member) -> Result<(), Fault> {
+    fn each(&self, _: &mut Member) -> Result<(), Reason> {
         Ok(())
     }
 }
@@ -210,7 +215,7 @@ struct Whole<'a> {
 }
 
 impl Whole<'_> {
-    fn each_field(&self, visits_unset: bool, visit: &mut Member) -> Result<(), Fault> {
+    fn each_field(&self, visits_unset: bool, visit: &mut Member) -> Result<(), Reason> {
         let mut slots = vec![Slot::default(); self.message.fields.len()];
         scan(self.message, self.bytes, &mut slots, self.depth)?;
         self.message.fields.iter().zip(slots).try_for_each(|(field, slot)| {
@@ -225,15 +230,15 @@ impl Whole<'_> {
 }
 
 impl Datum for Whole<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         Ok(known_value(self.message, self.bytes)?.unwrap_or(Form::Object))
     }
 
-    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut Member) -> Result<(), Reason> {
         self.each_field(false, visit)
     }
 
-    fn each_in_place(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each_by_position(&self, visit: &mut Member) -> Result<(), Reason> {
         self.each_field(true, visit)
     }
 }
@@ -246,11 +251,11 @@ struct Repeated<'a> {
 }
 
 impl Datum for Repeated<'_> {
-    fn form(&self) -> Result<Form<'_>, Fault> {
+    fn form(&self) -> Result<Form<'_>, Reason> {
         Ok(if self.field.presence == Presence::Map { Form::Object } else { Form::List })
     }
 
-    fn each(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each(&self, visit: &mut Member) -> Result<(), Reason> {
         let Self { schema, field, span, depth } = *self;
         let (Presence::Map, Ty::Message(entry)) = (field.presence, field.ty) else {
             return occurrences(field, span, |raw| {
@@ -264,7 +269,7 @@ impl Datum for Repeated<'_> {
         })
     }
 
-    fn each_in_place(&self, visit: &mut Member) -> Result<(), Fault> {
+    fn each_by_position(&self, visit: &mut Member) -> Result<(), Reason> {
         if self.field.presence == Presence::Map { Err(datum::unordered()) } else { self.each(visit) }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::schema::{FIXED_32, FIXED_64, Field, GROUP, GROUP_END, Message, SIZED, VARINT};
 use crate::wire::{array, malformed, take, varint};
-use crate::{Fault, deeper};
+use crate::{Reason, deeper};
 
 /// One value: a number's bits, or bytes.
 #[derive(Clone, Copy, Default)]
@@ -45,7 +45,7 @@ impl Slot {
 
 /// A field's number and wire type.
 #[inline(always)]
-fn tag(bytes: &mut &[u8]) -> Result<(u32, u8), Fault> {
+fn tag(bytes: &mut &[u8]) -> Result<(u32, u8), Reason> {
     match u32::try_from(varint(bytes)?) {
         Ok(tag @ 8..) => Ok((tag >> 3, tag as u8 & 7)),
         _ => Err(malformed("a field's number is out of range")),
@@ -53,7 +53,7 @@ fn tag(bytes: &mut &[u8]) -> Result<(u32, u8), Fault> {
 }
 
 #[inline(always)]
-pub fn raw<'a>(number: u32, wire_type: u8, bytes: &mut &'a [u8], depth: usize) -> Result<Raw<'a>, Fault> {
+pub fn raw<'a>(number: u32, wire_type: u8, bytes: &mut &'a [u8], depth: usize) -> Result<Raw<'a>, Reason> {
     let bits = match wire_type {
         VARINT => varint(bytes)?,
         SIZED => {
@@ -73,7 +73,7 @@ pub fn raw<'a>(number: u32, wire_type: u8, bytes: &mut &'a [u8], depth: usize) -
 
 /// What is inside it, and what is after it.
 #[cold]
-fn group(number: u32, wire_type: u8, all: &[u8], depth: usize) -> Result<(&[u8], &[u8]), Fault> {
+fn group(number: u32, wire_type: u8, all: &[u8], depth: usize) -> Result<(&[u8], &[u8]), Reason> {
     if wire_type != GROUP {
         return Err(malformed("a field has no valid wire type"));
     }
@@ -89,18 +89,18 @@ fn group(number: u32, wire_type: u8, all: &[u8], depth: usize) -> Result<(&[u8],
 
 /// Fills a slot for each of the message's fields. Returns how many fields the schema does not have.
 #[inline(always)]
-pub fn scan(message: &Message, all: &[u8], slots: &mut [Slot], depth: usize) -> Result<u32, Fault> {
+pub fn scan(message: &Message, all: &[u8], slots: &mut [Slot], depth: usize) -> Result<u32, Reason> {
     slots.iter_mut().for_each(|slot| *slot = Slot::default());
     let (mut rest, mut unknown_count) = (all, 0);
     while !rest.is_empty() {
         let start = all.len() - rest.len();
         let (number, wire_type) = tag(&mut rest)?;
         let bits = raw(number, wire_type, &mut rest, depth)?.bits;
-        let Some(place) = message.place(number) else {
+        let Some(position) = message.position(number) else {
             unknown_count += 1;
             continue;
         };
-        let field = &message.fields[place];
+        let field = &message.fields[position];
         if !field.may_be_written_as(wire_type) {
             return Err(wrong_type(field));
         }
@@ -108,14 +108,14 @@ pub fn scan(message: &Message, all: &[u8], slots: &mut [Slot], depth: usize) -> 
             let rivals = message.fields.iter().zip(&mut *slots).filter(|(it, _)| it.oneof == field.oneof);
             rivals.filter(|(it, _)| it.number != number).for_each(|(_, slot)| *slot = Slot::default());
         }
-        slots[place].add(start, all.len() - rest.len(), bits);
+        slots[position].add(start, all.len() - rest.len(), bits);
     }
     Ok(unknown_count)
 }
 
 /// Libraries take it for an unknown field, which would leave its column at zero in silence.
 #[cold]
-fn wrong_type(field: &Field) -> Fault {
+fn wrong_type(field: &Field) -> Reason {
     malformed(&format!("field {} is not written as the `{}` that `{}` is", field.number, field.type_name, field.name))
 }
 
@@ -124,8 +124,8 @@ fn wrong_type(field: &Field) -> Fault {
 pub fn occurrences<'a>(
     field: &Field,
     mut span: &'a [u8],
-    mut visit: impl FnMut(Raw<'a>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    mut visit: impl FnMut(Raw<'a>) -> Result<(), Reason>,
+) -> Result<(), Reason> {
     let mut packed: &[u8] = &[];
     loop {
         let value = if !packed.is_empty() {

@@ -1,4 +1,8 @@
 //! Reads the messages and enums of a `.proto` file. Services, extensions and most options are passed over.
+//!
+//! `protox` 0.10 cannot replace this and `link`. It refuses a file that starts with `edition = "2023"`, and one whose
+//! import is missing even if only options use it, as with `validate/validate.proto`. Both load here.
+//! An instance lasts for one chunk, so any parser would run once for each schema in each chunk.
 
 use super::schema::{Enum, Field, Message, Presence, Schema, Ty};
 use crate::MAX_DEPTH;
@@ -299,7 +303,7 @@ fn unquoted(token: &str) -> Vec<u8> {
             (b'\\', [b'0'..=b'7', ..]) => (0, 3, 8),
             (b'\\', [letter, after @ ..]) => {
                 let control = b"abtnvfr".iter().position(|known| known == letter);
-                bytes.push(control.map_or(*letter, |place| 7 + place as u8));
+                bytes.push(control.map_or(*letter, |position| 7 + position as u8));
                 rest = after;
                 continue;
             }

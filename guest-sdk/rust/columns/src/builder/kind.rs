@@ -61,18 +61,3 @@ impl Kind {
         }
     }
 }
-
-/// The least and the greatest stored number, as far as 64 bits reach.
-pub(super) fn bounds(ty: &Type) -> (i64, i64) {
-    match *ty {
-        Type::Int(bits @ ..64) => (-1 << (bits - 1), (1 << (bits - 1)) - 1),
-        Type::UInt(bits @ ..64) => (0, (1 << bits) - 1),
-        Type::UInt(_) => (0, i64::MAX),
-        Type::Ipv4 => (0, u32::MAX.into()),
-        Type::Decimal { precision: precision @ ..=18, .. } => {
-            let most = 10_i64.pow(precision.into()) - 1;
-            (-most, most)
-        }
-        _ => ty.range().map_or((i64::MIN, i64::MAX), |range| range.into_inner()),
-    }
-}

@@ -13,7 +13,7 @@ pub(crate) use quick::{POWERS_OF_TEN, append};
 
 use crate::bitmap::Bitmap;
 use crate::time::Zone;
-use crate::{Array, DateOrder, Error, Layout, NULL_VARIANT, Type, Unit, Value, ZoneSource, json};
+use crate::{Array, DateOrder, Error, Layout, NULL_VARIANT, Type, Unit, Value, ZoneSource, json, stored};
 
 /// How to read values that do not say it themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl Builder {
             Type::DateTime { zone } | Type::DateTime64 { zone, .. } => zone.as_deref(),
             _ => None,
         };
-        let (least, most) = kind::bounds(&ty);
+        let (least, most) = stored::bounds(&ty);
         Self {
             kind: Kind::of(&ty),
             len: 0,
@@ -177,17 +177,14 @@ impl Builder {
         if self.is_nullable {
             self.nulls.clear(self.len..self.len + 1);
         }
-        match (self.kind, &self.ty) {
-            (_, Type::Enum8(entries) | Type::Enum16(entries)) => {
-                self.put_int(entries.first().map_or(0, |(_, number)| (*number).into()));
-            }
-            (Kind::Date, _) => self.put_int(self.least),
-            (Kind::String, _) => self.put_bytes(b""),
-            (Kind::Json, _) => self.put_bytes(b"{}"),
-            (Kind::Dynamic, _) => self.put_bytes(b"null"),
-            (Kind::Variant, _) => self.put_int(NULL_VARIANT.into()),
-            (Kind::List | Kind::Map, _) => self.end_list(),
-            (Kind::Tuple, _) => self.end_tuple(),
+        match self.kind {
+            Kind::Enum | Kind::Date => self.put_int(stored::default_number(&self.ty)),
+            Kind::String => self.put_bytes(b""),
+            Kind::Json => self.put_bytes(b"{}"),
+            Kind::Dynamic => self.put_bytes(b"null"),
+            Kind::Variant => self.put_int(NULL_VARIANT.into()),
+            Kind::List | Kind::Map => self.end_list(),
+            Kind::Tuple => self.end_tuple(),
             _ if self.width <= 8 => self.put_int(0),
             _ => self.put_padded(b""),
         }

@@ -14,13 +14,13 @@ const DATE_DESPITE_UNIT: &str =
 const COMPACT_DATES: RangeInclusive<i64> = 19_000_101..=22_991_231;
 
 /// Nanoseconds since 1970.
-enum Reading {
+enum SinceEpoch {
     Instant(i128),
     /// On a wall clock, with its distance from UTC in seconds if that is known.
     Local(i128, Option<i32>),
 }
 
-impl From<Moment> for Reading {
+impl From<Moment> for SinceEpoch {
     fn from(moment: Moment) -> Self {
         Self::Local(i128::from(moment.seconds) * NANOS + i128::from(moment.nanos), moment.offset)
     }
@@ -28,10 +28,10 @@ impl From<Moment> for Reading {
 
 impl Builder {
     pub(super) fn date_time(&mut self, value: Value<'_>, precision: u8) -> Result<(), Why> {
-        let nanos = match self.reading(value)? {
-            Reading::Instant(nanos) => nanos,
-            Reading::Local(nanos, Some(offset)) => nanos - i128::from(offset) * NANOS,
-            Reading::Local(nanos, None) => {
+        let nanos = match self.since_epoch(value)? {
+            SinceEpoch::Instant(nanos) => nanos,
+            SinceEpoch::Local(nanos, Some(offset)) => nanos - i128::from(offset) * NANOS,
+            SinceEpoch::Local(nanos, None) => {
                 i128::from(self.zone.instant(seconds(nanos)?)?) * NANOS + nanos.rem_euclid(NANOS)
             }
         };
@@ -47,15 +47,15 @@ impl Builder {
         {
             return Err(DATE_DESPITE_UNIT.into());
         }
-        let reading = match number.filter(|_| self.unit.is_none()) {
+        let since_epoch = match number.filter(|_| self.unit.is_none()) {
             Some(days) if self.try_stored(days) => return Ok(()),
             Some(compact) if COMPACT_DATES.contains(&compact) => parse_moment(&compact.to_string(), None)?.into(),
             Some(number) if Unit::infer(number).is_none() => return Err(OUT_OF_RANGE),
-            _ => self.reading(value)?,
+            _ => self.since_epoch(value)?,
         };
-        let local = match reading {
-            Reading::Instant(nanos) => self.zone.local(seconds(nanos)?)?,
-            Reading::Local(nanos, _) => seconds(nanos)?,
+        let local = match since_epoch {
+            SinceEpoch::Instant(nanos) => self.zone.local(seconds(nanos)?)?,
+            SinceEpoch::Local(nanos, _) => seconds(nanos)?,
         };
         self.store(local.div_euclid(DAY).into())
     }
@@ -70,14 +70,14 @@ impl Builder {
         self.store(nanos / tick(precision))
     }
 
-    fn reading(&self, value: Value<'_>) -> Result<Reading, Why> {
+    fn since_epoch(&self, value: Value<'_>) -> Result<SinceEpoch, Why> {
         match (value, as_number(value)) {
-            (Value::Timestamp(ticks, unit), _) => Ok(Reading::Instant(unit.to_nanos(ticks))),
-            (Value::LocalTimestamp(ticks, unit), _) => Ok(Reading::Local(unit.to_nanos(ticks), None)),
-            (Value::Date(days), _) => Ok(Reading::Local(i128::from(days) * i128::from(DAY) * NANOS, None)),
+            (Value::Timestamp(ticks, unit), _) => Ok(SinceEpoch::Instant(unit.to_nanos(ticks))),
+            (Value::LocalTimestamp(ticks, unit), _) => Ok(SinceEpoch::Local(unit.to_nanos(ticks), None)),
+            (Value::Date(days), _) => Ok(SinceEpoch::Local(i128::from(days) * i128::from(DAY) * NANOS, None)),
             (_, Some(exact)) => {
                 match (self.unit.or_else(|| inferred_unit(exact)), value) {
-                    (Some(unit), _) => Ok(Reading::Instant(exact.floor(9 - unit.digits()).ok_or(OUT_OF_RANGE)?)),
+                    (Some(unit), _) => Ok(SinceEpoch::Instant(exact.floor(9 - unit.digits()).ok_or(OUT_OF_RANGE)?)),
                     // `20231114` and `20231114221320` are no number of time in any unit.
                     (None, Value::Text(text)) => Ok(parse_moment(text, None).or(Err(UNKNOWN_UNIT))?.into()),
                     (None, _) => Err(UNKNOWN_UNIT.into()),

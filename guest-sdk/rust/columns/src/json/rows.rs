@@ -115,7 +115,7 @@ impl RowReader {
     #[inline]
     pub fn read_at(&mut self, table: &mut TableBuilder, input: Input<'_>, at: usize) -> Result<usize, Error> {
         let Input { text, padded } = input;
-        let mut reading = Reading { table, input: text, padded, unknown: &mut self.unknown };
+        let mut reading = ObjectReader { table, input: text, padded, unknown: &mut self.unknown };
         match (&mut self.root.inside, byte(text, at)) {
             (Some(object), b'{') if self.root.columns.is_empty() => {
                 reading.object(object, &self.root.path, at, 0, false)
@@ -220,14 +220,14 @@ impl Object {
     }
 }
 
-struct Reading<'a> {
+struct ObjectReader<'a> {
     table: &'a mut TableBuilder,
     input: &'a [u8],
     padded: &'a [u8],
     unknown: &'a mut Unknown,
 }
 
-impl Reading<'_> {
+impl ObjectReader<'_> {
     /// If it `yields`, it leaves alone the columns that are set.
     #[inline(never)]
     fn object(

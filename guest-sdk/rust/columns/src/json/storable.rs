@@ -8,7 +8,7 @@ use crate::error::excerpt;
 
 /// Checks that ClickHouse stores `text` unchanged. One value that it refuses would stop the whole block.
 pub fn check_storable(text: &[u8]) -> Result<(), Cow<'static, str>> {
-    let checked = Walk { text, paths: Vec::new() }.value(scan::space(text, 0), 0);
+    let checked = Checker { text, paths: Vec::new() }.value(scan::space(text, 0), 0);
     checked.and_then(|(end, _)| scan::end(text, end)).map_err(|error| error.to_string().into())
 }
 
@@ -27,13 +27,13 @@ fn extended(path: u64, more: &[u8]) -> u64 {
     more.iter().fold(path, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01B3))
 }
 
-struct Walk<'a> {
+struct Checker<'a> {
     text: &'a [u8],
     /// The hash of each dotted path, whether it leads to an object, and where its key is.
     paths: Vec<(u64, bool, usize)>,
 }
 
-impl Walk<'_> {
+impl Checker<'_> {
     fn value(&mut self, at: usize, depth: usize) -> Result<(usize, Contents), Error> {
         match byte(self.text, at) {
             b'{' => Ok((self.outermost_object(at, depth)?, NO_NUMBER)),

@@ -5,6 +5,8 @@ mod zone;
 
 use std::fmt;
 
+use serde::Deserialize;
+
 pub(crate) use parse::{Moment, parse_clock, parse_iso, parse_moment};
 pub(crate) use zone::Zone;
 pub use zone::ZoneSource;
@@ -13,14 +15,18 @@ pub(crate) const DAY: i64 = 86_400;
 pub(crate) const NANOS: i128 = 1_000_000_000;
 
 /// The seconds of the years 1973 to 2286, in which a number's size gives away its unit.
-const TELLING_SECONDS: std::ops::Range<i64> = days_from_civil(1973, 1, 1) * DAY..days_from_civil(2287, 1, 1) * DAY;
+const INFERRED_SECONDS: std::ops::Range<i64> = days_from_civil(1973, 1, 1) * DAY..days_from_civil(2287, 1, 1) * DAY;
 
-/// What a number of time counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a number of time counts. It is read as the option `time_unit`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Unit {
+    #[serde(rename = "s")]
     Seconds,
+    #[serde(rename = "ms")]
     Millis,
+    #[serde(rename = "us")]
     Micros,
+    #[serde(rename = "ns")]
     Nanos,
 }
 
@@ -41,10 +47,11 @@ impl Unit {
             ..50_000_000_000 => Self::Seconds,
             50_000_000_000..50_000_000_000_000 => Self::Millis,
             50_000_000_000_000..50_000_000_000_000_000 => Self::Micros,
-            _ => return (number >= TELLING_SECONDS.start * Self::Nanos.per_second()).then_some(Self::Nanos),
+            _ => return (number >= INFERRED_SECONDS.start * Self::Nanos.per_second()).then_some(Self::Nanos),
         };
         let ticks = unit.per_second();
-        (number == 0 || (TELLING_SECONDS.start * ticks..TELLING_SECONDS.end * ticks).contains(&number)).then_some(unit)
+        (number == 0 || (INFERRED_SECONDS.start * ticks..INFERRED_SECONDS.end * ticks).contains(&number))
+            .then_some(unit)
     }
 
     pub(crate) fn to_nanos(self, ticks: i64) -> i128 {
@@ -52,10 +59,12 @@ impl Unit {
     }
 }
 
-/// Which comes first in a date such as `01/02/2023`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Which comes first in a date such as `01/02/2023`. It is read as the option `date_order`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum DateOrder {
+    #[serde(rename = "dmy")]
     DayFirst,
+    #[serde(rename = "mdy")]
     MonthFirst,
 }
 
@@ -84,16 +93,17 @@ pub(crate) fn write_date(f: &mut fmt::Formatter<'_>, days: i64) -> fmt::Result {
     write!(f, "{year:04}-{month:02}-{day:02}")
 }
 
-pub(crate) fn write_clock(f: &mut fmt::Formatter<'_>, ticks: i64, unit: Unit) -> fmt::Result {
-    let (sign, per_second) = (if ticks < 0 { "-" } else { "" }, unit.per_second().unsigned_abs());
+/// A second has `digits` decimal places of `ticks`.
+pub(crate) fn write_clock(f: &mut fmt::Formatter<'_>, ticks: i64, digits: u8) -> fmt::Result {
+    let (sign, per_second) = (if ticks < 0 { "-" } else { "" }, 10_u64.pow(digits.into()));
     let (seconds, fraction) = (ticks.unsigned_abs() / per_second, ticks.unsigned_abs() % per_second);
     write!(f, "{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
-    if unit == Unit::Seconds { Ok(()) } else { write!(f, ".{fraction:0width$}", width = unit.digits().into()) }
+    if digits == 0 { Ok(()) } else { write!(f, ".{fraction:0width$}", width = digits.into()) }
 }
 
-pub(crate) fn write_date_time(f: &mut fmt::Formatter<'_>, ticks: i64, unit: Unit) -> fmt::Result {
-    let day = DAY * unit.per_second();
+pub(crate) fn write_date_time(f: &mut fmt::Formatter<'_>, ticks: i64, digits: u8) -> fmt::Result {
+    let day = DAY * 10_i64.pow(digits.into());
     write_date(f, ticks.div_euclid(day))?;
     f.write_str("T")?;
-    write_clock(f, ticks.rem_euclid(day), unit)
+    write_clock(f, ticks.rem_euclid(day), digits)
 }

@@ -4,9 +4,9 @@ mod ddl;
 mod expected;
 mod inputs;
 mod report;
+mod runner;
 mod sample;
 mod sql;
-mod trial;
 
 use std::io;
 use std::path::PathBuf;
@@ -83,7 +83,7 @@ fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
 pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let inputs = Inputs::gather(&args).await?;
     tokio::task::spawn_blocking(move || {
-        let mut report = trial::run(&inputs)?;
+        let mut report = runner::run(&inputs)?;
         match &inputs.expected {
             Some(path) if args.update => {
                 std::fs::write(path, expected::write(&report))

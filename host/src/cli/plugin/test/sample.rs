@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use penstock_formats::text::without_bom;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub struct Sample {
 /// A line of a `.records.jsonl` file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Spelled<'a> {
+struct RecordLine<'a> {
     #[serde(borrow)]
     key: Option<&'a RawValue>,
     key_base64: Option<String>,
@@ -52,12 +53,12 @@ impl Sample {
             sample.push_value(1, &bytes);
             return Ok(sample);
         }
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let text = without_bom(&bytes).map_err(|what| anyhow!("{name} {what}"))?;
         for (line, number) in text.split(|byte| *byte == b'\n').zip(1..) {
             match line.strip_suffix(b"\r").unwrap_or(line) {
                 [] => {}
                 line if name.ends_with(".records.jsonl") => {
-                    sample.push_spelled(number, line).with_context(|| format!("{name}, line {number}"))?;
+                    sample.push_record(number, line).with_context(|| format!("{name}, line {number}"))?;
                 }
                 line => sample.push_value(number, line),
             }
@@ -72,17 +73,16 @@ impl Sample {
         self.lines.push(line);
     }
 
-    fn push_spelled(&mut self, line: usize, text: &[u8]) -> anyhow::Result<()> {
-        let spelled: Spelled = serde_json::from_slice(text)?;
-        let key = payload(spelled.key, spelled.key_base64).context("key")?;
-        let value = payload(spelled.value, spelled.value_base64).context("value")?;
-        let timestamp = match &spelled.timestamp {
+    fn push_record(&mut self, line: usize, text: &[u8]) -> anyhow::Result<()> {
+        let record: RecordLine = serde_json::from_slice(text)?;
+        let key = payload(record.key, record.key_base64).context("key")?;
+        let value = payload(record.value, record.value_base64).context("value")?;
+        let timestamp = match &record.timestamp {
             Value::Null => TIMESTAMP,
             Value::String(time) => config::parse_time(time).map_err(anyhow::Error::msg)?,
             other => other.as_i64().context("`timestamp` is milliseconds since 1970, or a date and time")?,
         };
-        let headers =
-            headers(spelled.headers).context("`headers` is an object of texts, or a list of [name, value]")?;
+        let headers = headers(record.headers).context("`headers` is an object of texts, or a list of [name, value]")?;
         let headers = headers.iter().map(|(name, value)| (name.as_bytes(), value.as_ref().map(String::as_bytes)));
         let offset = self.lines.len() as i64;
         self.records.push(Record { offset, timestamp, key: key.as_deref(), value: value.as_deref() }, headers);

@@ -9,7 +9,7 @@ use super::Init;
 use crate::config::{self, Config};
 use crate::operator::UsageError;
 
-pub struct Draft {
+pub struct ProposedConfig {
     /// All but the plugin and its config.
     head: String,
     plugin: &'static str,
@@ -20,24 +20,24 @@ pub fn parse_option(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write KEY=VALUE".into())
 }
 
-impl Draft {
-    pub fn new(wish: &Init) -> Result<Self, UsageError> {
-        let mut lines = vec!["kafka:".to_owned(), format!("  brokers: {}", address("KAFKA_BROKERS", &wish.brokers)?)];
-        lines.extend(wish.options.first().map(|_| "  options:".to_owned()));
-        lines.extend(wish.options.iter().map(|(key, value)| format!("    {}: {}", scalar(key), scalar(value))));
-        lines.extend(["clickhouse:".to_owned(), format!("  url: {}", address("CLICKHOUSE_URL", &wish.url)?)]);
-        lines.extend(wish.database.iter().map(|name| format!("  database: {}", scalar(name))));
-        lines.extend(wish.user.iter().map(|name| format!("  user: {}", scalar(name))));
+impl ProposedConfig {
+    pub fn new(args: &Init) -> Result<Self, UsageError> {
+        let mut lines = vec!["kafka:".to_owned(), format!("  brokers: {}", address("KAFKA_BROKERS", &args.brokers)?)];
+        lines.extend(args.options.first().map(|_| "  options:".to_owned()));
+        lines.extend(args.options.iter().map(|(key, value)| format!("    {}: {}", scalar(key), scalar(value))));
+        lines.extend(["clickhouse:".to_owned(), format!("  url: {}", address("CLICKHOUSE_URL", &args.url)?)]);
+        lines.extend(args.database.iter().map(|name| format!("  database: {}", scalar(name))));
+        lines.extend(args.user.iter().map(|name| format!("  user: {}", scalar(name))));
         lines.push("  password: ${CLICKHOUSE_PASSWORD:-}".into());
-        if let Some(url) = &wish.registry {
+        if let Some(url) = &args.registry {
             lines.extend(["schema_registry:".to_owned(), format!("  url: {}", address("SCHEMA_REGISTRY_URL", url)?)]);
         }
-        let name = wish.topic.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+        let name = args.topic.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
         lines.extend([
             "pipelines:".to_owned(),
             format!("  {}:", scalar(&name)),
-            format!("    topics: [{}]", scalar(&wish.topic)),
-            format!("    tables: [{}]", scalar(wish.table.as_ref().unwrap_or(&name))),
+            format!("    topics: [{}]", scalar(&args.topic)),
+            format!("    tables: [{}]", scalar(args.table.as_ref().unwrap_or(&name))),
         ]);
         Ok(Self { head: lines.join("\n"), plugin: "raw", config: Value::Null })
     }

@@ -1,9 +1,15 @@
 //! Splits a message into lines and cells.
+//!
+//! `csv-core` 0.1 cannot replace this. It does not say whether a field was quoted, and `""` is an empty string where an
+//! empty field is the column's default. It accepts `"a"b` and a quote that is never closed, which must be rejected.
+//! Its separator is one byte.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 
 use penstock_sdk::Result;
+
+use crate::text::without_bom;
 
 /// Far more than a table has columns.
 const MAX_CELLS: usize = 100_000;
@@ -81,11 +87,7 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(message: &'a [u8], dialect: &'a Dialect) -> Result<Self> {
-        let message = match message {
-            [0xEF, 0xBB, 0xBF, rest @ ..] => rest,
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => return Err("the message is UTF-16, and must be UTF-8".into()),
-            _ => message,
-        };
+        let message = without_bom(message).map_err(|what| format!("the message {what}"))?;
         Ok(Self { dialect, message, rest: message, start: 0 })
     }
 
@@ -160,11 +162,25 @@ impl<'a> Lines<'a> {
         let (mut bytes, mut text) = (raw.iter().copied(), Vec::with_capacity(raw.len()));
         while let Some(byte) = bytes.next() {
             text.extend(match Some(byte) {
-                escape if escape == self.dialect.escape => bytes.next().map(crate::literal::escaped),
+                escape if escape == self.dialect.escape => bytes.next().map(escaped),
                 doubled if doubled == quote => bytes.next(),
                 plain => plain,
             });
         }
         text.into()
+    }
+}
+
+/// The byte that a backslash and this one stand for.
+pub fn escaped(byte: u8) -> u8 {
+    match byte {
+        b'0' => 0,
+        b'b' => 0x08,
+        b'f' => 0x0C,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'v' => 0x0B,
+        same => same,
     }
 }

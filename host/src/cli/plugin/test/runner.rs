@@ -27,7 +27,7 @@ const RECORDS_RUN_ALONE: usize = 100;
 const TIME_FOR_SPEED: Duration = Duration::from_millis(300);
 
 /// What became of each record that was not skipped, by offset: its rows with their tables, or why it was rejected.
-type Fates = BTreeMap<i64, Result<Vec<(usize, String)>, String>>;
+type Outcomes = BTreeMap<i64, Result<Vec<(usize, String)>, String>>;
 
 pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
     let code = compile(&inputs.plugin, inputs.sha256.as_deref())?;
@@ -36,17 +36,17 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
     let plugin = Plugin::load_with_log(&code, log.clone(), config, tables, *limits, lookups.clone())
         .inspect_err(|_| log.take().0.iter().for_each(|(level, line)| eprintln!("{level}: {line}")))
         .with_context(|| inputs.plugin.to_string())?;
-    let trial = Trial { inputs, plugin, budget: Budget::new(u64::MAX) };
+    let runner = Runner { inputs, plugin, budget: Budget::new(u64::MAX) };
 
-    let chunks = trial.cut(&sample.records, 0..sample.records.len(), 0);
-    let outputs = transform(&trial.plugin, &chunks)?;
+    let chunks = runner.cut(&sample.records, 0..sample.records.len(), 0);
+    let outputs = transform(&runner.plugin, &chunks)?;
     let (logs, logs_dropped) = log.take();
     let mut report = Report {
         tables: tables.iter().map(|table| table.label.clone()).collect(),
         records: sample.records.len(),
         logs: logs.into_iter().map(|(level, message)| LogLine { level, message }).collect(),
         logs_dropped,
-        digest: trial.digest(&chunks, &outputs)?,
+        digest: runner.digest(&chunks, &outputs)?,
         ..Report::default()
     };
     for (name, count) in outputs.iter().flat_map(|output| &output.counters) {
@@ -56,20 +56,20 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
 
     // Records that crash or hang have been reported, and would only slow the rest down.
     let failed: Vec<_> = outputs.iter().flat_map(|output| &output.host_rejected).map(|(offset, _)| *offset).collect();
-    let sound: Vec<_> = (0..report.records).filter(|index| failed.binary_search(&(*index as i64)).is_err()).collect();
-    report.warnings = trial.dependencies(&sound)?;
+    let passing: Vec<_> = (0..report.records).filter(|index| failed.binary_search(&(*index as i64)).is_err()).collect();
+    report.warnings = runner.determinism_warnings(&passing)?;
     if let Some(count) = report.counters.get("unknown_fields").filter(|count| **count > 0) {
         report
             .warnings
             .push(format!("fields that match no column were ignored ({count} in all); check their spelling"));
     }
-    report.records_per_second = trial.speed(&sound)?;
+    report.records_per_second = runner.speed(&passing)?;
 
-    let fates = trial.fates(&chunks, &outputs);
-    report.skipped = report.records - fates.len();
-    for (offset, fate) in fates {
+    let outcomes = runner.outcomes(&chunks, &outputs);
+    report.skipped = report.records - outcomes.len();
+    for (offset, outcome) in outcomes {
         let line = sample.lines[offset as usize];
-        match fate {
+        match outcome {
             Err(reason) => report.rejections.push(Rejection { offset, line, reason }),
             Ok(rows) => {
                 for (table, row) in rows {
@@ -90,13 +90,13 @@ fn transform(plugin: &Plugin, chunks: &[Chunk]) -> anyhow::Result<Vec<Output>> {
     chunks.iter().map(|chunk| Ok(plugin.transform(chunk, Mode::First)?)).collect()
 }
 
-struct Trial<'a> {
+struct Runner<'a> {
     inputs: &'a Inputs,
     plugin: Plugin,
     budget: Budget,
 }
 
-impl Trial<'_> {
+impl Runner<'_> {
     fn cutter(&self) -> Cutter {
         let partition = PartitionId { topic: self.inputs.topic.clone(), partition: 0 };
         Cutter::new(partition, 0, ChunkRule::default(), self.budget.clone())
@@ -115,20 +115,21 @@ impl Trial<'_> {
         chunks
     }
 
-    fn fates(&self, chunks: &[Chunk], outputs: &[Output]) -> Fates {
-        let mut fates = Fates::new();
+    fn outcomes(&self, chunks: &[Chunk], outputs: &[Output]) -> Outcomes {
+        let mut outcomes = Outcomes::new();
         for (chunk, output) in chunks.iter().zip(outputs) {
             let offset = |record: &u32| chunk.records.offsets[*record as usize];
             for (index, (table, rows)) in self.inputs.tables.iter().zip(&output.rows.tables).enumerate() {
                 for (record, row) in rows.records.iter().zip(render_rows(table, rows)) {
-                    if let Ok(rows) = fates.entry(offset(record)).or_insert(Ok(Vec::new())) {
+                    if let Ok(rows) = outcomes.entry(offset(record)).or_insert(Ok(Vec::new())) {
                         rows.push((index, row));
                     }
                 }
             }
-            fates.extend(output.rows.rejections.iter().map(|(record, reason)| (offset(record), Err(reason.clone()))));
+            outcomes
+                .extend(output.rows.rejections.iter().map(|(record, reason)| (offset(record), Err(reason.clone()))));
         }
-        fates
+        outcomes
     }
 
     /// Names no plugin, so that two plugins which give the same rows and reasons have the same digest.
@@ -151,11 +152,11 @@ impl Trial<'_> {
         Ok(encoder.block(pieces.collect(), &self.budget).digest().to_owned())
     }
 
-    fn dependencies(&self, sound: &[usize]) -> anyhow::Result<Vec<String>> {
+    fn determinism_warnings(&self, passing: &[usize]) -> anyhow::Result<Vec<String>> {
         let sample = &self.inputs.sample;
         let run = |skew, alone| {
-            let chunks = self.cut(&sample.records, sound.iter().copied(), alone);
-            transform(&self.plugin.skewed(skew), &chunks).map(|outputs| self.fates(&chunks, &outputs))
+            let chunks = self.cut(&sample.records, passing.iter().copied(), alone);
+            transform(&self.plugin.skewed(skew), &chunks).map(|outputs| self.outcomes(&chunks, &outputs))
         };
         let usual = run(Skew::default(), 0)?;
         let first_change = |skew, alone| {
@@ -191,10 +192,10 @@ impl Trial<'_> {
     }
 
     /// By CPU time, with the records repeated to fill a chunk, unless the plugin is too slow for that.
-    fn speed(&self, sound: &[usize]) -> anyhow::Result<Option<u64>> {
+    fn speed(&self, passing: &[usize]) -> anyhow::Result<Option<u64>> {
         let (mut count, mut best, started) = (1, None, thread_time());
-        while !sound.is_empty() && thread_time() - started < TIME_FOR_SPEED {
-            let Some(chunk) = self.repeated(sound, count) else { break };
+        while !passing.is_empty() && thread_time() - started < TIME_FOR_SPEED {
+            let Some(chunk) = self.repeated(passing, count) else { break };
             let before = thread_time();
             let output = self.plugin.transform(&chunk, Mode::First)?;
             let took = thread_time() - before;
@@ -207,9 +208,9 @@ impl Trial<'_> {
         Ok(best)
     }
 
-    fn repeated(&self, sound: &[usize], count: usize) -> Option<Chunk> {
+    fn repeated(&self, passing: &[usize], count: usize) -> Option<Chunk> {
         let (records, mut cutter) = (&self.inputs.sample.records, self.cutter());
-        let mut repeats = sound.iter().cycle().take(count).zip(0..);
+        let mut repeats = passing.iter().cycle().take(count).zip(0..);
         repeats
             .find_map(|(index, offset)| {
                 cutter.push(Record { offset, ..records.get(*index) }, records.headers(*index), None)

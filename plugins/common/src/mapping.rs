@@ -3,23 +3,23 @@
 use penstock_sdk::json::Path;
 use penstock_sdk::{Conversion, Output, Result, TableRef};
 
-use crate::Fault;
-use crate::config::{Placement, TableOptions, require_columns};
+use crate::Reason;
+use crate::config::{MappingOptions, TableOptions, require_columns};
 use crate::datum::find_name;
 use crate::filter::Condition;
 use crate::route::Router;
 use crate::source::Source;
 
 /// A column, and the path to its value.
-pub type Wire = (usize, Path);
+pub type ColumnPath = (usize, Path);
 
 /// Gives what filters and routes compare: a source's text, or `None` if it is missing or null.
-pub type Texts<'f> = dyn FnMut(&Source) -> Result<Option<String>, Fault> + 'f;
+pub type Texts<'f> = dyn FnMut(&Source) -> Result<Option<String>, Reason> + 'f;
 
 #[derive(Default)]
-pub struct TableWiring {
+pub struct TableMapping {
     /// A column with a dot in its name has two.
-    pub fields: Vec<Wire>,
+    pub fields: Vec<ColumnPath>,
     /// The columns that do not come from the value.
     pub others: Vec<(usize, Source)>,
     /// The columns whose source the config gives.
@@ -29,24 +29,24 @@ pub struct TableWiring {
     conditions: Vec<Condition>,
 }
 
-pub struct Wiring {
-    pub tables: Vec<TableWiring>,
+pub struct Mapping {
+    pub tables: Vec<TableMapping>,
     router: Option<Router>,
 }
 
-impl Wiring {
-    pub fn new(placement: &Placement, out: &mut Output) -> Result<Self> {
+impl Mapping {
+    pub fn new(general: &MappingOptions, out: &mut Output) -> Result<Self> {
         let none = TableOptions::default();
         let mut own = vec![&none; out.table_count()];
-        for (name, options) in placement.tables {
+        for (name, options) in general.tables {
             let table = name.as_str().index(out).map_err(|error| format!("tables: {error}"))?;
             require_columns(&format!("tables.{name}."), options.columns.keys(), &None, &[table], out)?;
             own[table] = options;
         }
-        require_columns("", placement.columns.keys(), &None, &Vec::from_iter(0..own.len()), out)?;
-        let tables = own.iter().enumerate().map(|(table, own)| TableWiring::new(placement, own, table, out));
+        require_columns("", general.columns.keys(), &None, &Vec::from_iter(0..own.len()), out)?;
+        let tables = own.iter().enumerate().map(|(table, own)| TableMapping::new(general, own, table, out));
         let tables = tables.collect::<Result<_>>()?;
-        Ok(Self { tables, router: placement.route.map(|route| Router::new(route, out)).transpose()? })
+        Ok(Self { tables, router: general.route.map(|route| Router::new(route, out)).transpose()? })
     }
 
     /// All but the paths in the value that fill columns.
@@ -67,7 +67,7 @@ impl Wiring {
     }
 
     /// Puts into `chosen` the tables for a message whose sources have these texts.
-    pub fn choose(&self, text: &mut Texts, chosen: &mut Vec<usize>) -> Result<(), Fault> {
+    pub fn choose(&self, text: &mut Texts, chosen: &mut Vec<usize>) -> Result<(), Reason> {
         self.choose_by(&|_| true, text, chosen)
     }
 
@@ -77,7 +77,7 @@ impl Wiring {
         is_known: &dyn Fn(&Source) -> bool,
         text: &mut Texts,
         chosen: &mut Vec<usize>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Reason> {
         let router = self.router.as_ref().filter(|router| is_known(router.source()));
         let routed = router.map(|router| router.tables_for(text(router.source())?.as_deref())).transpose()?;
         chosen.clear();
@@ -92,33 +92,37 @@ impl Wiring {
     }
 }
 
-impl TableWiring {
-    fn new(placement: &Placement, own: &TableOptions, table: usize, out: &mut Output) -> Result<Self> {
-        let (rows, mut wiring) = (out.table(table), Self::default());
+impl TableMapping {
+    fn new(general: &MappingOptions, own: &TableOptions, table: usize, out: &mut Output) -> Result<Self> {
+        let (rows, mut mapping) = (out.table(table), Self::default());
         for column in 0..rows.columns().len() {
             let name = &rows.columns()[column].name;
-            let mapping = own.columns.get(name).or(placement.columns.get(name));
-            let from = mapping.and_then(|mapping| mapping.from.clone());
-            wiring.mapped.extend(from.as_ref().map(|_| column));
+            let of_column = own.columns.get(name).or(general.columns.get(name));
+            let from = of_column.and_then(|own| own.from.clone());
+            mapping.mapped.extend(from.as_ref().map(|_| column));
             match from {
-                Some(Source::Value(path)) => wiring.fields.push((column, path)),
-                Some(other) => wiring.others.push((column, other)),
-                None => wiring.fields.extend(Path::of_column(name).map(|path| (column, path))),
+                Some(Source::Value(path)) => mapping.fields.push((column, path)),
+                Some(other) => mapping.others.push((column, other)),
+                None => mapping.fields.extend(Path::of_column(name).map(|path| (column, path))),
             }
-            let options = mapping.map_or(&Conversion::default(), |own| &own.conversion).over(&placement.conversion);
-            wiring.with_unit.extend(options.unit.map(|_| column));
+            let options = of_column.map_or(&Conversion::default(), |own| &own.conversion).over(&general.conversion);
+            mapping.with_unit.extend(options.unit.map(|_| column));
             rows.configure(column, &options)?;
         }
-        let conditions = placement.filter.iter().chain(&own.filter);
-        wiring.conditions = conditions.map(|(source, wanted)| Condition::new(source, wanted)).collect::<Result<_>>()?;
-        Ok(wiring)
+        let conditions = general.filter.iter().chain(&own.filter);
+        mapping.conditions =
+            conditions.map(|(source, wanted)| Condition::new(source, wanted)).collect::<Result<_>>()?;
+        Ok(mapping)
     }
 }
 
-/// For each of a record's fields, the wires that start with its name, less that step.
-pub fn by_field<'a>(names: impl ExactSizeIterator<Item = &'a str> + Clone, wires: &[Wire]) -> Vec<Vec<Wire>> {
+/// For each of a record's fields, the paths that start with its name, less that step.
+pub fn by_field<'a>(
+    names: impl ExactSizeIterator<Item = &'a str> + Clone,
+    paths: &[ColumnPath],
+) -> Vec<Vec<ColumnPath>> {
     let mut fields = vec![Vec::new(); names.len()];
-    for (column, path) in wires {
+    for (column, path) in paths {
         if let Some((step, rest)) = path.0.split_first()
             && let Some(field) = find_name(names.clone(), step)
         {

@@ -3,13 +3,13 @@
 use penstock_sdk::json::Path;
 use penstock_sdk::{Config, Needs, Output, Plugin, Record, Result, lookup};
 
-use crate::config::Names;
+use crate::config::{Names, TableOptions};
+use crate::mapping::Mapping;
 use crate::registry::{Format, Frame, Schemas, VALUE_HEADER};
 use crate::source::Source;
-use crate::wiring::Wiring;
-use crate::{Fault, datum};
+use crate::{Reason, datum};
 
-crate::settings!(Settings {
+crate::settings!(Settings<TableOptions> {
     schema: Option<Names>,
     message: Option<String>,
     framed: bool,
@@ -18,8 +18,8 @@ crate::settings!(Settings {
 /// A root, and its plan for each table that has had a row of it.
 type RootPlans<F> = (usize, Vec<Option<<F as Format>::Plan>>);
 
-pub struct Loader<F: Format> {
-    wiring: Wiring,
+pub struct SchemaPlugin<F: Format> {
+    mapping: Mapping,
     /// It takes the place of the registry.
     file: Option<F>,
     is_framed: bool,
@@ -39,7 +39,7 @@ fn is_name(path: &Path) -> bool {
     path.0 == ["_schema"]
 }
 
-impl<F: Format> Plugin for Loader<F> {
+impl<F: Format> Plugin for SchemaPlugin<F> {
     fn new(config: &Config, out: &mut Output) -> Result<Self> {
         let settings: Settings = config.parse()?;
         let file = match &settings.schema {
@@ -52,9 +52,9 @@ impl<F: Format> Plugin for Loader<F> {
             }
             None => None,
         };
-        let mut wiring = Wiring::new(&settings.placement(), out)?;
+        let mut mapping = Mapping::new(&settings.mapping_options(), out)?;
         let mut named = Vec::new();
-        for (index, table) in wiring.tables.iter_mut().enumerate() {
+        for (index, table) in mapping.tables.iter_mut().enumerate() {
             named.extend(table.fields.extract_if(.., |(_, path)| is_name(path)).map(|(column, _)| (index, column)));
         }
         Ok(Self {
@@ -64,17 +64,17 @@ impl<F: Format> Plugin for Loader<F> {
             keys: Schemas::default(),
             plans: Vec::new(),
             named,
-            is_direct: wiring.is_direct(),
-            chosen: (0..wiring.tables.len()).collect(),
-            wiring,
+            is_direct: mapping.is_direct(),
+            chosen: (0..mapping.tables.len()).collect(),
+            mapping,
             unknown_count: 0,
         })
     }
 
     fn needs(&self) -> Needs {
-        let mut sources = self.wiring.sources();
+        let mut sources = self.mapping.sources();
         Needs {
-            keys: self.wiring.sources().any(|source| matches!(source, Source::Key(_))),
+            keys: self.mapping.sources().any(|source| matches!(source, Source::Key(_))),
             headers: self.is_framed || sources.any(|source| !matches!(source, Source::Value(_))),
         }
     }
@@ -92,7 +92,7 @@ impl<F: Format> Plugin for Loader<F> {
             (_, file) => (0, file.as_ref().ok_or("there is no schema")?),
         };
         let is_framed = self.is_framed;
-        let explained = |error: Fault| match value {
+        let explained = |error: Reason| match value {
             [0, 0, _, _, _, ..] if !is_framed => {
                 format!("{error}; if it starts with a registry's id, set `framed: true`")
             }
@@ -110,7 +110,7 @@ impl<F: Format> Plugin for Loader<F> {
                 }
                 other => self.keys.text(other, record),
             };
-            self.wiring.choose(&mut text, &mut self.chosen).map_err(explained)?;
+            self.mapping.choose(&mut text, &mut self.chosen).map_err(explained)?;
             out.count("filtered", self.chosen.is_empty().into());
         }
 
@@ -118,18 +118,18 @@ impl<F: Format> Plugin for Loader<F> {
             self.plans.resize_with(index + 1, Vec::new);
         }
         let roots = &mut self.plans[index];
-        let place = roots.iter().position(|(known, _)| *known == root).unwrap_or_else(|| {
-            roots.push((root, self.wiring.tables.iter().map(|_| None).collect()));
+        let position = roots.iter().position(|(known, _)| *known == root).unwrap_or_else(|| {
+            roots.push((root, self.mapping.tables.iter().map(|_| None).collect()));
             roots.len() - 1
         });
         for &table in &self.chosen {
-            let (wiring, rows) = (&self.wiring.tables[table], out.table(table));
-            let plan = match &mut roots[place].1[table] {
+            let (mapping, rows) = (&self.mapping.tables[table], out.table(table));
+            let plan = match &mut roots[position].1[table] {
                 Some(plan) => plan,
-                none => none.insert(schema.plan(root, &wiring.fields)?),
+                none => none.insert(schema.plan(root, &mapping.fields)?),
             };
             self.unknown_count += u64::from(schema.fill(plan, frame.body, rows).map_err(explained)?);
-            for (column, source) in &wiring.others {
+            for (column, source) in &mapping.others {
                 self.keys.fill(source, record, rows, *column)?;
             }
             for (_, column) in self.named.iter().filter(|(of, _)| *of == table) {
