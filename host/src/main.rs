@@ -7,7 +7,7 @@ mod columns;
 mod commit;
 mod config;
 mod digest;
-mod https;
+mod http;
 mod kafka;
 mod lookup;
 mod operator;
@@ -16,6 +16,7 @@ mod resources;
 mod runtime;
 mod sandbox;
 mod schema;
+mod sql;
 mod telemetry;
 
 #[global_allocator]

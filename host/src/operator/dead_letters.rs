@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::arguments::PartitionArgs;
 use super::handle::PipelineHandle;
 use super::report::{Report, progress, table};
-use crate::clickhouse::{LetterFilter, LetterKey, ReasonGroup};
+use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, ReasonGroup};
 use crate::config::parse_time;
 use crate::pipeline::{ReplayOutcome, load_dead_letters};
 use crate::sandbox::printable;
@@ -40,12 +40,12 @@ fn parse_offsets(text: &str) -> Result<(i64, i64), String> {
 }
 
 impl DeadLetterArgs {
-    async fn filter(&self, handle: &PipelineHandle, with_replayed: bool) -> Result<LetterFilter> {
+    async fn filter(&self, handle: &PipelineHandle, with_replayed: bool) -> Result<DeadLetterFilter> {
         // Without a choice of partitions, Kafka need not be up.
         let partitions =
             if self.partitions.is_all() { Vec::new() } else { self.partitions.choose(&handle.topics().await?)? };
         let Self { offset: offsets, reason, since, until, .. } = self.clone();
-        Ok(LetterFilter { partitions, offsets, reason, since, until, with_replayed })
+        Ok(DeadLetterFilter { partitions, offsets, reason, since, until, with_replayed })
     }
 }
 
@@ -60,7 +60,7 @@ pub struct DeadLetterList {
 #[derive(Serialize)]
 struct ListedDeadLetter {
     #[serde(flatten)]
-    key: LetterKey,
+    key: DeadLetterKey,
     reason: String,
     replayed: bool,
     /// The start of the value, if it was asked for.
@@ -76,8 +76,8 @@ pub async fn list_dead_letters(
     limit: usize,
 ) -> Result<DeadLetterList> {
     let (server, filter) = (&handle.services.server, letters.filter(handle, all).await?);
-    let (reasons, total) = server.letter_reasons(&handle.pipeline, &filter, MAX_GROUPS).await?;
-    let summaries = server.letter_summaries(&handle.pipeline, &filter, None, limit).await?;
+    let (reasons, total) = server.dead_letters().reasons(&handle.pipeline, &filter, MAX_GROUPS).await?;
+    let summaries = server.dead_letters().summaries(&handle.pipeline, &filter, None, limit).await?;
     let letters = summaries.into_iter().map(|letter| ListedDeadLetter {
         key: letter.key,
         reason: letter.reason,
@@ -96,7 +96,7 @@ pub struct ReplayReport {
 
 pub async fn replay_dead_letters(handle: &PipelineHandle, letters: &DeadLetterArgs) -> Result<ReplayReport> {
     let filter = letters.filter(handle, false).await?;
-    let (_, total) = handle.services.server.letter_reasons(&handle.pipeline, &filter, 1).await?;
+    let (_, total) = handle.services.server.dead_letters().reasons(&handle.pipeline, &filter, 1).await?;
     let shown = progress("replaying", Some(total));
     let outcome = load_dead_letters(handle.context(), &handle.pipeline, &filter, |count| shown.inc(count)).await?;
     Ok(ReplayReport { pipeline: handle.pipeline.name.clone(), outcome })

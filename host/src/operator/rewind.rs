@@ -90,7 +90,7 @@ async fn plan(handle: &PipelineHandle, options: &RewindOptions, paused: bool) ->
     let mut nexts = if handle.has_ledger() { nexts(handle, &view, &topics, &partitions).await? } else { committed };
     if options.forward_only && !handle.has_ledger() && partitions.iter().any(|id| !nexts.contains_key(id)) {
         // Where the group's offset has expired, the pipeline is back at its first start.
-        let first = handle.services.server.first_start(&handle.pipeline).await?.unwrap_or_default();
+        let first = handle.services.server.first_starts().get(&handle.pipeline).await?.unwrap_or_default();
         let firsts = partitions.iter().filter_map(|id| Some((id, first.position(id, &topics[&id.topic].id)?)));
         firsts.for_each(|(id, first)| _ = nexts.entry(id.clone()).or_insert(first.offset));
     }
@@ -136,7 +136,7 @@ async fn nexts(
     let rows = || partitions.iter().filter_map(|id| Some((id, view.row(id)?)));
     let probes = rows().filter(|(_, row)| row.fingerprint.is_some());
     let probes = probes.map(|(id, row)| (id.clone(), Probe { known: row.fingerprint, before: None })).collect();
-    let facts = handle.services.cluster.locate_and_probe(&handle.pipeline, partitions, &probes).await?;
+    let facts = handle.services.cluster.probed_log_facts(&handle.pipeline, partitions, &probes).await?;
     let current = rows().filter(|(id, row)| {
         let probed = facts.get(id).map(|facts| facts.probed).unwrap_or_default();
         !row.is_of_another_topic(&topics[&id.topic].id, &probed)
@@ -161,9 +161,11 @@ async fn doubled(handle: &PipelineHandle, moves: &[Move]) -> Result<Vec<Doubled>
     if ranges.is_empty() {
         return Ok(doubled);
     }
-    for table in server.tables(&handle.pipeline.tables).await? {
+    for table in server.catalog().tables(&handle.pipeline.tables).await? {
         let (rows, delete) = match handle.offsets(&table) {
-            Ok(offsets) => (Some(server.count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges))),
+            Ok(offsets) => {
+                (Some(server.offset_queries().count_rows(&offsets, &ranges).await?), Some(offsets.delete(&ranges)))
+            }
             Err(_) => (None, None),
         };
         if rows != Some(0) {
@@ -175,7 +177,7 @@ async fn doubled(handle: &PipelineHandle, moves: &[Move]) -> Result<Vec<Doubled>
 
 /// Pauses, moves and resumes. If it is cut off, the pipeline stays paused, and running it again finishes the move.
 async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_paused: bool) -> Result<RewindPlan> {
-    handle.services.server.create_own_tables(handle.pipeline.delivery).await?;
+    handle.services.server.setup().create_tables(handle.pipeline.delivery).await?;
     handle.change(|_, edit| edit.pause_for_rewind()).await?;
     drain(handle).await?;
     let plan = plan(handle, options, was_paused).await?;
@@ -184,7 +186,7 @@ async fn move_ledger(handle: &PipelineHandle, options: &RewindOptions, was_pause
     for moves in plan.moves.chunks(MAX_ROWS_PER_WRITE - 1) {
         // Or a later replay would load them beside the records themselves.
         if let ranges @ [_, ..] = read_again(moves).as_slice() {
-            handle.services.server.mark_rewound(&handle.pipeline, ranges).await?;
+            handle.services.server.dead_letters().mark_rewound(&handle.pipeline, ranges).await?;
         }
         // One write cannot both create rows and update rows.
         let create = |view: &Snapshot, edit: &mut Edit| {

@@ -61,7 +61,7 @@ async fn bisect(
         let mut records = Records::new();
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
         let Some(rows) = encoded.block.only(body, &records) else { continue };
-        let Some(reason) = handle.services.server.rehearse(&rows).await? else { continue };
+        let Some(reason) = handle.services.server.trial_insert().run(&rows).await? else { continue };
         if refused.len() >= MAX_REFUSED {
             bail!("the server refuses over {MAX_REFUSED} records, so mend the table and use --replay: {reason}");
         } else if let &[(id, offset)] = group {
@@ -84,7 +84,7 @@ async fn delete_statements(
     let (ranges, mut statements): (Vec<_>, _) = (refused.iter().map(range).collect(), Vec::new());
     let tables = encoded.encoder.tables().filter_map(|(_, table)| handle.offsets(table).ok());
     for offsets in tables.collect::<Vec<_>>() {
-        if handle.services.server.count_rows(&offsets, &ranges).await? > 0 {
+        if handle.services.server.offset_queries().count_rows(&offsets, &ranges).await? > 0 {
             statements.push(offsets.delete(&ranges));
         }
     }

@@ -8,7 +8,7 @@ use super::fault::{Component, Fault};
 use crate::clickhouse::Server;
 
 pub async fn store_json(server: &Server, value: &impl Serialize) -> Result<String, Fault> {
-    Ok(server.put_blob(serde_json::to_vec(value).expect("only text keys a map").into()).await?)
+    Ok(server.blobs().put(serde_json::to_vec(value).expect("only text keys a map").into()).await?)
 }
 
 pub async fn fetch_json<T: DeserializeOwned>(server: &Server, digest: &str, what: &str) -> Result<T, Fault> {
@@ -20,5 +20,5 @@ pub async fn fetch_json<T: DeserializeOwned>(server: &Server, digest: &str, what
 /// A replica may not have it yet, so its absence is an outage.
 pub async fn fetch_blob(server: &Server, digest: &str, what: &str) -> Result<Bytes, Fault> {
     let absent = || Fault::Outage(Component::ClickHouse, format!("the pending block's {what} {digest} is not stored"));
-    server.get_blob(digest).await?.ok_or_else(absent)
+    server.blobs().get(digest).await?.ok_or_else(absent)
 }

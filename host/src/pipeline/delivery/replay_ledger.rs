@@ -36,5 +36,5 @@ pub fn replay_log_facts() -> BTreeMap<PartitionId, LogFacts> {
 pub async fn mark_replayed(services: &Services, pipeline: &str, notes: &str) -> Result<(), Fault> {
     let inputs = ReplayInputs::fetch(&services.server, notes).await?;
     let name = pipeline.strip_suffix(REPLAY_TOPIC).and_then(|name| name.strip_suffix('/')).unwrap_or(pipeline);
-    Ok(services.server.mark_replayed(name, &inputs.dead_letters).await?)
+    Ok(services.server.dead_letters().mark_replayed(name, &inputs.dead_letters).await?)
 }

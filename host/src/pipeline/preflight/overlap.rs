@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::other_pipelines::{OtherPipeline, OtherRanges};
 use super::registration::Registration;
 use super::start::{LoadedOffsets, ranges_ahead, some_of};
-use crate::clickhouse::{Finding, Offsets};
+use crate::clickhouse::{Finding, OffsetColumns};
 use crate::commit::{PartitionId, Range, Snapshot};
 use crate::config::{Config, Pipeline};
 use crate::kafka::At;
@@ -120,15 +120,15 @@ impl OverlapCheck<'_> {
     /// Whether the table has rows of these ranges, if that can be told. They are gone from one that was made anew.
     async fn holds(&self, table: &TableName, ranges: &[Range]) -> Result<Option<bool>, Fault> {
         let server = &self.services.server;
-        match server.has_rows(table).await? {
+        match server.catalog().has_rows(table).await? {
             Some(true) if ranges.len() <= MAX_COUNTED_RANGES => {}
             has_rows => return Ok(has_rows.filter(|has_rows| !has_rows)),
         }
         // Rows of any pipeline count.
         let alone = Config { pipelines: BTreeMap::new(), ..self.services.config.clone() };
-        let described = server.tables(&[(table.name.clone(), table.clone())]).await?;
-        match described.first().and_then(|table| Offsets::of_table(table, self.pipeline, &alone).ok()) {
-            Some(offsets) => Ok(Some(server.count_rows(&offsets, ranges).await? > 0)),
+        let described = server.catalog().tables(&[(table.name.clone(), table.clone())]).await?;
+        match described.first().and_then(|table| OffsetColumns::of_table(table, self.pipeline, &alone).ok()) {
+            Some(offsets) => Ok(Some(server.offset_queries().count_rows(&offsets, ranges).await? > 0)),
             None => Ok(None),
         }
     }

@@ -6,16 +6,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 
 use crate::block::Recipe;
-use crate::clickhouse::LetterKey;
+use crate::clickhouse::DeadLetterKey;
 use crate::commit::Range;
-use crate::kafka::{Chunk, Cutter, Record};
+use crate::kafka::{Chunk, Chunker, Record};
 use crate::pipeline::context::Services;
 use crate::pipeline::fault::{Component, Fault};
 use crate::resources::Budget;
 
 pub enum Reread<'a> {
     Ranges(Vec<Range>),
-    DeadLetters(&'a [LetterKey]),
+    DeadLetters(&'a [DeadLetterKey]),
 }
 
 /// Cuts the records by the recipe's rule, and runs the job on several chunks at a time. The results keep their order.
@@ -51,23 +51,24 @@ pub async fn reread<T, Job: Future<Output = Result<T, Fault>>>(
 async fn dead_letter_chunks(
     services: &Services,
     recipe: &Recipe,
-    keys: &[LetterKey],
+    keys: &[DeadLetterKey],
     budget: &Budget,
 ) -> Result<Vec<Chunk>, Fault> {
-    let (mut cutters, mut chunks) = (BTreeMap::new(), Vec::new());
-    let letters = services.server.letters(&recipe.pipeline, keys).await?;
+    let (mut chunkers, mut chunks) = (BTreeMap::new(), Vec::new());
+    let letters = services.server.dead_letters().fetch(&recipe.pipeline, keys).await?;
     if let Some(key) = keys.iter().find(|key| !letters.contains_key(key)) {
         let cause = format!("the dead letter of {} offset {} is gone, or this replica lags", key.id(), key.offset);
         return Err(Fault::Outage(Component::ClickHouse, cause));
     }
     for (found, letter) in letters {
-        let LetterKey { offset, timestamp, .. } = found;
-        let cutter =
-            cutters.entry(found.id()).or_insert_with(|| Cutter::new(found.id(), offset, recipe.chunk, budget.clone()));
+        let DeadLetterKey { offset, timestamp, .. } = found;
+        let chunker = chunkers
+            .entry(found.id())
+            .or_insert_with(|| Chunker::new(found.id(), offset, recipe.chunk, budget.clone()));
         let record = Record { offset, timestamp, key: letter.key.as_deref(), value: letter.value.as_deref() };
         let headers = letter.headers.iter().map(|(name, value)| (name.as_slice(), value.as_deref()));
-        chunks.extend(cutter.push(record, headers, None));
+        chunks.extend(chunker.push(record, headers, None));
     }
-    chunks.extend(cutters.values_mut().filter_map(Cutter::flush));
+    chunks.extend(chunkers.values_mut().filter_map(Chunker::flush));
     Ok(chunks)
 }

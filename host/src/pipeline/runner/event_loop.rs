@@ -15,7 +15,7 @@ use super::shutdown::Shutdown;
 use super::state::ShownState;
 use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
 use crate::config::Delivery;
-use crate::kafka::{self, Feed, Read, Unreadable};
+use crate::kafka::{self, ConsumerEvent, Read, Unreadable};
 use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
 use crate::pipeline::context::Context;
@@ -211,48 +211,50 @@ impl Runner {
         true
     }
 
-    fn take_feed(&mut self, feed: Feed) {
+    fn take_feed(&mut self, feed: ConsumerEvent) {
         let Some(member) = &mut self.member else { return };
         let outage = |cause| self.context.faults.failed(Activity::Consume, Fault::Outage(Component::Kafka, cause));
         match feed {
-            Feed::Assigned(partitions) => {
+            ConsumerEvent::Assigned(partitions) => {
                 member.assign(&partitions, self.stop_at.as_ref());
                 self.context.faults.clear(Activity::Consume);
                 self.delivery.assigned(partitions);
             }
-            Feed::Revoked(partitions) => {
+            ConsumerEvent::Revoked(partitions) => {
                 member.revoke(&partitions);
                 info!(removed = partitions.len(), "partitions revoked");
                 self.delivery.revoked(partitions);
             }
-            Feed::Chunk(..) if self.shutdown.as_ref().is_some_and(|shutdown| shutdown.is_flushed) => {}
-            Feed::Chunk(reading, chunk) => {
+            ConsumerEvent::Chunk(..) if self.shutdown.as_ref().is_some_and(|shutdown| shutdown.is_flushed) => {}
+            ConsumerEvent::Chunk(reading, chunk) => {
                 self.flush_timer.received(Instant::now(), chunk.full);
                 self.builder.push(reading, chunk);
             }
-            Feed::Flushed => {
+            ConsumerEvent::Flushed => {
                 self.builder.close_after_these();
                 let is_last = self.flush_timer.flushed();
                 self.shutdown.iter_mut().for_each(|shutdown| shutdown.is_flushed |= is_last);
             }
-            Feed::OutOfRange(id, reading) if self.builder.is_reading(&id, reading) => self.delivery.reread(id, None),
-            Feed::Truncated(id, reading, offset) if self.builder.is_reading(&id, reading) => {
+            ConsumerEvent::OutOfRange(id, reading) if self.builder.is_reading(&id, reading) => {
+                self.delivery.reread(id, None)
+            }
+            ConsumerEvent::Truncated(id, reading, offset) if self.builder.is_reading(&id, reading) => {
                 self.delivery.reread(id, Some(offset));
             }
-            Feed::Unreadable(Unreadable { reading, range, cause })
+            ConsumerEvent::Unreadable(Unreadable { reading, range, cause })
                 if self.builder.is_reading(&range.partition, reading) =>
             {
                 let halt = Halt::new(HaltKind::Unreadable, cause, std::slice::from_ref(&range));
                 warn!(%halt, "reading has stopped at an unreadable batch");
                 self.delivery.unreadable(reading, halt);
             }
-            Feed::OutOfRange(..) | Feed::Truncated(..) | Feed::Unreadable(_) => {}
-            Feed::LogEnds(ends) => {
+            ConsumerEvent::OutOfRange(..) | ConsumerEvent::Truncated(..) | ConsumerEvent::Unreadable(_) => {}
+            ConsumerEvent::LogEnds(ends) => {
                 ends.iter().for_each(|(id, end)| self.update(id, |progress| progress.log_end = *end))
             }
-            Feed::Trouble(cause) => outage(cause),
-            Feed::Recovered => self.context.faults.clear(Activity::Consume),
-            Feed::Failed(cause) => {
+            ConsumerEvent::Trouble(cause) => outage(cause),
+            ConsumerEvent::Recovered => self.context.faults.clear(Activity::Consume),
+            ConsumerEvent::Failed(cause) => {
                 outage(cause);
                 self.leave();
             }

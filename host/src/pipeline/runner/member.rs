@@ -7,7 +7,7 @@ use tracing::info;
 
 use crate::commit::PartitionId;
 use crate::config::Pipeline;
-use crate::kafka::{self, Consumer, Feed};
+use crate::kafka::{self, Consumer, ConsumerEvent};
 use crate::pipeline::context::Context;
 use crate::pipeline::preflight::StopCondition;
 use crate::resources::memory;
@@ -15,7 +15,7 @@ use crate::telemetry::PipelineStats;
 
 pub struct GroupMember {
     pub consumer: Consumer,
-    feed: mpsc::UnboundedReceiver<Feed>,
+    feed: mpsc::UnboundedReceiver<ConsumerEvent>,
     /// Absent until the first rebalance.
     assigned: Option<BTreeMap<PartitionId, PartitionProgress>>,
     stats: PipelineStats,
@@ -39,9 +39,11 @@ impl GroupMember {
     }
 
     /// Never returns while there is no member.
-    pub async fn next_feed(member: &mut Option<Self>) -> Feed {
+    pub async fn next_feed(member: &mut Option<Self>) -> ConsumerEvent {
         match member {
-            Some(member) => member.feed.recv().await.unwrap_or_else(|| Feed::Failed("the consumer ended".into())),
+            Some(member) => {
+                member.feed.recv().await.unwrap_or_else(|| ConsumerEvent::Failed("the consumer ended".into()))
+            }
             None => std::future::pending().await,
         }
     }

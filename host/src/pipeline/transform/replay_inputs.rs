@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::clickhouse::{LetterKey, Server};
+use crate::clickhouse::{DeadLetterKey, Server};
 use crate::commit::{PartitionId, Plan, Range};
 use crate::pipeline::blobs::{fetch_blob, fetch_json, store_json};
 use crate::pipeline::fault::Fault;
@@ -29,7 +29,7 @@ pub struct ReplayInputs<Found = Bytes> {
     chunks: Vec<StoredChunkInputs<Found>>,
     /// The block's records, if it replays dead letters.
     #[serde(rename = "letters", default, skip_serializing_if = "Vec::is_empty")]
-    pub dead_letters: Vec<LetterKey>,
+    pub dead_letters: Vec<DeadLetterKey>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl<Found> ReplayInputs<Found> {
 }
 
 impl ReplayInputs {
-    pub fn of_dead_letters(dead_letters: Vec<LetterKey>) -> Self {
+    pub fn of_dead_letters(dead_letters: Vec<DeadLetterKey>) -> Self {
         Self { dead_letters, ..Self::default() }
     }
 
@@ -123,7 +123,7 @@ impl ReplayInputs {
         }
         let mut digests = BTreeMap::new();
         for bytes in self.found().cloned().collect::<Vec<_>>() {
-            let digest = server.put_blob(bytes.clone()).await?;
+            let digest = server.blobs().put(bytes.clone()).await?;
             digests.insert(bytes, digest);
         }
         Ok(Some(store_json(server, &self.map(|bytes| digests[bytes].clone())).await?))

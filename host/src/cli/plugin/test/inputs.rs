@@ -21,6 +21,8 @@ const DEFAULT_TABLE: &str = "table.sql";
 const DEFAULT_EXPECTED: &str = "expected.jsonl";
 const DEFAULT_CONFIG: &str = "config.yaml";
 const DEFAULT_TOPIC: &str = "sample";
+/// Expected rows can be larger than their sample.
+const MAX_TEXT_MIB: u64 = 4096;
 
 pub struct Inputs {
     pub plugin: PluginSource,
@@ -87,11 +89,13 @@ async fn tables(args: &Args, from: Option<(&Config, &Pipeline)>) -> anyhow::Resu
             let (database, name) = label.split_once('.').unwrap_or((&server.database, label));
             (label.clone(), TableName { database: database.to_owned(), name: name.to_owned() })
         };
-        return Ok(Server::new(&server)?.tables(&args.live.iter().map(named).collect::<Vec<_>>()).await?);
+        return Ok(Server::new(&server)?.catalog().tables(&args.live.iter().map(named).collect::<Vec<_>>()).await?);
     }
     let path = match (&args.table, from) {
         (Some(path), _) => path,
-        (None, Some((host, pipeline))) => return Ok(Server::new(&host.clickhouse)?.tables(&pipeline.tables).await?),
+        (None, Some((host, pipeline))) => {
+            return Ok(Server::new(&host.clickhouse)?.catalog().tables(&pipeline.tables).await?);
+        }
         (None, None) if Path::new(DEFAULT_TABLE).exists() => Path::new(DEFAULT_TABLE),
         (None, None) => {
             return Err(
@@ -138,6 +142,5 @@ fn find_sample() -> anyhow::Result<PathBuf> {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    config::text_file::read(path, MAX_TEXT_MIB).with_context(|| format!("cannot read {}", path.display()))
 }

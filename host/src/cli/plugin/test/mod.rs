@@ -6,7 +6,6 @@ mod inputs;
 mod report;
 mod runner;
 mod sample;
-mod sql;
 
 use std::io;
 use std::path::PathBuf;

@@ -1,0 +1,152 @@
+//! The HTTP client for ClickHouse, the schema registry and OAuth. It is hyper's, as the `clickhouse` crate takes no other.
+//!
+//! It follows no redirect, so credentials go only where the config says.
+
+use std::error::Error as StdError;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Body;
+use hyper::{Request, StatusCode};
+use hyper_tls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self, Builder};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use native_tls::{Certificate, Identity, TlsConnector};
+
+use crate::config::Tls;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Shorter than any server's keep-alive, so that a request never meets a connection that is being closed.
+const POOL_IDLE: Duration = Duration::from_secs(2);
+
+pub type Client<B = Full<Bytes>> = legacy::Client<HttpsConnector<HttpConnector>, B>;
+
+/// Why a request got no answer. The text continues the server's name.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("did not answer within {} s", .0.as_secs())]
+    Timeout(Duration),
+    #[error("cannot be reached: {fault} ({cause})")]
+    Certificate { fault: &'static str, cause: String },
+    #[error("cannot be reached: {0}")]
+    Unreachable(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("{} holds no PEM certificate", .0.display())]
+    NoCertificate(PathBuf),
+    #[error("{0} is not an unencrypted PKCS #8 key; convert it with `openssl pkcs8 -topk8 -nocrypt -in {0}`")]
+    KeyFormat(String),
+    #[error("a client certificate needs both `tls.certificate` and `tls.key`")]
+    HalfAnIdentity,
+    #[error("cannot use the client certificate or its key: {0}")]
+    Unusable(native_tls::Error),
+}
+
+/// A private CA is trusted as well as the system's.
+pub fn client<B: Body<Data: Send> + Send>(tls: &Tls) -> Result<Client<B>, TlsError> {
+    let mut builder = TlsConnector::builder();
+    if let Some(path) = &tls.ca {
+        for certificate in certificates(path)? {
+            builder.add_root_certificate(certificate);
+        }
+    }
+    match (&tls.certificate, &tls.key) {
+        (Some(certificate), Some(key)) => {
+            builder.identity(identity(certificate, key)?);
+        }
+        (None, None) => {}
+        _ => return Err(TlsError::HalfAnIdentity),
+    }
+
+    let mut tcp = tcp_connector();
+    tcp.enforce_http(false);
+    Ok(pool().build(HttpsConnector::from((tcp, builder.build().map_err(TlsError::Unusable)?.into()))))
+}
+
+/// Without TLS, since reading the system's certificates takes a tenth of a second.
+pub fn plain_client<B: Body<Data: Send> + Send>() -> legacy::Client<HttpConnector, B> {
+    pool().build(tcp_connector())
+}
+
+/// Gives the whole answer, which must come within the time and have at most `max_bytes`.
+pub async fn send(
+    client: &Client,
+    request: Request<Full<Bytes>>,
+    timeout: Duration,
+    max_bytes: usize,
+) -> Result<(StatusCode, Bytes), Error> {
+    let exchange = async {
+        let (head, body) = client.request(request).await?.into_parts();
+        Ok((head.status, Limited::new(body, max_bytes).collect().await?.to_bytes()))
+    };
+    let answer = tokio::time::timeout(timeout, exchange).await.map_err(|_| Error::Timeout(timeout))?;
+    answer.map_err(|error: Box<dyn StdError + Send + Sync>| {
+        let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = root.unwrap_or(&*error).to_string();
+        match certificate_fault(&cause) {
+            Some(fault) => Error::Certificate { fault, cause },
+            None => Error::Unreachable(cause),
+        }
+    })
+}
+
+pub fn basic_authorization(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+}
+
+fn pool() -> Builder {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.pool_idle_timeout(POOL_IDLE).pool_timer(TokioTimer::new());
+    builder
+}
+
+fn tcp_connector() -> HttpConnector {
+    let mut http = HttpConnector::new();
+    http.set_nodelay(true);
+    http.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    http.set_keepalive(Some(KEEPALIVE));
+    http
+}
+
+/// What an OpenSSL error means, if it blames a certificate. A server refuses the client's only after the client has
+/// finished a TLS 1.3 handshake, so this can also be the error of a first request.
+pub fn certificate_fault(error: &str) -> Option<&'static str> {
+    let is_alert = error.contains("alert");
+    if error.contains("certificate verify failed") {
+        Some("the server's certificate is not trusted, has expired or is for another host")
+    } else if is_alert && (error.contains("certificate") || error.contains("unknown ca")) {
+        Some("the server refused the client certificate, or needs one")
+    } else {
+        None
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
+    std::fs::read(path).map_err(|cause| TlsError::Unreadable { path: path.to_owned(), cause })
+}
+
+fn certificates(path: &Path) -> Result<Vec<Certificate>, TlsError> {
+    match Certificate::stack_from_pem(&read(path)?) {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(TlsError::NoCertificate(path.to_owned())),
+    }
+}
+
+fn identity(certificate: &Path, key: &Path) -> Result<Identity, TlsError> {
+    certificates(certificate)?;
+    // native-tls wants the key at the very start, but tools often write attributes or a certificate before it.
+    let pem = read(key)?;
+    let pem = String::from_utf8_lossy(&pem);
+    let start =
+        pem.find("-----BEGIN PRIVATE KEY-----").ok_or_else(|| TlsError::KeyFormat(key.display().to_string()))?;
+    Identity::from_pkcs8(&read(certificate)?, pem[start..].as_bytes()).map_err(TlsError::Unusable)
+}
