@@ -3,10 +3,10 @@
 //! A column that no row has is left out of the insert, so the server fills it. One that only some rows have is sent
 //! with defaults of its type in the gaps; if it has a `DEFAULT`, a column of flags goes with it.
 
-use penstock_columns::Type;
+use penstock_columns::{Type, nested_groups};
 
 use super::wire;
-use crate::columns::{column_error, nested_groups};
+use crate::columns::column_error;
 use crate::config::WireFormat;
 use crate::schema::{Column, Table};
 use crate::sql::Expression;

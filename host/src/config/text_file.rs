@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-pub(super) fn read(path: &Path, max_mib: u64) -> io::Result<String> {
+pub fn read(path: &Path, max_mib: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > max_mib << 20 {

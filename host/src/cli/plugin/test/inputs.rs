@@ -21,6 +21,8 @@ const DEFAULT_TABLE: &str = "table.sql";
 const DEFAULT_EXPECTED: &str = "expected.jsonl";
 const DEFAULT_CONFIG: &str = "config.yaml";
 const DEFAULT_TOPIC: &str = "sample";
+/// Expected rows can be larger than their sample.
+const MAX_TEXT_MIB: u64 = 4096;
 
 pub struct Inputs {
     pub plugin: PluginSource,
@@ -140,6 +142,5 @@ fn find_sample() -> anyhow::Result<PathBuf> {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    config::text_file::read(path, MAX_TEXT_MIB).with_context(|| format!("cannot read {}", path.display()))
 }
