@@ -92,6 +92,19 @@ def test_a_lost_tail_halts_though_the_log_has_grown_again_and_a_new_leader_alone
     marked.assert_exactly_once()
 
 
+def test_an_epoch_that_the_leader_never_had_halts_though_the_offset_is_in_range(rig):
+    topic = rig.topic()
+    rig.table()
+    topic.produce_events(100)
+    rig.load()
+    later_epoch = """replaceOne(state, '"leader_epoch":0', '"leader_epoch":7')"""
+    rig.db.sql(f"ALTER TABLE penstock_ledger UPDATE state = {later_epoch} WHERE endsWith(key, '/0')")
+    topic.produce_events(10)
+
+    assert "0-99" in rig.host().wait_for("pipeline halted")
+    assert rig.count() == 100
+
+
 @pytest.mark.slow
 def test_a_batch_that_stays_corrupt_is_a_halt_that_a_rewind_ends(make_rig, broker):
     rig = make_rig(kafka=broker)
