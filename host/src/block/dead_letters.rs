@@ -24,13 +24,8 @@ const COLUMNS: [(&str, &str); 10] = [
 
 /// The columns that a block fills. The insert and the server fill the rest.
 pub fn dead_letter_table(name: TableName) -> Table {
-    let column = |(name, type_name): (&str, &str)| Column {
-        name: name.into(),
-        type_name: type_name.into(),
-        declared: None,
-        default: None,
-    };
-    Table { label: name.name.clone(), name, columns: COLUMNS.map(column).into(), computed: Vec::new() }
+    let columns = COLUMNS.map(|(name, type_name)| Column::new(name, type_name)).into();
+    Table { label: name.name.clone(), name, columns, computed: Vec::new() }
 }
 
 /// `plugin` is its digest. Every field is kept as it came, so that a dead letter can be replayed.

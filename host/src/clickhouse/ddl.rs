@@ -27,14 +27,10 @@ pub struct Ddl<'a> {
 impl Ddl<'_> {
     /// With the settings that keep the promise through replays and a loss of power. `engine` is not replicated.
     pub async fn propose_table(&self, table: &Table, engine: &str, order: &[String]) -> Result<String, Error> {
-        let scope = match self.catalog.clusters.replicating_cluster(&table.name.database).await? {
+        let (clusters, database) = (&self.catalog.clusters, &table.name.database);
+        let scope = match clusters.replicating_cluster(database).await? {
             Some(_) => DdlScope::ByDatabase,
-            None => self
-                .catalog
-                .clusters
-                .for_new_table(&table.name.database)
-                .await?
-                .map_or(DdlScope::OneServer, DdlScope::OnCluster),
+            None => clusters.for_new_table(database).await?.map_or(DdlScope::OneServer, DdlScope::OnCluster),
         };
         let (engine, settings) = match scope {
             DdlScope::OneServer => (engine.to_owned(), LOCAL_SETTINGS),

@@ -1,4 +1,8 @@
-//! Reads the SQL that the server prints for its tables and views.
+//! The one reader of SQL: that which the server prints for its tables and views, and that of `plugin test`.
+//!
+//! The server cannot be asked, as `plugin test` has none. `sqlparser` 0.64 will not do either. Its tokenizer fails on a
+//! name whose backquote has a backslash before it, which is how the server prints one, and its parser fails on a
+//! `CREATE TABLE` with a `CODEC` or a `TTL`.
 
 use std::ops::Range;
 

@@ -31,7 +31,6 @@ impl RowLayout {
     pub fn of(format: &str) -> Option<Self> {
         match format {
             "TSV" => Some(Self::TSV),
-            "TSVRaw" => Some(Self { escaping: "Raw", ..Self::TSV }),
             "RawBLOB" => Some(Self { format: PLAIN, escaping: "Raw", delimiters: [""; 3] }),
             "JSONCompactEachRow" => Some(Self::ARRAYS),
             "JSONEachRow" => Some(Self { format: WITH_NAMES, ..Self::ARRAYS }),

@@ -15,8 +15,8 @@ const CLOCK_SKEW_SECONDS: u64 = 10;
 /// A date expires at midnight, and a shard may be in another time zone.
 const ZONE_SKEW_SECONDS: u64 = 26 * 3600;
 
-/// Whether a TTL may have removed or rolled up a row that this body gave the table, or cleared a column that names its record.
-/// The views on the way must pass each row on. `then` is from before the first sending.
+/// Whether a TTL may have removed or rolled up a row that this body gave the table, or cleared a column that names its
+/// record. The views on the way must pass each row on. `then` is from before the first sending.
 pub async fn ttl_may_have_touched(
     counter: &RowCounter<'_>,
     node: &Node,

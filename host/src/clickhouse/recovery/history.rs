@@ -115,10 +115,7 @@ impl TableHistory<'_> {
                 return Ok(Some(why));
             }
         }
-        Ok(self
-            .statements()
-            .await?
-            .is_some_and(|it| it.dropping > 0)
-            .then_some("someone has dropped parts of the table"))
+        let has_dropped = self.statements().await?.is_some_and(|it| it.dropping > 0);
+        Ok(has_dropped.then_some("someone has dropped parts of the table"))
     }
 }

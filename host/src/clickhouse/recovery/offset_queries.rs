@@ -32,15 +32,11 @@ impl OffsetQueries<'_> {
             format!("SELECT {what} FROM {} WHERE {is_chosen} AND ({within}) {rest}", quote_table(table))
         };
         let patient = |request: Request| request.time_limit(TIME_LIMIT);
-        match graph.stores().find(|node| graph.view_above(node).is_none()) {
-            Some(node) => {
-                self.catalog
-                    .replicas()
-                    .read_caught_up("audit", node, RequiredReplicas::One, |it| select(&node.table, it), patient)
-                    .await
-            }
-            None => self.catalog.client.arrays(patient(Request::new("audit", select(&offsets.table, "1")))).await,
-        }
+        let Some(node) = graph.stores().find(|node| graph.view_above(node).is_none()) else {
+            return self.catalog.client.arrays(patient(Request::new("audit", select(&offsets.table, "1")))).await;
+        };
+        let select = |is_chosen: &str| select(&node.table, is_chosen);
+        self.catalog.replicas().read_caught_up("audit", node, RequiredReplicas::One, select, patient).await
     }
 
     pub async fn count_rows(&self, offsets: &OffsetColumns, ranges: &[Range]) -> Result<u64, Error> {
@@ -80,8 +76,7 @@ impl OffsetQueries<'_> {
         let graph = self.catalog.graph("audit", table).await?;
         let on_shards = graph.nodes.iter().find(|node| node.parent == Some(0) && !node.is_view());
         let kept = on_shards.unwrap_or(graph.root()).described();
-        let engine = kept.engine.trim_start_matches("Replicated").trim_start_matches("Shared");
-        Ok(if engine != "MergeTree" {
+        Ok(if !kept.is_merge_tree() || !kept.merging().is_empty() {
             Some(format!("its engine, {}, does not keep every row", kept.engine))
         } else {
             kept.ttl_removes_rows().then(|| "its TTL removes rows".into())

@@ -1,6 +1,6 @@
 //! Finds the records whose rows were lost after they had landed.
 
-use super::row_counter::{Expected, Found, PendingBody, RowCounter, STEP};
+use super::row_counter::{Found, PendingBody, RowCounter, STEP, absent_records};
 use crate::block::dead_letter_table;
 use crate::clickhouse::client::Error;
 use crate::clickhouse::state::DeadLetters;
@@ -26,7 +26,9 @@ pub async fn prove_repair(
             continue;
         }
         let found = counter.find(node, &scope(counter, pipeline), 0).await?;
-        let absent = absent(expected, &found);
+        // A record that has only some of its rows cannot be made whole.
+        let absent = absent_records(expected, &found, |count, wanted| count >= wanted)
+            .map_err(|(record, count, wanted)| format!("has {count} of the {wanted} rows of {record}"));
         let is_whole = absent.as_ref().is_ok_and(Records::is_empty);
         let deleted = if is_whole { None } else { counter.history(node, since).why_deleted(0).await? };
         let records = match (absent, deleted) {
@@ -64,21 +66,6 @@ async fn found_elsewhere(counter: &RowCounter<'_>, pipeline: &str, tables: &[Tab
         }
     }
     Ok(all)
-}
-
-/// The records that have no row. One that has only some of its rows cannot be made whole.
-fn absent(expected: &Expected, found: &Found) -> Result<Records, String> {
-    let mut missing = Records::new();
-    for (id, records) in expected {
-        for &(offset, wanted) in records {
-            match found.get(id).and_then(|offsets| offsets.get(&offset)) {
-                None => missing.entry(id.clone()).or_default().push(offset),
-                Some(&count) if count >= u64::from(wanted) => {}
-                Some(count) => return Err(format!("has {count} of the {wanted} rows of {id} offset {offset}")),
-            }
-        }
-    }
-    Ok(missing)
 }
 
 fn remove(records: &mut Records, found: &Found) {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::expiry::ttl_may_have_touched;
-use super::row_counter::{Expected, Found, RowCounter, TIME_LIMIT};
+use super::row_counter::{Expected, Found, RowCounter, TIME_LIMIT, absent_records};
 use crate::block::Body;
 use crate::clickhouse::catalog::{Node, Replication};
 use crate::clickhouse::client::{Error, code};
@@ -104,19 +104,11 @@ impl RowCountProof<'_> {
 
     fn compare(&self, node: &Node, found: &Found) -> Verdict {
         let table = &node.table;
-        let (mut missing, mut matched, mut rows) = (Records::new(), 0, 0);
-        for (id, records) in self.expected {
-            for &(offset, wanted) in records {
-                rows += u64::from(wanted);
-                match found.get(id).and_then(|offsets| offsets.get(&offset)) {
-                    None => missing.entry(id.clone()).or_default().push(offset),
-                    Some(&count) if count == u64::from(wanted) => matched += 1,
-                    Some(count) => {
-                        return Err(format!("{table} has {count} rows of {id} offset {offset}, not {wanted} or none"));
-                    }
-                }
-            }
-        }
+        let missing = absent_records(self.expected, found, |count, wanted| count == wanted)
+            .map_err(|(record, count, wanted)| format!("{table} has {count} rows of {record}, not {wanted} or none"))?;
+        let records = || self.expected.values().flatten();
+        let matched = records().count() - missing.values().map(Vec::len).sum::<usize>();
+        let rows: u64 = records().map(|&(_, rows)| u64::from(rows)).sum();
         // A block that has shrunk, or that has two bodies of dead letters, accounts for other rows in its ranges.
         let has_others = found.values().map(BTreeMap::len).sum::<usize>() > matched;
         if has_others && rows == self.order.rows && !self.counter.is_dead_letters() {

@@ -244,3 +244,22 @@ pub fn or_reason<T>(outcome: Result<T, Error>) -> Result<Result<T, String>, Erro
         Err(error) => Ok(Err(format!("the rows cannot be counted ({error})"))),
     }
 }
+
+/// The records that have no row. The error is the first whose count does not `fit`, with that and the expected one.
+pub fn absent_records(
+    expected: &Expected,
+    found: &Found,
+    fits: fn(u64, u64) -> bool,
+) -> Result<Records, (String, u64, u32)> {
+    let mut missing = Records::new();
+    for (id, records) in expected {
+        for &(offset, wanted) in records {
+            match found.get(id).and_then(|offsets| offsets.get(&offset)) {
+                None => missing.entry(id.clone()).or_default().push(offset),
+                Some(&count) if fits(count, wanted.into()) => {}
+                Some(&count) => return Err((format!("{id} offset {offset}"), count, wanted)),
+            }
+        }
+    }
+    Ok(missing)
+}

@@ -113,7 +113,7 @@ impl DeadLetters<'_> {
         );
         let rows = self.catalog.client.arrays::<(KeyRow, String, u64, bool, Option<String>)>(request(sql)).await?;
         let summary = |(key, reason, bytes, is_replayed, preview)| DeadLetterSummary {
-            key: letter_key(key),
+            key: key_of(key),
             reason,
             bytes,
             is_replayed,
@@ -166,7 +166,7 @@ impl DeadLetters<'_> {
             for (found, key, value, headers) in rows {
                 let header = |(name, value)| Ok((decode(name)?.unwrap_or_default(), decode(value)?));
                 let headers = headers.into_iter().map(header).collect::<Result<_, Error>>()?;
-                letters.insert(letter_key(found), DeadLetter { key: decode(key)?, value: decode(value)?, headers });
+                letters.insert(key_of(found), DeadLetter { key: decode(key)?, value: decode(value)?, headers });
             }
         }
         letters.retain(|key, _| keys.binary_search(key).is_ok());
@@ -243,7 +243,7 @@ fn request(sql: String) -> Request {
     Request::new("letters", sql).time_limit(TIME_LIMIT)
 }
 
-fn letter_key((topic, partition, offset, timestamp, token): KeyRow) -> DeadLetterKey {
+fn key_of((topic, partition, offset, timestamp, token): KeyRow) -> DeadLetterKey {
     DeadLetterKey { topic, partition, offset, timestamp, token }
 }
 
