@@ -9,7 +9,7 @@ use crate::commit::{PartitionId, Records};
 use crate::config::WireFormat;
 use crate::resources::Lease;
 
-/// The offset of each row's record, piece by piece.
+/// The offset of each row's record, chunk by chunk.
 pub(super) type Origins = Vec<(PartitionId, Vec<i64>)>;
 
 #[derive(Debug)]

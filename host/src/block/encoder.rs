@@ -1,4 +1,4 @@
-//! Makes a piece of each chunk's output, and a block of the pieces.
+//! Adds the host's columns to each chunk's rows, and makes a block of the chunks.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -37,27 +37,27 @@ struct Target {
 
 /// One chunk's rows in all tables. It shares its arrays with the plugin's output.
 #[derive(Debug)]
-pub struct Piece {
+pub struct ChunkColumns {
     partition: PartitionId,
     /// One for each target.
-    shares: Vec<Share>,
+    table_rows: Vec<TableRows>,
     bytes: u64,
     first_reason: Option<String>,
     lease: Lease,
 }
 
 #[derive(Debug, Default)]
-struct Share {
+struct TableRows {
     /// That of each row's record.
     offsets: Vec<i64>,
     /// One for each of the table's columns, unless there are no rows.
     columns: Vec<Option<Values>>,
 }
 
-impl Piece {
+impl ChunkColumns {
     /// In the pipeline's own tables.
     pub fn rows(&self) -> u64 {
-        self.shares.iter().map(|share| share.offsets.len() as u64).sum::<u64>() - self.rejected()
+        self.table_rows.iter().map(|rows| rows.offsets.len() as u64).sum::<u64>() - self.rejected()
     }
 
     /// About what it adds to a block.
@@ -66,7 +66,7 @@ impl Piece {
     }
 
     pub fn rejected(&self) -> u64 {
-        self.shares.last().map_or(0, |dead_letters| dead_letters.offsets.len() as u64)
+        self.table_rows.last().map_or(0, |dead_letters| dead_letters.offsets.len() as u64)
     }
 
     pub fn first_reason(&self) -> Option<&str> {
@@ -94,55 +94,56 @@ impl Encoder {
     }
 
     /// Adds host columns and dead letters. A record that does not fit a host column is rejected here.
-    pub fn piece(&self, chunk: &Chunk, output: &ChunkRows, budget: &Budget) -> Piece {
+    pub fn chunk_columns(&self, chunk: &Chunk, output: &ChunkRows, budget: &Budget) -> ChunkColumns {
         let mut output = Cow::Borrowed(output);
         // Each further round has fewer rows; the second finds no misfit, as the first found them all.
-        let mut shares = loop {
+        let mut table_rows = loop {
             let mut misfits = Vec::new();
             let tables = self.targets.iter().zip(&output.tables);
-            let shares: Vec<_> = tables.map(|(target, rows)| target.share(chunk, rows, &mut misfits)).collect();
+            let table_rows: Vec<_> =
+                tables.map(|(target, rows)| target.with_host_columns(chunk, rows, &mut misfits)).collect();
             if misfits.is_empty() {
-                break shares;
+                break table_rows;
             }
             output.to_mut().reject(&misfits);
         };
-        shares.resize_with(self.targets.len(), Share::default);
+        table_rows.resize_with(self.targets.len(), TableRows::default);
         if !output.rejections.is_empty() {
             let rows = dead_letters::rows(&self.pipeline, &self.plugin, chunk, &output.rejections);
-            shares[self.targets.len() - 1] = Share { offsets: offsets(chunk, &rows), columns: rows.columns };
+            table_rows[self.targets.len() - 1] = TableRows { offsets: offsets(chunk, &rows), columns: rows.columns };
         }
 
         let (mut held, mut blanks) = (0, 0);
-        for (share, target) in shares.iter().zip(&self.targets) {
-            held += size_of_val(share.offsets.as_slice());
-            for (values, blank_bytes) in share.columns.iter().zip(&target.blank_bytes) {
+        for (rows, target) in table_rows.iter().zip(&self.targets) {
+            held += size_of_val(rows.offsets.as_slice());
+            for (values, blank_bytes) in rows.columns.iter().zip(&target.blank_bytes) {
                 match values {
                     Some(values) => held += values.array.get_buffer_memory_size(),
-                    None => blanks += blank_bytes * share.offsets.len(),
+                    None => blanks += blank_bytes * rows.offsets.len(),
                 }
             }
         }
-        Piece {
+        ChunkColumns {
             partition: chunk.range.partition.clone(),
-            shares,
+            table_rows,
             bytes: (held + blanks) as u64,
             first_reason: output.rejections.first().map(|(_, reason)| reason.clone()),
             lease: budget.lease(held as u64),
         }
     }
 
-    /// The pieces come in order of topic, partition and offset. Their arrays are freed column by column.
-    pub fn block(&self, pieces: Vec<Piece>, budget: &Budget) -> Block {
+    /// The chunks come in order of topic, partition and offset. Their arrays are freed column by column.
+    pub fn block(&self, chunks: Vec<ChunkColumns>, budget: &Budget) -> Block {
         let mut lease = budget.lease(0);
-        let mut shares: Vec<Vec<(PartitionId, Share)>> = self.targets.iter().map(|_| Vec::new()).collect();
-        for piece in pieces {
-            lease.merge(piece.lease);
-            for (all, share) in shares.iter_mut().zip(piece.shares).filter(|(_, share)| !share.offsets.is_empty()) {
-                all.push((piece.partition.clone(), share));
+        let mut bodies: Vec<Vec<(PartitionId, TableRows)>> = self.targets.iter().map(|_| Vec::new()).collect();
+        for chunk in chunks {
+            lease.merge(chunk.lease);
+            for (all, rows) in bodies.iter_mut().zip(chunk.table_rows).filter(|(_, rows)| !rows.offsets.is_empty()) {
+                all.push((chunk.partition.clone(), rows));
             }
         }
-        let filled = self.targets.iter().zip(shares).filter(|(_, shares)| !shares.is_empty());
-        Block::new(filled.map(|(target, shares)| target.body(shares)).collect(), lease)
+        let filled = self.targets.iter().zip(bodies).filter(|(_, chunks)| !chunks.is_empty());
+        Block::new(filled.map(|(target, chunks)| target.body(chunks)).collect(), lease)
     }
 }
 
@@ -158,23 +159,23 @@ impl Target {
         })
     }
 
-    fn share(&self, chunk: &Chunk, rows: &Rows, misfits: &mut Vec<(u32, String)>) -> Share {
+    fn with_host_columns(&self, chunk: &Chunk, rows: &Rows, misfits: &mut Vec<(u32, String)>) -> TableRows {
         if rows.records.is_empty() {
-            return Share::default();
+            return TableRows::default();
         }
         let mut from_plugin = rows.columns.iter();
         let column = |host_column: &Option<HostColumn>| match host_column {
             Some(host_column) => host_column.fill(chunk, &rows.records, misfits),
             None => from_plugin.next().cloned().flatten(),
         };
-        Share { offsets: offsets(chunk, rows), columns: self.host_columns.iter().map(column).collect() }
+        TableRows { offsets: offsets(chunk, rows), columns: self.host_columns.iter().map(column).collect() }
     }
 
-    fn body(&self, mut shares: Vec<(PartitionId, Share)>) -> (Body, Origins) {
-        let rows: usize = shares.iter().map(|(_, share)| share.offsets.len()).sum();
-        let mut given: Vec<_> = (0..self.host_columns.len()).map(|column| given(&shares, column)).collect();
+    fn body(&self, mut chunks: Vec<(PartitionId, TableRows)>) -> (Body, Origins) {
+        let rows: usize = chunks.iter().map(|(_, chunk)| chunk.offsets.len()).sum();
+        let mut given: Vec<_> = (0..self.host_columns.len()).map(|column| given(&chunks, column)).collect();
         let sent = self.columns.select(&mut given);
-        let mut take = |sent: &SentColumn| take_column(&mut shares, sent, &self.columns.types[sent.column].plain());
+        let mut take = |sent: &SentColumn| take_column(&mut chunks, sent, &self.columns.types[sent.column].plain());
         let bytes = match self.columns.format {
             WireFormat::Native => native::write(&sent, rows, take),
             WireFormat::Arrow => {
@@ -196,7 +197,7 @@ impl Target {
             given,
             sent,
         };
-        let origins: Origins = shares.into_iter().map(|(partition, share)| (partition, share.offsets)).collect();
+        let origins: Origins = chunks.into_iter().map(|(partition, chunk)| (partition, chunk.offsets)).collect();
         (body, origins)
     }
 }
@@ -205,12 +206,12 @@ fn offsets(chunk: &Chunk, rows: &Rows) -> Vec<i64> {
     rows.records.iter().map(|record| chunk.records.offsets[*record as usize]).collect()
 }
 
-fn given(shares: &[(PartitionId, Share)], column: usize) -> Given {
+fn given(chunks: &[(PartitionId, TableRows)], column: usize) -> Given {
     let (mut rows, mut present) = (0, 0);
-    for (_, share) in shares {
-        rows += share.offsets.len();
-        if let Some(values) = &share.columns[column] {
-            present += values.present.as_ref().map_or(share.offsets.len(), |bits| bits.count_set_bits());
+    for (_, chunk) in chunks {
+        rows += chunk.offsets.len();
+        if let Some(values) = &chunk.columns[column] {
+            present += values.present.as_ref().map_or(chunk.offsets.len(), |bits| bits.count_set_bits());
         }
     }
     match present {
@@ -220,10 +221,10 @@ fn given(shares: &[(PartitionId, Share)], column: usize) -> Given {
     }
 }
 
-/// Flags are sent before their values, which this takes out of the shares.
-fn take_column(shares: &mut [(PartitionId, Share)], sent: &SentColumn, ty: &Type) -> Vec<ArrayRef> {
-    let take = |(_, share): &mut (PartitionId, Share)| {
-        let (slot, rows) = (&mut share.columns[sent.column], share.offsets.len());
+/// Flags are sent before their values, which this takes out of the chunks.
+fn take_column(chunks: &mut [(PartitionId, TableRows)], sent: &SentColumn, ty: &Type) -> Vec<ArrayRef> {
+    let take = |(_, chunk): &mut (PartitionId, TableRows)| {
+        let (slot, rows) = (&mut chunk.columns[sent.column], chunk.offsets.len());
         if !sent.is_flags {
             return slot.take().map_or_else(|| blank(ty, rows), |values| values.array);
         }
@@ -233,5 +234,5 @@ fn take_column(shares: &mut [(PartitionId, Share)], sent: &SentColumn, ty: &Type
         };
         fixed(1, flags, None)
     };
-    shares.iter_mut().map(take).collect()
+    chunks.iter_mut().map(take).collect()
 }

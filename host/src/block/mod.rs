@@ -18,7 +18,7 @@ pub use body::Body;
 pub use built::Block;
 pub use columns::Given;
 pub use dead_letters::dead_letter_table;
-pub use encoder::{Encoder, Piece};
+pub use encoder::{ChunkColumns, Encoder};
 pub use native::row_binary;
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
 pub use wire::{carrier, travels_whole};

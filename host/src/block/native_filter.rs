@@ -7,7 +7,7 @@ use super::native::{write_column_header, write_header, write_u64};
 use crate::columns::entry_type;
 
 pub(super) fn filter(block: &[u8], columns: &[SentColumn], keep: &[bool]) -> Vec<u8> {
-    let mut copier = Copier { rest: block, out: Vec::new() };
+    let mut copier = RowCopier { rest: block, out: Vec::new() };
     copier.varint();
     copier.varint();
     write_header(&mut copier.out, columns.len(), count(keep));
@@ -20,12 +20,12 @@ pub(super) fn filter(block: &[u8], columns: &[SentColumn], keep: &[bool]) -> Vec
     copier.out
 }
 
-struct Copier<'a> {
+struct RowCopier<'a> {
     rest: &'a [u8],
     out: Vec<u8>,
 }
 
-impl<'a> Copier<'a> {
+impl<'a> RowCopier<'a> {
     fn values(&mut self, ty: &Type, keep: &[bool]) {
         match ty {
             Type::LowCardinality(_) => self.dictionary(keep),

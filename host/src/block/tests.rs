@@ -34,7 +34,7 @@ fn partition() -> PartitionId {
 }
 
 /// Each item is a record's offset and one of its rows.
-fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget) -> Piece {
+fn chunk_columns(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget) -> ChunkColumns {
     let (mut records, mut indexes) = (Records::default(), Vec::new());
     for &(offset, line) in rows {
         if records.offsets.last() != Some(&offset) {
@@ -46,13 +46,13 @@ fn piece(table: &Table, wire: WireFormat, rows: &[(i64, &str)], budget: &Budget)
     let output = validate_json(table, &indexes, &Vec::from_iter(rows.iter().map(|(_, line)| *line)));
     let range = Range { partition: partition(), start: 0, end: 1000 };
     let chunk = Chunk { range, leader_epoch: None, full: false, records, lease: budget.lease(0) };
-    encoder(table, wire).unwrap().piece(&chunk, &output, budget)
+    encoder(table, wire).unwrap().chunk_columns(&chunk, &output, budget)
 }
 
 pub fn block(table: &Table, wire: WireFormat, chunks: &[&[(i64, &str)]]) -> Block {
     let budget = Budget::new(0);
-    let pieces = chunks.iter().map(|rows| piece(table, wire, rows, &budget)).collect();
-    encoder(table, wire).unwrap().block(pieces, &budget)
+    let columns = chunks.iter().map(|rows| chunk_columns(table, wire, rows, &budget)).collect();
+    encoder(table, wire).unwrap().block(columns, &budget)
 }
 
 fn mixed_table(more: &[(&str, &str)]) -> Table {
@@ -109,9 +109,9 @@ fn picking_records_out_of_a_body_equals_building_it_from_them() {
 #[test]
 fn a_record_that_does_not_fit_a_host_column_is_a_dead_letter() {
     let (table, rows) = (table(&[("_offset", "UInt8")]), [(255, "{}"), (256, "{}"), (256, "{}")]);
-    let piece = piece(&table, WireFormat::Native, &rows, &Budget::new(0));
-    assert_eq!((piece.rows(), piece.rejected()), (1, 1));
-    assert!(piece.first_reason().unwrap().starts_with("column `_offset`: 256 does not fit UInt8"));
+    let columns = chunk_columns(&table, WireFormat::Native, &rows, &Budget::new(0));
+    assert_eq!((columns.rows(), columns.rejected()), (1, 1));
+    assert!(columns.first_reason().unwrap().starts_with("column `_offset`: 256 does not fit UInt8"));
     assert_eq!(block(&table, WireFormat::Native, &[&rows]).rows_per_record("db.dead")[&partition()], [(256, 1)]);
 }
 
@@ -129,9 +129,9 @@ fn a_column_that_cannot_be_filled_is_named() {
 fn the_budget_counts_a_piece_and_then_its_block_instead() {
     let (table, budget) = (table(&[("s", "String")]), Budget::new(0));
     let line = format!(r#"{{"s":"{}"}}"#, "x".repeat(100_000));
-    let piece = piece(&table, WireFormat::Native, &[(0, &line)], &budget);
-    assert!(budget.used() >= 100_000 && piece.bytes() >= 100_000);
-    let block = encoder(&table, WireFormat::Native).unwrap().block(vec![piece], &budget);
+    let columns = chunk_columns(&table, WireFormat::Native, &[(0, &line)], &budget);
+    assert!(budget.used() >= 100_000 && columns.bytes() >= 100_000);
+    let block = encoder(&table, WireFormat::Native).unwrap().block(vec![columns], &budget);
     assert_eq!(budget.used(), block.bodies()[0].size() + 8);
     drop(block);
     assert_eq!(budget.used(), 0);

@@ -7,9 +7,9 @@ use super::backoff::Backoff;
 use super::edit::Edit;
 use super::evidence::Sent;
 use super::halt::{Halt, HaltKind};
-use super::ledger::{Course, Nonce, PartitionId, PendingBlock, Target, Write};
+use super::ledger::{InsertState, Nonce, PartitionId, PendingBlock, Target, Write};
 use super::machine::Machine;
-use super::messages::{Action, BlockId, Built, Draft, Incident, InsertOrder, Step};
+use super::messages::{Action, BlockId, Built, Draft, Incident, InsertRequest, Step};
 use super::prepare::Readiness;
 use super::replay::{ReplayEvidence, Sending};
 use super::trust::Baseline;
@@ -49,7 +49,7 @@ pub(super) enum Phase {
         not_before: Duration,
     },
     Rebuilding,
-    Surveying,
+    TakingBaselines,
     Proving(ReplayEvidence),
     /// A new token or baseline is in the ledger before anything is sent under it. The write also shows that the ticket
     /// was still held when the deadlines were fixed, so none of them outlasts a takeover by more than `SEND_DEADLINE`.
@@ -79,7 +79,7 @@ impl InFlightBlock {
             unsent: rows.keys().filter(|_| block.plan.repair_since.is_none()).cloned().collect(),
             ended: rows.keys().cloned().collect(),
             built: Some(Built { digest: draft.digest.clone(), rows, gone: None }),
-            baseline_age: now.saturating_sub(draft.surveyed_at),
+            baseline_age: now.saturating_sub(draft.baselines_at),
             ..Self::new(block, Phase::Preparing(draft))
         }
     }
@@ -121,7 +121,7 @@ impl InFlightBlock {
         let is_planned = |body: &String| plan.targets.iter().any(|target| target.body == *body);
         let is_whole =
             plan.split.is_none() || self.built.as_ref().is_some_and(|built| built.rows.keys().all(is_planned));
-        is_whole && plan.targets.iter().all(|target| target.course == Course::Landed)
+        is_whole && plan.targets.iter().all(|target| target.state == InsertState::Landed)
     }
 
     pub fn halt(&mut self, kind: HaltKind, cause: String) {
@@ -141,7 +141,7 @@ impl Machine {
                 Phase::Ticketing { ticket, .. } => *ticket,
                 Phase::Recording { block, .. } => block.ticket,
                 Phase::Preparing(_) | Phase::Settling | Phase::Halting(_) => held,
-                Phase::Rebuilding | Phase::Surveying | Phase::Proving(_) | Phase::Inserting { .. } => continue,
+                Phase::Rebuilding | Phase::TakingBaselines | Phase::Proving(_) | Phase::Inserting { .. } => continue,
             };
             let is_halted = self.view.halt().is_some();
             match (self.shown(&in_flight.block.token, [held, wanted]), &in_flight.phase) {
@@ -260,10 +260,12 @@ impl Machine {
         let unanswered: BTreeSet<_> = sendings.iter().map(|sending| sending.body.clone()).collect();
         in_flight.filling_one_table =
             sendings.iter().filter(|it| it.into.is_some()).map(|it| it.body.clone()).collect();
-        for Sending { body, deadline, max_parts, only, into, copies, home, omit_gone_columns, is_first } in sendings {
+        for Sending { body, deadline, max_parts, only, into, copies, token_scope, omit_gone_columns, is_first } in
+            sendings
+        {
             let target = plan.targets.iter().find(|target| target.body == body).expect("a sending has a target");
             let salt = target.salt.map(|salt| format!("-{salt:016x}")).unwrap_or_default();
-            self.actions.push(Action::Insert(InsertOrder {
+            self.actions.push(Action::Insert(InsertRequest {
                 block: id,
                 insert_token: format!("{token}-{body}{salt}"),
                 body,
@@ -277,7 +279,7 @@ impl Machine {
                 into,
                 copies,
                 recount: target.baseline.unsynced_stores().next().is_some(),
-                home,
+                token_scope,
                 omit_gone_columns,
                 is_first,
             }));
@@ -308,14 +310,14 @@ impl Machine {
                 let targets = in_flight.block.plan.targets.iter_mut();
                 for target in targets.filter(|target| target.body == body) {
                     if target.recount(after.as_deref()) {
-                        target.course = Course::Landed;
+                        target.state = InsertState::Landed;
                     }
                 }
             }
             Sent::StorageFailed => {
                 let is_local = |target: &Target| target.baseline.stores.iter().any(|store| store.server_run.is_some());
                 let targets = in_flight.block.plan.targets.iter_mut().filter(|target| target.body == body);
-                targets.filter(|target| is_local(target)).for_each(|target| target.course = Course::Count);
+                targets.filter(|target| is_local(target)).for_each(|target| target.state = InsertState::Count);
             }
             Sent::TooManyParts => {
                 in_flight.too_many_parts.insert(body.to_owned());

@@ -12,8 +12,8 @@ use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::halt::{Halt, HaltKind};
 use super::ledger::{Nonce, PartitionId, PartitionRow, Plan, Write};
 use super::machine::Machine;
-use super::messages::{Action, AssessOrder, Draft, Incident, Step};
-use super::storage::{Inspection, Sign, Signs, Storage};
+use super::messages::{Action, AssessRequest, Draft, Incident, Step};
+use super::storage::{Inspection, LossSign, LossSigns, Storage};
 
 /// How often the tables are inspected while offsets are at risk, and while a shard is short of a second copy.
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -41,7 +41,7 @@ pub(super) struct Inspector {
     /// Whether it may still move checkpoints.
     is_unused: bool,
     /// What an inspection showed that found fewer parts.
-    suspected: Option<(Storage, Signs)>,
+    suspected: Option<(Storage, LossSigns)>,
     failures: Backoff,
 }
 
@@ -59,7 +59,7 @@ struct Comparison {
     basis: Storage,
     inspection: Inspection,
     next: Storage,
-    signs: Signs,
+    signs: LossSigns,
 }
 
 impl Inspector {
@@ -109,7 +109,7 @@ impl Machine {
     /// A restart or a loss must be in the ledger before a block that came after it, or the block would hide it.
     pub(super) fn awaits_inspection(&mut self, draft: &Draft) -> bool {
         let is_known = |storage: &Storage| draft.bodies.iter().all(|it| storage.accounts_for(&it.name, &it.baseline));
-        let is_newer = self.inspector.recorded.as_ref().is_some_and(|(began, _)| *began >= draft.surveyed_at);
+        let is_newer = self.inspector.recorded.as_ref().is_some_and(|(began, _)| *began >= draft.baselines_at);
         let awaits = self.inspects() && !is_newer && !self.storage().is_some_and(is_known);
         self.inspector.is_wanted |= awaits && matches!(self.inspector.state, InspectorState::Idle);
         awaits
@@ -151,7 +151,7 @@ impl Machine {
             let void = void.or_else(|| self.view.reloaded(&ranges));
             for (store, sign) in signs {
                 let Assessment { may_drop_parts, obstacle } = &assessments[body][store];
-                if matches!(sign, Sign::FewerParts { .. }) && *may_drop_parts {
+                if matches!(sign, LossSign::FewerParts { .. }) && *may_drop_parts {
                     continue;
                 }
                 let loss = format!("{store} {}", sign.describe());
@@ -211,7 +211,7 @@ impl Machine {
         (comparison.next, comparison.signs) = self.view.compare(&comparison.inspection);
         // The server may have restarted again since it answered, and been given more parts. So it is asked once more.
         let has_fewer =
-            comparison.signs.values().flat_map(BTreeMap::values).any(|it| matches!(it, Sign::FewerParts { .. }));
+            comparison.signs.values().flat_map(BTreeMap::values).any(|it| matches!(it, LossSign::FewerParts { .. }));
         let suspected = has_fewer.then(|| (comparison.next.clone(), comparison.signs.clone()));
         if std::mem::replace(&mut self.inspector.suspected, suspected.clone()) != suspected && has_fewer {
             self.inspector.want();
@@ -219,7 +219,7 @@ impl Machine {
         }
         match self.view.ranges_at_risk() {
             Some((ranges, since)) if !comparison.signs.is_empty() => {
-                self.actions.push(Action::Assess(AssessOrder { signs: comparison.signs.clone(), ranges, since }));
+                self.actions.push(Action::Assess(AssessRequest { signs: comparison.signs.clone(), ranges, since }));
                 InspectorState::Assessing(comparison)
             }
             // The view may be stale. An owner that does have offsets at risk then repairs them, or halts.
@@ -256,7 +256,7 @@ impl Machine {
         let is_unused = std::mem::take(&mut self.inspector.is_unused);
         let (began, inspection) = self.inspector.recorded.as_ref().filter(|_| is_unused && self.inspects())?;
         // Another host may have found a loss since, or a block that was settled since may show one.
-        if self.view.compare(inspection) != (self.storage()?.clone(), Signs::new()) {
+        if self.view.compare(inspection) != (self.storage()?.clone(), LossSigns::new()) {
             return None;
         }
         let now = inspection.server_time + (self.now - *began).as_secs() + 1;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::at_risk::{AtRisk, Repair};
 use super::fingerprint::Fingerprint;
 use super::halt::Halt;
-use super::rejections::Tally;
+use super::rejections::RejectionCount;
 use super::start::FirstStart;
 use super::storage::Storage;
 use super::trust::Baseline;
@@ -64,7 +64,7 @@ pub struct PipelineRow {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halt: Option<Halt>,
     #[serde(default)]
-    pub rejections: Tally,
+    pub rejections: RejectionCount,
     #[serde(default, skip_serializing_if = "Storage::is_empty")]
     pub storage: Storage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -201,7 +201,8 @@ pub struct Target {
     /// Makes a new token out of the block's, once the old one cannot be used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub salt: Option<Nonce>,
-    pub course: Course,
+    #[serde(rename = "course")]
+    pub state: InsertState,
     /// The operator accepts duplicates, and the loss of columns that are gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replay: bool,
@@ -210,7 +211,7 @@ pub struct Target {
 /// How an insert that may have been sent before is finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Course {
+pub enum InsertState {
     /// Sent whole, while its token can be trusted.
     Token,
     /// The token no longer stands for the whole body, so each further try needs proof.

@@ -196,7 +196,7 @@ impl Machine {
             Event::Written { applied } => self.written(applied),
             Event::Located { request, facts } => self.located(request, facts),
             Event::Rebuilt(block, built) => self.rebuilt(block, built),
-            Event::Surveyed(block, baselines) => self.surveyed(block, baselines),
+            Event::Baselines(block, baselines) => self.took_baselines(block, baselines),
             Event::Proved { block, body, proof } => self.proved(block, body, proof),
             Event::Inserted { block, body, sent: Sent::Landed, after } => {
                 self.settle_delay.hold((block, body, after), now)

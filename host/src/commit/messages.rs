@@ -10,9 +10,9 @@ use super::evidence::{LogFacts, Proof, Records, Sent};
 use super::halt::Halt;
 use super::inspect::Assessments;
 use super::ledger::{Nonce, PartitionId, PendingBlock, PipelineRow, Range, Snapshot, Stamped, Write};
-use super::rejections::Tally;
-use super::storage::{Inspection, Signs};
-use super::trust::{Baseline, Home};
+use super::rejections::RejectionCount;
+use super::storage::{Inspection, LossSigns};
+use super::trust::{Baseline, TokenScope};
 
 /// A block has at most this many partitions.
 pub const MAX_BLOCK_PARTITIONS: usize = 400;
@@ -30,19 +30,19 @@ pub type Reading = u64;
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     /// In order of topic and partition.
-    pub shares: Vec<Share>,
+    pub shares: Vec<DraftRange>,
     pub recipe: String,
     pub notes: Option<String>,
     pub digest: String,
     pub bodies: Vec<DraftBody>,
     /// When the baselines were taken, by the machine's clock.
-    pub surveyed_at: Duration,
-    pub tally: Tally,
+    pub baselines_at: Duration,
+    pub rejections: RejectionCount,
     pub first_reason: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Share {
+pub struct DraftRange {
     pub range: Range,
     pub reading: Reading,
     pub leader_epoch: Option<i32>,
@@ -92,7 +92,7 @@ pub enum Event {
         facts: BTreeMap<PartitionId, LogFacts>,
     },
     Rebuilt(BlockId, Option<Built>),
-    Surveyed(BlockId, Option<BTreeMap<String, Baseline>>),
+    Baselines(BlockId, Option<BTreeMap<String, Baseline>>),
     Proved {
         block: BlockId,
         body: String,
@@ -102,7 +102,7 @@ pub enum Event {
         block: BlockId,
         body: String,
         sent: Sent,
-        /// A baseline from after it landed, if the order asked for one and it could be taken.
+        /// A baseline from after it landed, if the request asked for one and it could be taken.
         after: Option<Box<Baseline>>,
     },
     Inspected(Option<Inspection>),
@@ -141,12 +141,12 @@ pub enum Action {
         topic_ids: BTreeMap<String, String>,
     },
     /// Wait until no earlier sending runs, and only then take a baseline for each body.
-    Survey(SurveyOrder),
-    Prove(ProofOrder),
-    Insert(InsertOrder),
+    TakeBaselines(BaselineRequest),
+    Prove(ProofRequest),
+    Insert(InsertRequest),
     /// Look at all of the pipeline's tables.
     Inspect,
-    Assess(AssessOrder),
+    Assess(AssessRequest),
     /// Commit these as the group's offsets.
     Progress(Vec<(PartitionId, i64)>),
     /// The machine is done with the block.
@@ -158,7 +158,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub struct SurveyOrder {
+pub struct BaselineRequest {
     pub block: BlockId,
     pub token: String,
     /// Those that are planned or built.
@@ -168,7 +168,7 @@ pub struct SurveyOrder {
 }
 
 #[derive(Clone, Debug)]
-pub struct ProofOrder {
+pub struct ProofRequest {
     pub block: BlockId,
     pub token: String,
     pub body: String,
@@ -187,15 +187,15 @@ pub struct ProofOrder {
 }
 
 #[derive(Clone, Debug)]
-pub struct AssessOrder {
-    pub signs: Signs,
+pub struct AssessRequest {
+    pub signs: LossSigns,
     /// The offsets at risk, and a time of the server from before they were inserted.
     pub ranges: Vec<Range>,
     pub since: u64,
 }
 
 #[derive(Clone, Debug)]
-pub struct InsertOrder {
+pub struct InsertRequest {
     pub block: BlockId,
     pub body: String,
     /// The guard requires this token and ticket in this partition's row, and this time not to have passed.
@@ -213,7 +213,7 @@ pub struct InsertOrder {
     pub copies: Copies,
     /// Take a baseline once it has landed, which shows how many parts a power cut must leave.
     pub recount: bool,
-    pub home: Option<Home>,
+    pub token_scope: Option<TokenScope>,
     pub omit_gone_columns: bool,
     /// It follows its prepare at once, so the table's columns have just been read.
     pub is_first: bool,

@@ -42,7 +42,7 @@ pub use ledger::*;
 pub use machine::{Machine, Settings};
 pub use messages::*;
 pub use operator::{DrainStatus, Resolution};
-pub use rejections::Tally;
+pub use rejections::RejectionCount;
 pub use start::{FirstStart, Position};
 pub use storage::*;
 pub use trust::*;

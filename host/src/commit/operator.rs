@@ -3,8 +3,8 @@
 use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::fingerprint::may_be_same_topic;
 use super::halt::Halt;
-use super::ledger::{Course, Epoch, Nonce, PartitionId, PendingBlock, Plan};
-use super::rejections::Tally;
+use super::ledger::{Epoch, InsertState, Nonce, PartitionId, PendingBlock, Plan};
+use super::rejections::RejectionCount;
 use super::start::Position;
 
 /// What to make of a pending block that has no proof.
@@ -49,7 +49,7 @@ impl Edit<'_> {
     pub fn resume(&mut self) {
         if self.view.is_paused() || self.view.halt().is_some() {
             let pipeline = self.pipeline();
-            (pipeline.paused, pipeline.halt, pipeline.rejections) = (false, None, Tally::default());
+            (pipeline.paused, pipeline.halt, pipeline.rejections) = (false, None, RejectionCount::default());
         }
     }
 
@@ -85,9 +85,9 @@ impl Edit<'_> {
     #[must_use]
     pub fn resolve(&mut self, shown: &PendingBlock, resolution: Resolution) -> bool {
         self.replan(shown, |plan| {
-            for target in plan.targets.iter_mut().filter(|target| target.course != Course::Landed) {
+            for target in plan.targets.iter_mut().filter(|target| target.state != InsertState::Landed) {
                 match resolution {
-                    Resolution::Landed => target.course = Course::Landed,
+                    Resolution::Landed => target.state = InsertState::Landed,
                     Resolution::Replay => target.replay = true,
                 }
             }
@@ -104,7 +104,7 @@ impl Edit<'_> {
         self.replan(shown, |plan| {
             plan.split = Some(digest.to_owned());
             for target in plan.targets.iter_mut().filter(|target| target.body == dead_letters) {
-                (target.rows, target.course, target.salt) = (target.rows + added, Course::Count, salt);
+                (target.rows, target.state, target.salt) = (target.rows + added, InsertState::Count, salt);
             }
         })
     }

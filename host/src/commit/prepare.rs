@@ -6,9 +6,9 @@ use super::edit::{Edit, MAX_ROWS_PER_WRITE};
 use super::fingerprint::NO_TOPIC_ID;
 use super::halt::{Halt, HaltKind};
 use super::in_flight::{InFlightBlock, Phase};
-use super::ledger::{Course, Nonce, PartitionRow, Pending, PendingBlock, Plan, Target, Write};
+use super::ledger::{InsertState, Nonce, PartitionRow, Pending, PendingBlock, Plan, Target, Write};
 use super::machine::Machine;
-use super::messages::{Action, BlockId, Draft, Share, Step};
+use super::messages::{Action, BlockId, Draft, DraftRange, Step};
 use super::trust::Baseline;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,7 @@ impl Machine {
         draft.shares.iter().map(|share| self.share_readiness(share)).max().unwrap_or(Readiness::Void)
     }
 
-    fn share_readiness(&self, share: &Share) -> Readiness {
+    fn share_readiness(&self, share: &DraftRange) -> Readiness {
         let id = &share.range.partition;
         let is_reading = self.assignments.get(id).is_some_and(|assignment| assignment.is_reading(share.reading));
         // While brokers are upgraded, only some give ids.
@@ -84,7 +84,7 @@ impl Machine {
         let targets = draft.bodies.iter().map(|body| {
             let mut target = new_target(&body.name, body.rows, &body.baseline, &mut self.random);
             self.view.pipeline.iter().for_each(|it| it.row.storage.mark_lagging(&body.name, &mut target.baseline));
-            if repair_since.is_some() { Target { course: Course::Count, ..target } } else { target }
+            if repair_since.is_some() { Target { state: InsertState::Count, ..target } } else { target }
         });
         let plan = Plan {
             recipe: draft.recipe.clone(),
@@ -129,10 +129,10 @@ impl Machine {
         let Some((block, draft)) = preparing.filter(fits) else {
             return settles.then(|| (edit.finish(), Step::Settle));
         };
-        let tally = self.view.pipeline.as_ref()?.row.rejections;
-        match tally.after(draft.tally, self.settings.max_rejected_share) {
+        let before = self.view.pipeline.as_ref()?.row.rejections;
+        match before.after(draft.rejections, self.settings.max_rejected_share) {
             Ok(after) => {
-                if after != tally {
+                if after != before {
                     edit.pipeline().rejections = after;
                 }
                 mark_pending(&mut edit, block, draft);
@@ -182,7 +182,7 @@ pub(super) fn new_target(body: &str, rows: u64, baseline: &Baseline, random: &mu
         shard: choose_shard(&baseline.random_shards, random),
         baseline: baseline.clone(),
         salt: None,
-        course: Course::Token,
+        state: InsertState::Token,
         replay: false,
     }
 }

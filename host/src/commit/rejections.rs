@@ -8,17 +8,17 @@ const MIN_RECORDS: u64 = 1000;
 /// The latest run of records whose share of rejections is too high. It is empty while all is well,
 /// so that hosts rarely contend for the row that holds it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RejectionCount {
     pub records: u64,
     pub rejected: u64,
 }
 
-impl Tally {
-    /// The tally after one more block, or as the error, the run that calls for a halt.
-    pub fn after(self, block: Tally, max_share: f64) -> Result<Tally, Tally> {
-        let run = Tally { records: self.records + block.records, rejected: self.rejected + block.rejected };
+impl RejectionCount {
+    /// The count after one more block, or as the error, the run that calls for a halt.
+    pub fn after(self, block: RejectionCount, max_share: f64) -> Result<RejectionCount, RejectionCount> {
+        let run = RejectionCount { records: self.records + block.records, rejected: self.rejected + block.rejected };
         if run.rejected as f64 <= run.records as f64 * max_share {
-            Ok(Tally::default())
+            Ok(RejectionCount::default())
         } else if run.records >= MIN_RECORDS || max_share == 0.0 {
             Err(run)
         } else {

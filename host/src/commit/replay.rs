@@ -1,7 +1,7 @@
 //! Finishing a block that may have been sent before: trust its token, or find proof, or halt.
 //!
-//! The order matters. The new ticket stops sendings from starting, the survey waits for those that did start, and so
-//! nothing but this host's own sending can change what the survey and the proofs then show.
+//! The order matters. The new ticket stops sendings from starting, the baselines wait for those that did start, and
+//! so nothing but this host's own sending can change what the baselines and the proofs then show.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use super::copies::Copies;
 use super::evidence::{Proof, Records};
 use super::halt::HaltKind;
 use super::in_flight::{InFlightBlock, Phase};
-use super::ledger::{Course, PendingBlock, Target};
+use super::ledger::{InsertState, PendingBlock, Target};
 use super::machine::Machine;
-use super::messages::{Action, BlockId, Built, Incident, ProofOrder, SEND_DEADLINE, SurveyOrder};
+use super::messages::{Action, BaselineRequest, BlockId, Built, Incident, ProofRequest, SEND_DEADLINE};
 use super::prepare::{choose_shard, new_target};
 use super::storage::KnownTable;
-use super::trust::{Baseline, Doubt, Home};
+use super::trust::{Baseline, Doubt, TokenScope};
 
 /// A table that is filled from another may read a replica that lags, and so need another turn.
 const FILLS_PER_STORE: usize = 4;
@@ -28,7 +28,7 @@ pub(super) struct Sending {
     pub only: Option<Records>,
     pub into: Option<String>,
     pub copies: Copies,
-    pub home: Option<Home>,
+    pub token_scope: Option<TokenScope>,
     pub omit_gone_columns: bool,
     pub is_first: bool,
 }
@@ -43,7 +43,7 @@ impl Sending {
             only: None,
             into: None,
             copies: target.baseline.copies(target.shard),
-            home: target.baseline.home.clone(),
+            token_scope: target.baseline.token_scope.clone(),
             omit_gone_columns: target.replay,
             is_first: false,
         }
@@ -52,7 +52,7 @@ impl Sending {
 
 pub(super) struct ReplayEvidence {
     baselines: BTreeMap<String, Baseline>,
-    surveyed_at: Duration,
+    baselines_at: Duration,
     trusts: BTreeMap<String, TokenTrust>,
     unanswered: usize,
     failed: bool,
@@ -70,9 +70,9 @@ impl Machine {
         if in_flight.has_landed() {
             in_flight.phase = Phase::Settling;
         } else if let Some(built) = &in_flight.built {
-            in_flight.phase = Phase::Surveying;
+            in_flight.phase = Phase::TakingBaselines;
             let targets = &in_flight.block.plan.targets;
-            self.actions.push(Action::Survey(SurveyOrder {
+            self.actions.push(Action::TakeBaselines(BaselineRequest {
                 block: id,
                 token: in_flight.block.token.clone(),
                 bodies: targets.iter().map(|target| &target.body).chain(built.rows.keys()).cloned().collect(),
@@ -94,7 +94,7 @@ impl Machine {
     }
 
     /// `baselines` has every body that is planned or built.
-    pub(super) fn surveyed(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
+    pub(super) fn took_baselines(&mut self, id: BlockId, baselines: Option<BTreeMap<String, Baseline>>) {
         let Some(mut baselines) = baselines else { return self.retry(id) };
         if self.must_wait_for_tables(id, &baselines) {
             return self.retry(id);
@@ -108,7 +108,7 @@ impl Machine {
         for (body, &rows) in in_flight.built.iter().flat_map(|built| &built.rows) {
             if repair_since.is_some() && plan.split.is_some() && plan.targets.iter().all(|it| it.body != *body) {
                 let target = new_target(body, rows, &baselines[body], &mut self.random);
-                plan.targets.push(Target { course: Course::Count, ..target });
+                plan.targets.push(Target { state: InsertState::Count, ..target });
             }
         }
         let since_repair = |body: &str, at: fn(&KnownTable) -> Option<u64>| {
@@ -119,7 +119,7 @@ impl Machine {
         let is_redefined = |body: &str| since_repair(body, |table| table.redefined_at.checked_sub(1));
         for target in in_flight.block.plan.targets.iter_mut().filter(|it| is_redefined(&it.body) && !has_lost(&it.body))
         {
-            target.course = Course::Landed;
+            target.state = InsertState::Landed;
         }
         // In a repair, rows from before a rewind can hide a loss, but cannot make it double any.
         let gone = self.settings.source.why_uncountable().or(lost_records(in_flight));
@@ -129,12 +129,12 @@ impl Machine {
             gone.clone().or(reloaded).or(is_redefined(body).then(|| REDEFINED.into()))
         };
         let mut evidence =
-            ReplayEvidence { baselines, surveyed_at: self.now, trusts: BTreeMap::new(), unanswered: 0, failed: false };
-        for target in in_flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed) {
+            ReplayEvidence { baselines, baselines_at: self.now, trusts: BTreeMap::new(), unanswered: 0, failed: false };
+        for target in in_flight.block.plan.targets.iter().filter(|target| target.state != InsertState::Landed) {
             let trust = token_trust(in_flight, target, &evidence.baselines[&target.body]);
             if let TokenTrust::Doubted { .. } = trust {
                 evidence.unanswered += 1;
-                self.actions.push(Action::Prove(ProofOrder {
+                self.actions.push(Action::Prove(ProofRequest {
                     block: id,
                     token: in_flight.block.token.clone(),
                     body: target.body.clone(),
@@ -159,7 +159,7 @@ impl Machine {
     /// it acknowledges a part whose first quorum can still fail.
     fn must_wait_for_tables(&mut self, id: BlockId, baselines: &BTreeMap<String, Baseline>) -> bool {
         let in_flight = &self.in_flight[&id];
-        let open = in_flight.block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+        let open = in_flight.block.plan.targets.iter().filter(|target| target.state != InsertState::Landed);
         let mut open = open.map(|target| (&target.body, &baselines[&target.body]));
         let is_unrecorded = |(body, now): (&String, _)| {
             self.storage().is_some_and(|known| known.lacks_lone_replica(body, now) || !known.has_runs_of(body, now))
@@ -174,7 +174,8 @@ impl Machine {
     }
 
     pub(super) fn proved(&mut self, id: BlockId, body: String, found: Option<Proof>) {
-        let Phase::Proving(mut evidence) = std::mem::replace(&mut self.in_flight_block(id).phase, Phase::Surveying)
+        let Phase::Proving(mut evidence) =
+            std::mem::replace(&mut self.in_flight_block(id).phase, Phase::TakingBaselines)
         else {
             panic!("a proof was answered that was not asked for");
         };
@@ -197,9 +198,9 @@ impl Machine {
     }
 
     fn conclude(&mut self, id: BlockId, mut evidence: ReplayEvidence) {
-        let (ticket, age) = (self.nonce(), self.now.saturating_sub(evidence.surveyed_at));
+        let (ticket, age) = (self.nonce(), self.now.saturating_sub(evidence.baselines_at));
         let in_flight = self.in_flight.get_mut(&id).expect("only a block in flight concludes");
-        let built = in_flight.built.clone().expect("a block is built before it is surveyed");
+        let built = in_flight.built.clone().expect("a block is built before its baselines are taken");
         let mut decision = ReplayDecision {
             token: in_flight.block.token.clone(),
             built: &built,
@@ -223,7 +224,7 @@ impl Machine {
         let ReplayDecision { mut sendings, incidents, unsure, .. } = decision;
         if !unsure.is_empty() {
             for (known, decided) in in_flight.block.plan.targets.iter_mut().zip(plan.targets) {
-                if decided.course == Course::Landed {
+                if decided.state == InsertState::Landed {
                     *known = decided;
                 }
             }
@@ -258,9 +259,9 @@ fn token_trust(in_flight: &InFlightBlock, target: &Target, now: &Baseline) -> To
         return TokenTrust::Unsent;
     } else if in_flight.built.as_ref().is_none_or(|built| built.digest != in_flight.block.plan.digest) {
         Err(Doubt::BytesDiffer)
-    } else if in_flight.block.plan.repair_since.is_some() && target.course == Course::Count {
+    } else if in_flight.block.plan.repair_since.is_some() && target.state == InsertState::Count {
         Err(Doubt::PartsLost)
-    } else if target.course == Course::Count {
+    } else if target.state == InsertState::Count {
         Err(Doubt::PartlySent)
     } else {
         let room = target.baseline.room_for_replay(now);
@@ -307,11 +308,17 @@ impl ReplayDecision<'_> {
                 self.rebase(target, now);
                 self.send_whole(target, |sending| sending);
             }
-            // The deadline runs from the survey, which is what the trust rests on.
+            // The deadline runs from the baselines, which are what the trust rests on.
             TokenTrust::Trusted { room } => {
                 let deadline = now.server_time + SEND_DEADLINE.as_secs();
-                let (copies, home) = (now.copies(target.shard), now.home.clone());
-                self.send_whole(target, |sending| Sending { deadline, max_parts: Some(room), copies, home, ..sending });
+                let (copies, token_scope) = (now.copies(target.shard), now.token_scope.clone());
+                self.send_whole(target, |sending| Sending {
+                    deadline,
+                    max_parts: Some(room),
+                    copies,
+                    token_scope,
+                    ..sending
+                });
             }
             TokenTrust::Doubted { doubt, proof: Some(Proof::Missing(records)) }
                 if records.values().any(|r| !r.is_empty()) =>
@@ -327,7 +334,7 @@ impl ReplayDecision<'_> {
                 let proved = Incident::Proved { token, body, doubt: doubt.to_string(), missing: 0 };
                 self.incidents.extend((!self.is_repair).then_some(proved));
                 target.baseline = now.clone();
-                target.course = Course::Landed;
+                target.state = InsertState::Landed;
             }
             TokenTrust::Doubted { doubt, .. } if target.replay || self.replay_when_unsure => {
                 self.incidents.push(Incident::UnsureReplay { token, body, doubt: self.explain(&doubt) });
@@ -365,7 +372,7 @@ impl ReplayDecision<'_> {
         });
         self.rebase(target, now);
         target.salt = Some(self.random.u64(..));
-        target.course = Course::Count;
+        target.state = InsertState::Count;
         // A view's target gets its rows on whichever shard has their source.
         let copies = now.copies(target.shard.filter(|_| into.is_none()));
         self.sendings.push(Sending { only: Some(only), into, copies, ..Sending::whole(target, self.age) });
@@ -390,10 +397,10 @@ impl ReplayDecision<'_> {
     fn send_whole(&mut self, target: &mut Target, adjust: impl FnOnce(Sending) -> Sending) {
         if let Some(&rows) = self.built.rows.get(&target.body) {
             target.rows = rows;
-            target.course = Course::Token;
+            target.state = InsertState::Token;
             self.sendings.push(adjust(Sending::whole(target, self.age)));
         } else {
-            target.course = Course::Landed;
+            target.state = InsertState::Landed;
         }
     }
 }

@@ -146,7 +146,7 @@ impl Inspection {
 
 /// Why a table may have lost rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sign {
+pub enum LossSign {
     /// Its server started with fewer parts than it had been given. A person may have dropped them.
     FewerParts {
         newest_partition: String,
@@ -157,7 +157,7 @@ pub enum Sign {
     FailedQuorum,
 }
 
-impl Sign {
+impl LossSign {
     pub fn describe(&self) -> &'static str {
         match self {
             Self::FewerParts { .. } => "lost its newest parts when its server went down",
@@ -169,7 +169,7 @@ impl Sign {
 }
 
 /// For each body, the stores that may have lost rows.
-pub type Signs = BTreeMap<String, BTreeMap<String, Sign>>;
+pub type LossSigns = BTreeMap<String, BTreeMap<String, LossSign>>;
 
 impl Storage {
     pub(super) fn is_empty(&self) -> bool {
@@ -222,9 +222,9 @@ impl Snapshot {
     /// Compares an inspection with what the ledger remembers. Returns what to remember now, and the signs of a loss.
     ///
     /// The inspection must have begun after the pipeline's row was read.
-    pub fn compare(&self, inspection: &Inspection) -> (Storage, Signs) {
+    pub fn compare(&self, inspection: &Inspection) -> (Storage, LossSigns) {
         let mut storage = self.pipeline.as_ref().map(|pipeline| pipeline.row.storage.clone()).unwrap_or_default();
-        let (mut signs, since) = (Signs::new(), self.ranges_at_risk().map(|(_, since)| since));
+        let (mut signs, since) = (LossSigns::new(), self.ranges_at_risk().map(|(_, since)| since));
         // A table that joins the pipeline must not be given records that went to the others.
         let redefined_at = if storage.tables.is_empty() { 0 } else { inspection.server_time };
         for (body, InspectedTable { layout, stores }) in &inspection.tables {
@@ -278,7 +278,7 @@ fn compare_local(
     known: Option<&KnownStore>,
     now: &LocalState,
     least_parts: Option<NewestPart>,
-) -> (KnownStore, Option<Sign>) {
+) -> (KnownStore, Option<LossSign>) {
     let (started_at, parts_at_start, is_judged, broken_at) = match known {
         Some(&KnownStore::Local { ref server_run, started_at, parts_at_start, is_judged, broken_at, ref table_id })
             if (server_run, table_id) == (&now.server_run, &now.table_id) =>
@@ -291,8 +291,8 @@ fn compare_local(
     // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
     let missing = least_parts.filter(|(parts, _)| !is_judged && *parts > parts_at_start);
     let has_fewer = missing.is_some();
-    let fewer = missing.map(|(_, newest_partition)| Sign::FewerParts { newest_partition, parts_at_start });
-    let sign = (now.lost_at > broken_at).then_some(Sign::BrokenPart).or(fewer);
+    let fewer = missing.map(|(_, newest_partition)| LossSign::FewerParts { newest_partition, parts_at_start });
+    let sign = (now.lost_at > broken_at).then_some(LossSign::BrokenPart).or(fewer);
     let (table_id, server_run, broken_at) =
         (now.table_id.clone(), now.server_run.clone(), broken_at.max(now.broken_at));
     (
@@ -308,15 +308,15 @@ fn compare_local(
     )
 }
 
-fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (KnownStore, Option<Sign>) {
+fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (KnownStore, Option<LossSign>) {
     let (mut failed_quorums, mut were_alone, mut sign) = (BTreeMap::new(), BTreeSet::new(), None);
     if let Some(KnownStore::Replicated { lost_parts, failed_quorums: failed, were_alone: alone, .. }) = known {
         // A retry without a quorum is acknowledged for a part whose first quorum can still fail.
         let has_failed = |replica: &String| {
             !now.replicas.contains(replica) || now.failed_quorums.get(replica) > failed.get(replica).or(Some(&0))
         };
-        sign = (now.lost_parts > *lost_parts).then_some(Sign::LostPart);
-        sign = sign.or(alone.iter().any(has_failed).then_some(Sign::FailedQuorum));
+        sign = (now.lost_parts > *lost_parts).then_some(LossSign::LostPart);
+        sign = sign.or(alone.iter().any(has_failed).then_some(LossSign::FailedQuorum));
         (failed_quorums, were_alone) = (failed.clone(), alone.clone());
     }
     failed_quorums.extend(now.failed_quorums.clone());

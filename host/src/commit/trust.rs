@@ -19,12 +19,12 @@ pub struct Baseline {
     pub random_shards: Vec<u32>,
     /// Where the baseline holds. The guard refuses a sending on any other server.
     #[serde(skip)]
-    pub home: Option<Home>,
+    pub token_scope: Option<TokenScope>,
 }
 
 /// The servers that share a table's rows and tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum TokenScope {
     /// One run of one server.
     Server(String),
     Replicas {

@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::json;
 
 use super::scalars::{
-    Address, Broker, Count, Endpoint, List, Offset, Partition, PipelineName, Sha256, Share, Size, Table, Text, Topic,
-    Wait,
+    Address, Broker, Count, DraftRange, Endpoint, List, Offset, Partition, PipelineName, Sha256, Size, Table, Text,
+    Topic, Wait,
 };
 use super::{Compression, Delivery, End, Start, WhenUnsure, WireFormat, parse_time, suggest};
 
@@ -162,7 +162,7 @@ pub(super) struct Block {
 #[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct DeadLetters {
     /// The share of rejected records past which the pipeline halts. 0 halts at the first. Default: 0.5.
-    pub max_share: Option<Share>,
+    pub max_share: Option<DraftRange>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

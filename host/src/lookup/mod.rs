@@ -69,9 +69,9 @@ impl Lookups for Sources {
 }
 
 /// The answers that a block was built with.
-pub struct Pinned(pub BTreeMap<String, Answer>);
+pub struct StoredAnswers(pub BTreeMap<String, Answer>);
 
-impl Lookups for Pinned {
+impl Lookups for StoredAnswers {
     fn fetch(&self, name: &str) -> Result<Answer, Outage> {
         Ok(self
             .0

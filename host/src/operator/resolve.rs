@@ -10,7 +10,7 @@ use super::report::{Report, or_dash, table};
 use super::split::{RefusedRecord, plan_split};
 use super::usage_error::UsageError;
 use crate::block::{Encoder, Recipe};
-use crate::commit::{Course, Edit, PendingBlock, Range, Resolution, Snapshot};
+use crate::commit::{Edit, InsertState, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;
 use crate::resources::run_blocking;
 use crate::sandbox::printable;
@@ -156,7 +156,7 @@ async fn table_states(
             Some(offsets) => server.offset_queries().count_rows(&offsets, &block.ranges).await.ok(),
             None => None,
         };
-        let landed = target.course == Course::Landed;
+        let landed = target.state == InsertState::Landed;
         tables.push(TableState { table: target.body.clone(), rows_in_block: target.rows, rows_in_table, landed });
     }
     tables

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::handle::PipelineHandle;
 use super::report::progress;
-use crate::commit::{Course, PartitionId, PendingBlock, Range, Records, Snapshot};
+use crate::commit::{InsertState, PartitionId, PendingBlock, Range, Records, Snapshot};
 use crate::pipeline::{EncodedBlock, SplitRecords, rebuild, store_json};
 
 /// With more than this many, the table is at fault, not the records.
@@ -32,7 +32,7 @@ pub async fn plan_split(handle: &PipelineHandle, view: &Snapshot, block: &Pendin
     let (encoded, _) = rebuild(&handle.context(), block, &topic_ids).await?;
     let (dead_letters, _) = encoded.encoder.tables().last().expect("the dead letters are a table of each block");
     let mut refused = Vec::new();
-    for target in block.plan.targets.iter().filter(|it| it.course != Course::Landed && it.body != dead_letters) {
+    for target in block.plan.targets.iter().filter(|it| it.state != InsertState::Landed && it.body != dead_letters) {
         bisect(handle, &encoded, &target.body, &mut refused).await?;
     }
     refused.sort_by(|a, b| (&a.id, a.offset).cmp(&(&b.id, b.offset)));

@@ -11,7 +11,7 @@ use super::handle::PipelineHandle;
 use super::report::{Report, or_dash, table};
 use crate::block::Recipe;
 use crate::clickhouse::replicas_behind;
-use crate::commit::{HaltKind, PartitionId, Range, Sign, Snapshot};
+use crate::commit::{HaltKind, LossSign, PartitionId, Range, Snapshot};
 use crate::pipeline::partitions_of;
 use crate::sandbox::printable;
 
@@ -152,7 +152,7 @@ async fn ask_tables(handle: &PipelineHandle, view: &Snapshot) -> (Vec<String>, V
             .1
             .into_values()
             .flatten()
-            .filter(|(_, sign)| !matches!(sign, Sign::FewerParts { .. }));
+            .filter(|(_, sign)| !matches!(sign, LossSign::FewerParts { .. }));
         damage
             .extend(signs.map(|(store, sign)| format!("{store} {}; a host will look for lost rows", sign.describe())));
     }

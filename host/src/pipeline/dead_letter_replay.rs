@@ -11,7 +11,7 @@ use super::one_shot::OneShotRun;
 use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
 use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, REPLAY_TOPIC};
-use crate::commit::{Range, Reading, RecordSource, Share};
+use crate::commit::{DraftRange, Range, Reading, RecordSource};
 use crate::config::{Delivery, Pipeline};
 use crate::resources::run_blocking;
 
@@ -102,7 +102,8 @@ pub async fn load_dead_letters(
             replay.outcome.replayed += keys.len() as u64;
         } else {
             let range = Range { partition: replay_partition(), start: next, end: next + 1 };
-            sealed.draft.shares = vec![Share { range, reading, leader_epoch: None, topic_id: REPLAY_TOPIC.into() }];
+            sealed.draft.shares =
+                vec![DraftRange { range, reading, leader_epoch: None, topic_id: REPLAY_TOPIC.into() }];
             run.delivery.offer(*sealed);
         }
     }
@@ -169,15 +170,15 @@ impl DeadLetterReplay<'_> {
             for transformed in reread(&self.context, &self.version.recipe, Reread::DeadLetters(keys), job).await? {
                 chunks.entry(transformed.range.partition.clone()).or_default().push(transformed);
             }
-            if chunks.values().flatten().all(|transformed| transformed.piece.rejected() == 0) {
+            if chunks.values().flatten().all(|transformed| transformed.columns.rejected() == 0) {
                 return Ok(Some(chunks).filter(|chunks| !chunks.is_empty()));
             }
             let reason =
-                chunks.values().flatten().find_map(|transformed| transformed.piece.first_reason().map(str::to_owned));
+                chunks.values().flatten().find_map(|transformed| transformed.columns.first_reason().map(str::to_owned));
             self.outcome.first_reason = self.outcome.first_reason.take().or(reason);
             let (encoder, budget) = (self.version.encoder.clone(), self.context.budget.clone());
-            let pieces = chunks.into_values().flatten().map(|chunk| chunk.piece).collect();
-            let block = run_blocking(move || encoder.block(pieces, &budget)).await;
+            let columns = chunks.into_values().flatten().map(|chunk| chunk.columns).collect();
+            let block = run_blocking(move || encoder.block(columns, &budget)).await;
             let (dead_letters, _) =
                 self.version.encoder.tables().last().expect("the dead letters are a table of each block");
             for (id, records) in block.rows_per_record(dead_letters) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::clickhouse::{Body, Sink};
-use crate::commit::{Course, Halt, HaltKind, Incident, PendingBlock, Range, Resolution, Step, Write};
+use crate::commit::{Halt, HaltKind, Incident, InsertState, PendingBlock, Range, Resolution, Step, Write};
 use crate::faults::Fault;
 use crate::kafka::{Kind, Log, Record, index, last_epoch};
 use crate::world::World;
@@ -171,7 +171,7 @@ impl Checker {
             self.replays.insert(block.token.clone());
             return;
         }
-        let open = block.plan.targets.iter().filter(|target| target.course != Course::Landed);
+        let open = block.plan.targets.iter().filter(|target| target.state != InsertState::Landed);
         let split_off = block.plan.split.iter().map(|_| &Sink::DeadLetters);
         for &sink in open.flat_map(|target| Body::named(&target.body).sinks()).chain(split_off) {
             for range in &block.ranges {

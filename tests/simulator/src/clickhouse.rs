@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::Rule;
-use crate::commit::{Baseline, History, Home, Store};
+use crate::commit::{Baseline, History, Store, TokenScope};
 use crate::durability::Orphan;
 use crate::inserts::Running;
 use crate::kafka::{Kind, Record};
@@ -159,7 +159,7 @@ pub struct ClickHouse {
     pub alterations: u64,
     /// The plain table's view throws on some rows.
     pub is_refusing: bool,
-    pub surveyed_at: Option<Ms>,
+    pub baselines_at: Option<Ms>,
     /// The replica that fetches nothing.
     pub stalled: Option<usize>,
 }
@@ -237,8 +237,8 @@ impl World<'_> {
         Baseline {
             server_time: self.now / 1000,
             definition: self.definition(),
-            home: (!replicated && self.keeps(Rule::Restart))
-                .then(|| Home::Server(clickhouse.servers[0].starts.to_string())),
+            token_scope: (!replicated && self.keeps(Rule::Restart))
+                .then(|| TokenScope::Server(clickhouse.servers[0].starts.to_string())),
             stores: body.tables().map(store).collect(),
             random_shards: if body == Body::Sharded { vec![1, 1] } else { Vec::new() },
         }

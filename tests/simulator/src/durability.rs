@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::Rule;
 use crate::clickhouse::{Body, Part, Sink, TABLES};
 use crate::commit::{
-    AssessOrder, Assessment, Event, InspectedStore, InspectedTable, Inspection, KnownStore, LocalState, ReplicatedState,
+    AssessRequest, Assessment, Event, InspectedStore, InspectedTable, Inspection, KnownStore, LocalState,
+    ReplicatedState,
 };
 use crate::host::Caller;
 use crate::world::{Ms, World};
@@ -179,9 +180,9 @@ impl World<'_> {
         })
     }
 
-    pub fn assess(&mut self, caller: Caller, order: &AssessOrder) {
+    pub fn assess(&mut self, caller: Caller, request: &AssessRequest) {
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
-        let assessments = order.signs.iter().map(|(body, signs)| {
+        let assessments = request.signs.iter().map(|(body, signs)| {
             let is_blind = !self.can_count(Body::named(body)) && self.keeps(Rule::HaltOnLoss);
             let assessment = Assessment { may_drop_parts: false, obstacle: is_blind.then(|| "no offsets".to_owned()) };
             (body.clone(), signs.keys().map(|store| (store.clone(), assessment.clone())).collect())

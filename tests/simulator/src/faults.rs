@@ -214,7 +214,7 @@ impl World<'_> {
     /// faults come at once only when no sending counts on a token, and otherwise they take that long.
     fn weaken_tokens(&mut self, fault: Fault) {
         let is_counted_on = self.scenario.replicated
-            || self.clickhouse.surveyed_at.is_some_and(|at| self.now < at + PAST_THE_DEADLINE)
+            || self.clickhouse.baselines_at.is_some_and(|at| self.now < at + PAST_THE_DEADLINE)
             || self.clickhouse.running.values().any(|running| running.is_replay());
         if is_counted_on {
             self.leap(PAST_THE_DEADLINE);

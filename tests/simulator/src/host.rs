@@ -8,8 +8,8 @@ use crate::Rule;
 use crate::checker::Failure;
 use crate::clickhouse::Body;
 use crate::commit::{
-    Action, Baseline, BlockId, Draft, DraftBody, Event, Incident, LogFacts, Machine, NO_TOPIC_ID, PartitionId, Range,
-    Reading, RecordSource, Sent, Settings, Share, Tally,
+    Action, Baseline, BlockId, Draft, DraftBody, DraftRange, Event, Incident, LogFacts, Machine, NO_TOPIC_ID,
+    PartitionId, Range, Reading, RecordSource, RejectionCount, Sent, Settings,
 };
 use crate::kafka::{FIRST_TOPIC_ID, Record, index};
 use crate::world::{Job, Ms, Task, World};
@@ -133,9 +133,9 @@ impl World<'_> {
             Job::Handle(event) => self.handle(caller.host, event),
             Job::FollowGroup => self.follow_group(caller.host),
             Job::Fetch => self.fetch(caller.host),
-            Job::AwaitSendings(order) => self.await_sendings(caller, order),
-            Job::Survey(order) => self.survey(caller, order),
-            Job::Prove(order) => self.prove(caller, order),
+            Job::AwaitSendings(request) => self.await_sendings(caller, request),
+            Job::TakeBaselines(request) => self.take_baselines(caller, request),
+            Job::Prove(request) => self.prove(caller, request),
         }
         self.poll(caller.host)
     }
@@ -179,11 +179,11 @@ impl World<'_> {
             }
             Action::Stop(partition) => drop(state.cursors.remove(&index(&partition))),
             Action::Rebuild { block, pending, topic_ids } => self.rebuild(caller, block, &pending, &topic_ids),
-            Action::Survey(order) => self.after(1, Task::Host(caller, Job::AwaitSendings(order))),
-            Action::Prove(order) => self.after(1, Task::Host(caller, Job::Prove(Box::new(order)))),
-            Action::Insert(order) => self.send_insert(caller, order),
+            Action::TakeBaselines(request) => self.after(1, Task::Host(caller, Job::AwaitSendings(request))),
+            Action::Prove(request) => self.after(1, Task::Host(caller, Job::Prove(Box::new(request)))),
+            Action::Insert(request) => self.send_insert(caller, request),
             Action::Inspect => self.inspect(caller),
-            Action::Assess(order) => self.assess(caller, &order),
+            Action::Assess(request) => self.assess(caller, &request),
             Action::Progress(offsets) => {
                 let mark = state.machine.view().mark();
                 if let (Some(mark), Some(delay)) = (mark, self.passage().arrives) {
@@ -271,7 +271,7 @@ impl World<'_> {
     }
 
     /// The next range of a partition, or the event that ends its reading.
-    fn next_share(&mut self, host: usize, partition: usize) -> Result<Option<Share>, Box<Event>> {
+    fn next_share(&mut self, host: usize, partition: usize) -> Result<Option<DraftRange>, Box<Event>> {
         let Some(cursor) = self.hosts[host].cursors.get(&partition) else { return Ok(None) };
         let (log, start) = (&self.kafka.logs[partition], cursor.position);
         let (topic_id, id) = (self.visible_topic_id().to_owned(), log.id.clone());
@@ -293,16 +293,16 @@ impl World<'_> {
         self.hosts[host].cursors.entry(partition).and_modify(|cursor| {
             (cursor.position, cursor.leader_epoch) = (end, leader_epoch);
         });
-        Ok(Some(Share { range: Range { partition: id, start, end }, reading, leader_epoch, topic_id }))
+        Ok(Some(DraftRange { range: Range { partition: id, start, end }, reading, leader_epoch, topic_id }))
     }
 
-    fn offer(&mut self, host: usize, shares: Vec<Share>) {
+    fn offer(&mut self, host: usize, shares: Vec<DraftRange>) {
         let records = shares.iter().flat_map(|share| self.kafka.records(&share.range)).collect();
         let bytes = Bytes { plugin_version: self.hosts[host].plugin_version, records };
-        let (mut bodies, mut surveyed_at) = (Vec::new(), Duration::ZERO);
+        let (mut bodies, mut baselines_at) = (Vec::new(), Duration::ZERO);
         for (body, rows) in bytes.row_counts() {
             let (taken_at, baseline) = self.cached_baseline(host, body);
-            surveyed_at = surveyed_at.max(taken_at);
+            baselines_at = baselines_at.max(taken_at);
             bodies.push(DraftBody { name: body.name().to_owned(), rows, baseline });
         }
         let draft = Draft {
@@ -311,8 +311,8 @@ impl World<'_> {
             notes: None,
             digest: bytes.digest(),
             bodies,
-            surveyed_at,
-            tally: Tally {
+            baselines_at,
+            rejections: RejectionCount {
                 records: bytes.records.len() as u64,
                 rejected: bytes.rows(Body::DeadLetters).count() as u64,
             },

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::Rule;
 use crate::checker::Failure;
 use crate::clickhouse::{Body, Part, Sink, TABLES};
-use crate::commit::{Copies, Event, Home, InsertOrder, Sent, query_id};
+use crate::commit::{Copies, Event, InsertRequest, Sent, TokenScope, query_id};
 use crate::host::Caller;
 use crate::kafka::Record;
 use crate::world::{Ms, Task, World};
@@ -15,7 +15,7 @@ use crate::world::{Ms, Task, World};
 const QUORUM_TIMEOUT: Ms = 10_000;
 
 pub struct Insert {
-    order: InsertOrder,
+    request: InsertRequest,
     /// `None` once nobody waits for the answer.
     caller: Option<Caller>,
     /// Each table partition, with its rows.
@@ -33,7 +33,7 @@ pub struct Running {
 impl Running {
     /// Whether it counts on the tokens of an earlier sending.
     pub fn is_replay(&self) -> bool {
-        self.insert.order.max_parts.is_some()
+        self.insert.request.max_parts.is_some()
     }
 
     /// The next part's table, token and rows. A token counts once in each table partition, whatever the rows.
@@ -45,16 +45,19 @@ impl Running {
     }
 
     fn token(&self, table_partition: usize) -> u64 {
-        xxh3_64_with_seed(self.insert.order.insert_token.as_bytes(), table_partition as u64)
+        xxh3_64_with_seed(self.insert.request.insert_token.as_bytes(), table_partition as u64)
     }
 }
 
 impl World<'_> {
-    pub fn send_insert(&mut self, caller: Caller, mut order: InsertOrder) {
-        let (body, held) = (Body::named(&order.body), &self.hosts[caller.host].blocks[&order.block]);
+    pub fn send_insert(&mut self, caller: Caller, mut request: InsertRequest) {
+        let (body, held) = (Body::named(&request.body), &self.hosts[caller.host].blocks[&request.block]);
         let is_wanted = |record: &&Record| {
             let id = &self.kafka.logs[record.partition].id;
-            order.only.as_ref().is_none_or(|only| only.get(id).is_some_and(|offsets| offsets.contains(&record.offset)))
+            request
+                .only
+                .as_ref()
+                .is_none_or(|only| only.get(id).is_some_and(|offsets| offsets.contains(&record.offset)))
         };
         let mut parts: BTreeMap<usize, Vec<Record>> = BTreeMap::new();
         for record in held.rows(body).filter(is_wanted) {
@@ -63,26 +66,26 @@ impl World<'_> {
         let parts = Vec::from_iter(parts);
         assert!(!parts.is_empty(), "an empty body would never meet the guard");
         if !self.keeps(Rule::Quorum) {
-            order.copies = Copies::One;
+            request.copies = Copies::One;
         } else if !self.keeps(Rule::RepairOnlyMissing) {
-            order.into = None;
+            request.into = None;
         } else if !self.keeps(Rule::Token) {
-            order.insert_token = self.random.u64(..).to_string();
+            request.insert_token = self.random.u64(..).to_string();
         } else if !self.keeps(Rule::NewToken) {
-            order.insert_token = order.token.clone();
+            request.insert_token = request.token.clone();
         } else if !self.keeps(Rule::SameShard) {
-            order.shard = order.shard.map(|_| self.random.u32(1..=2));
+            request.shard = request.shard.map(|_| self.random.u32(1..=2));
         }
         let passage = self.passage();
         if let Some(timeout) = passage.gives_up {
-            let event = self.inserted(&order, Sent::Unknown);
+            let event = self.inserted(&request, Sent::Unknown);
             self.answer(caller, timeout, event);
         }
         if let Some(delay) = passage.arrives {
             if passage.gives_up.is_some_and(|timeout| timeout < delay) {
                 self.insert_is_late();
             }
-            let insert = Insert { order, caller: passage.gives_up.is_none().then_some(caller), parts };
+            let insert = Insert { request, caller: passage.gives_up.is_none().then_some(caller), parts };
             self.travelling += 1;
             self.after(delay, Task::Arrive(Box::new(insert)));
         }
@@ -91,21 +94,21 @@ impl World<'_> {
 
     pub fn insert_arrives(&mut self, insert: Insert) {
         self.travelling -= 1;
-        let (server, order) = (self.balance(), &insert.order);
-        let query_id = query_id(&order.token, &order.body);
-        if let Some(why) = self.obstacle(server, order, &query_id) {
+        let (server, request) = (self.balance(), &insert.request);
+        let query_id = query_id(&request.token, &request.body);
+        if let Some(why) = self.obstacle(server, request, &query_id) {
             self.coverage.add("insert", why);
             return self.reply(&insert, Sent::NotStarted);
         }
-        if order.max_parts.is_some_and(|most| insert.parts.len() as u64 > most) {
+        if request.max_parts.is_some_and(|most| insert.parts.len() as u64 > most) {
             self.coverage.add("insert", "no room in the window");
             return self.reply(&insert, Sent::TooManyParts);
         }
-        self.trace(format_args!("STARTED on server {server}: {order:?}"));
-        let all = Body::named(&order.body).tables();
+        self.trace(format_args!("STARTED on server {server}: {request:?}"));
+        let all = Body::named(&request.body).tables();
         let tables =
-            order.shard.map_or(all.clone(), |shard| all.start + shard as usize - 1..all.start + shard as usize);
-        let alone = order.into.as_ref().map(|table| table.parse().expect("a store is named by its number"));
+            request.shard.map_or(all.clone(), |shard| all.start + shard as usize - 1..all.start + shard as usize);
+        let alone = request.into.as_ref().map(|table| table.parse().expect("a store is named by its number"));
         let tables = alone.map_or(tables, |table: usize| table..table + 1);
         self.clickhouse.inserts += 1;
         let number = self.clickhouse.inserts;
@@ -113,25 +116,25 @@ impl World<'_> {
         self.schedule_part(number);
     }
 
-    fn obstacle(&self, server: usize, order: &InsertOrder, query_id: &str) -> Option<&'static str> {
-        let row = self.ledger.row_as_of(&order.partition, self.clickhouse.ledger_as_of(server, self.now));
+    fn obstacle(&self, server: usize, request: &InsertRequest, query_id: &str) -> Option<&'static str> {
+        let row = self.ledger.row_as_of(&request.partition, self.clickhouse.ledger_as_of(server, self.now));
         let pending = row.and_then(|row| row.pending.as_ref());
-        let has_ticket = pending.is_some_and(|share| share.token == order.token && share.ticket == order.ticket);
+        let has_ticket = pending.is_some_and(|share| share.token == request.token && share.ticket == request.ticket);
         if self.now < self.ledger_down_until(server) {
             Some("server down")
         } else if self.clickhouse.running.values().any(|other| other.server == server && other.query_id == query_id) {
             Some("query id in use")
         } else if !has_ticket && self.keeps(Rule::GuardTicket) {
             Some("ticket refused")
-        } else if self.now / 1000 > order.deadline && self.keeps(Rule::GuardDeadline) {
+        } else if self.now / 1000 > request.deadline && self.keeps(Rule::GuardDeadline) {
             Some("deadline passed")
-        } else if order
-            .home
+        } else if request
+            .token_scope
             .as_ref()
-            .is_some_and(|it| *it != Home::Server(self.clickhouse.servers[0].starts.to_string()))
+            .is_some_and(|it| *it != TokenScope::Server(self.clickhouse.servers[0].starts.to_string()))
         {
             Some("server restarted")
-        } else if order.copies == Copies::Quorum && self.active_replicas() < 2 {
+        } else if request.copies == Copies::Quorum && self.active_replicas() < 2 {
             Some("too few replicas")
         } else {
             None
@@ -146,7 +149,7 @@ impl World<'_> {
     pub fn write_part(&mut self, number: u64) -> Result<(), Failure> {
         let Some(mut running) = self.clickhouse.running.remove(&number) else { return Ok(()) };
         let Some((table, token, rows)) = running.next_part() else {
-            if running.insert.order.copies == Copies::Quorum {
+            if running.insert.request.copies == Copies::Quorum {
                 match self.quorum_at(&running) {
                     Some(at) if at <= self.now => {}
                     Some(at) if at < self.now + QUORUM_TIMEOUT => {
@@ -163,18 +166,18 @@ impl World<'_> {
             }
             // The log counts the rows of views too.
             let rows = running.insert.parts.iter().map(|(_, rows)| (rows.len() * running.tables.len()) as u64).sum();
-            let logged = running.insert.order.into.is_none().then_some((running.query_id, rows));
+            let logged = running.insert.request.into.is_none().then_some((running.query_id, rows));
             self.clickhouse.servers[running.server].query_log.extend(logged);
             self.coverage.add("insert", "finished");
             self.reply(&running.insert, Sent::Landed);
             return Ok(());
         };
         if TABLES[table] == Sink::View && rows.iter().any(|record| self.clickhouse.refuses(record)) {
-            let sent = self.view_error(&running.insert.order);
+            let sent = self.view_error(&running.insert.request);
             self.reply(&running.insert, sent);
             return Ok(());
         } else if self.befalls("partial insert", 4) {
-            let sent = self.passing_error(&running.insert.order);
+            let sent = self.passing_error(&running.insert.request);
             self.reply(&running.insert, sent);
             return Ok(());
         }
@@ -182,12 +185,12 @@ impl World<'_> {
             self.trace(format_args!("WROTE to {:?}: {rows:?}", TABLES[table]));
             let rows = rows.iter().map(|record| Ok((*record, self.checker.landed(record, TABLES[table])?)));
             let (rows, holder) = (rows.collect::<Result<_, _>>()?, running.server);
-            let awaits_quorum = running.insert.order.copies == Copies::Quorum && self.active_replicas() == 2;
+            let awaits_quorum = running.insert.request.copies == Copies::Quorum && self.active_replicas() == 2;
             let part = Part { at: self.now, token, rows, holder, copied_at: self.copied_at(holder), awaits_quorum };
             self.clickhouse.tables[table].parts.push(part);
         } else {
             self.coverage.add("insert", "part deduplicated");
-            if running.insert.order.copies == Copies::One {
+            if running.insert.request.copies == Copies::One {
                 let parts = self.clickhouse.tables[table].parts.iter_mut();
                 parts.filter(|part| part.token == token).for_each(|part| part.awaits_quorum = false);
             }
@@ -225,20 +228,20 @@ impl World<'_> {
 
     fn reply(&mut self, insert: &Insert, sent: Sent) {
         if let Some(caller) = insert.caller {
-            let (delay, event) = (self.latency(), self.inserted(&insert.order, sent));
+            let (delay, event) = (self.latency(), self.inserted(&insert.request, sent));
             self.answer(caller, delay, event);
         }
     }
 
-    fn inserted(&self, order: &InsertOrder, sent: Sent) -> Event {
+    fn inserted(&self, request: &InsertRequest, sent: Sent) -> Event {
         let sent = match sent {
             Sent::Unknown if !self.keeps(Rule::ErrorsMayLand) => Sent::NotStarted,
             Sent::Unknown if !self.keeps(Rule::SettleAfterSuccess) => Sent::Landed,
             sent => sent,
         };
         // The request for it may fail.
-        let is_recounted = order.recount && sent == Sent::Landed && !self.now.is_multiple_of(16);
-        let after = is_recounted.then(|| Box::new(self.baseline(Body::named(&order.body), self.now)));
-        Event::Inserted { block: order.block, body: order.body.clone(), sent, after }
+        let is_recounted = request.recount && sent == Sent::Landed && !self.now.is_multiple_of(16);
+        let after = is_recounted.then(|| Box::new(self.baseline(Body::named(&request.body), self.now)));
+        Event::Inserted { block: request.block, body: request.body.clone(), sent, after }
     }
 }

@@ -1,4 +1,4 @@
-//! What a driver does for a replay: rebuild, survey, prove.
+//! What a driver does for a replay: rebuild, take baselines, prove.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Rule;
 use crate::clickhouse::{Body, Sink, TABLES};
 use crate::commit::{
-    BlockId, Built, Event, PendingBlock, Proof, ProofOrder, Range, Records, SEND_DEADLINE, SurveyOrder,
+    BaselineRequest, BlockId, Built, Event, PendingBlock, Proof, ProofRequest, Range, Records, SEND_DEADLINE,
     may_be_same_topic, query_id,
 };
 use crate::host::{Bytes, Caller};
@@ -53,47 +53,51 @@ impl World<'_> {
         self.keeps(Rule::WaitForRunning) && self.clickhouse.is_running(&query_id(token, body.name()))
     }
 
-    pub fn await_sendings(&mut self, caller: Caller, order: SurveyOrder) {
+    pub fn await_sendings(&mut self, caller: Caller, request: BaselineRequest) {
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         if !succeeds {
-            self.answer(caller, delay, Event::Surveyed(order.block, None));
-        } else if order.bodies.iter().any(|body| self.may_be_running(&order.token, Body::named(body))) {
+            self.answer(caller, delay, Event::Baselines(request.block, None));
+        } else if request.bodies.iter().any(|body| self.may_be_running(&request.token, Body::named(body))) {
             self.coverage.add("wait", "for a running sending");
-            self.after(ASK_AGAIN, Task::Host(caller, Job::AwaitSendings(order)));
+            self.after(ASK_AGAIN, Task::Host(caller, Job::AwaitSendings(request)));
         } else {
-            self.after(delay, Task::Host(caller, Job::Survey(order)));
+            self.after(delay, Task::Host(caller, Job::TakeBaselines(request)));
         }
     }
 
-    pub fn survey(&mut self, caller: Caller, order: SurveyOrder) {
+    pub fn take_baselines(&mut self, caller: Caller, request: BaselineRequest) {
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         let as_of = self.synced_as_of();
-        let baselines = order.bodies.iter().map(|body| (body.clone(), self.baseline(Body::named(body), as_of)));
-        self.answer(caller, delay, Event::Surveyed(order.block, succeeds.then(|| baselines.collect())));
-        self.clickhouse.surveyed_at = Some(self.now);
+        let baselines = request.bodies.iter().map(|body| (body.clone(), self.baseline(Body::named(body), as_of)));
+        self.answer(caller, delay, Event::Baselines(request.block, succeeds.then(|| baselines.collect())));
+        self.clickhouse.baselines_at = Some(self.now);
         self.tempt_fate(2);
     }
 
-    pub fn prove(&mut self, caller: Caller, order: Box<ProofOrder>) {
-        let body = Body::named(&order.body);
+    pub fn prove(&mut self, caller: Caller, request: Box<ProofRequest>) {
+        let body = Body::named(&request.body);
         // A replica that lags behind Keeper may still accept an earlier ticket, up to that sending's deadline.
-        let wait = (order.ticketed_at + SEND_DEADLINE + DEADLINE_MARGIN).saturating_sub(self.clock());
-        let must_count = order.may_be_running && !self.is_logged(&order);
+        let wait = (request.ticketed_at + SEND_DEADLINE + DEADLINE_MARGIN).saturating_sub(self.clock());
+        let must_count = request.may_be_running && !self.is_logged(&request);
         if must_count && self.scenario.replicated && !wait.is_zero() && self.keeps(Rule::WaitForDeadline) {
             self.coverage.add("wait", "for the deadline");
             // A driver may also give up, and the machine must still get there.
             if self.random.u8(..4) == 0 {
-                return self.answer(caller, 5000, Event::Proved { block: order.block, body: order.body, proof: None });
+                return self.answer(
+                    caller,
+                    5000,
+                    Event::Proved { block: request.block, body: request.body, proof: None },
+                );
             }
-            return self.after(wait.as_millis() as Ms + 1, Task::Host(caller, Job::Prove(order)));
-        } else if must_count && self.may_be_running(&order.token, body) {
-            return self.after(ASK_AGAIN, Task::Host(caller, Job::Prove(order)));
+            return self.after(wait.as_millis() as Ms + 1, Task::Host(caller, Job::Prove(request)));
+        } else if must_count && self.may_be_running(&request.token, body) {
+            return self.after(ASK_AGAIN, Task::Host(caller, Job::Prove(request)));
         }
         let (delay, succeeds) = self.inquiry(self.clickhouse.down_until());
         let as_of = self.synced_as_of();
-        let succeeds = succeeds && (self.is_logged(&order) || self.catch_up(body));
-        let proof = succeeds.then(|| self.proof(caller, &order, body, as_of));
-        self.answer(caller, delay, Event::Proved { block: order.block, body: order.body, proof });
+        let succeeds = succeeds && (self.is_logged(&request) || self.catch_up(body));
+        let proof = succeeds.then(|| self.proof(caller, &request, body, as_of));
+        self.answer(caller, delay, Event::Proved { block: request.block, body: request.body, proof });
     }
 
     /// A count waits until each replica that is in sync has all parts. Returns false if they are still looking for one.
@@ -105,35 +109,37 @@ impl World<'_> {
         !body.tables().any(|table| self.lacks_parts(table))
     }
 
-    fn is_logged(&self, order: &ProofOrder) -> bool {
-        let wanted = query_id(&order.token, &order.body);
+    fn is_logged(&self, request: &ProofRequest) -> bool {
+        let wanted = query_id(&request.token, &request.body);
         let mut finished = self.clickhouse.servers.iter().flat_map(|server| &server.query_log);
         self.scenario.has_query_log
-            && order.repair_since.is_none()
-            && finished.any(|(id, rows)| *id == wanted && *rows >= order.rows)
+            && request.repair_since.is_none()
+            && finished.any(|(id, rows)| *id == wanted && *rows >= request.rows)
     }
 
-    fn proof(&mut self, caller: Caller, order: &ProofOrder, body: Body, as_of: Ms) -> Proof {
-        if self.is_logged(order) {
+    fn proof(&mut self, caller: Caller, request: &ProofRequest, body: Body, as_of: Ms) -> Proof {
+        if self.is_logged(request) {
             self.coverage.add("proof", "query log");
             return Proof::Landed;
-        } else if !self.can_count(body) && order.repair_since.is_some() && !order.has_lost_rows {
+        } else if !self.can_count(body) && request.repair_since.is_some() && !request.has_lost_rows {
             return Proof::Landed;
         } else if !self.can_count(body) {
             return Proof::None("no offset columns".to_owned());
-        } else if let Some(why) = order.counts_are_void.as_ref().filter(|_| self.keeps(Rule::VoidCounts)) {
+        } else if let Some(why) = request.counts_are_void.as_ref().filter(|_| self.keeps(Rule::VoidCounts)) {
             self.coverage.add("proof", "counts are void");
             return Proof::None(why.clone());
         }
         let mut missing = vec![Records::new(); body.sinks().len()];
-        for record in self.hosts[caller.host].blocks[&order.block].rows(body) {
+        for record in self.hosts[caller.host].blocks[&request.block].rows(body) {
             // A split has made it a dead letter.
             let is_letter = body != Body::DeadLetters && self.count(Sink::DeadLetters, record, as_of) > 0;
             for (&sink, missing) in body.sinks().iter().zip(&mut missing) {
                 match self.count(sink, record, as_of) {
-                    0 if is_letter && order.repair_since.is_some() => {}
+                    0 if is_letter && request.repair_since.is_some() => {}
                     0 => missing.entry(self.kafka.logs[record.partition].id.clone()).or_default().push(record.offset),
-                    2.. if order.repair_since.is_none() => return Proof::None("a record has too many rows".to_owned()),
+                    2.. if request.repair_since.is_none() => {
+                        return Proof::None("a record has too many rows".to_owned());
+                    }
                     _ => {}
                 }
             }

@@ -1,13 +1,13 @@
 //! Errors that are not known to pass by waiting: one that does pass, and one that a record causes each time.
 
 use crate::Rule;
-use crate::commit::{InsertOrder, Sent};
+use crate::commit::{InsertRequest, Sent};
 use crate::world::World;
 
 impl World<'_> {
     /// What a host makes of an insert that broke off. The next sending does not meet the same error.
-    pub fn passing_error(&mut self, order: &InsertOrder) -> Sent {
-        if !order.is_first {
+    pub fn passing_error(&mut self, request: &InsertRequest) -> Sent {
+        if !request.is_first {
             return Sent::Unknown;
         }
         self.coverage.add("insert", "unknown error passes");
@@ -16,9 +16,9 @@ impl World<'_> {
     }
 
     /// What it makes of a view that throws. Half of the blocks get a code that is on no list.
-    pub fn view_error(&mut self, order: &InsertOrder) -> Sent {
+    pub fn view_error(&mut self, request: &InsertRequest) -> Sent {
         let cause = "the view throws".to_owned();
-        if order.token.bytes().map(u32::from).sum::<u32>().is_multiple_of(2) {
+        if request.token.bytes().map(u32::from).sum::<u32>().is_multiple_of(2) {
             return Sent::Refused(cause);
         }
         self.coverage.add("insert", "unknown error lasts");

@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use crate::checker::{Checker, Failure};
 use crate::clickhouse::ClickHouse;
-use crate::commit::{Event, PartitionId, ProofOrder, Step, SurveyOrder, Write};
+use crate::commit::{BaselineRequest, Event, PartitionId, ProofRequest, Step, Write};
 use crate::faults::Fault;
 use crate::host::{Caller, Host};
 use crate::inserts::Insert;
@@ -44,9 +44,9 @@ pub enum Job {
     Handle(Event),
     FollowGroup,
     Fetch,
-    AwaitSendings(SurveyOrder),
-    Survey(SurveyOrder),
-    Prove(Box<ProofOrder>),
+    AwaitSendings(BaselineRequest),
+    TakeBaselines(BaselineRequest),
+    Prove(Box<ProofRequest>),
 }
 
 /// What the network does with one request.

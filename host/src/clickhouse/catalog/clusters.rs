@@ -99,7 +99,7 @@ impl Clusters {
             return Ok(known.clone());
         }
         let sql = format!("SELECT engine FROM system.databases WHERE name = {}", quote_text(database));
-        let engine = self.client.arrays::<(String,)>(Request::new("survey", sql)).await?.pop();
+        let engine = self.client.arrays::<(String,)>(Request::new(STEP, sql)).await?.pop();
         let Some((engine,)) = engine else { return Ok(None) };
         let cluster = match engine.as_str() {
             "Shared" => cloud(),

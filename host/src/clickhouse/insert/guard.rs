@@ -1,7 +1,7 @@
 //! The conditions that stop an insert before it reads a row.
 
 use crate::clickhouse::catalog::SERVER_RUN;
-use crate::commit::Home;
+use crate::commit::TokenScope;
 use crate::schema::TableName;
 use crate::sql::{is_table, quote_text};
 
@@ -30,10 +30,10 @@ pub fn has_query_id(id: &str) -> String {
 }
 
 /// Elsewhere, the baseline would say nothing of this sending.
-pub fn is_at_home(home: &Home) -> String {
-    let (found, wanted) = match home {
-        Home::Server(server_run) => (SERVER_RUN.to_owned(), server_run),
-        Home::Replicas { database, table, keeper_path } => {
+pub fn is_in_token_scope(token_scope: &TokenScope) -> String {
+    let (found, wanted) = match token_scope {
+        TokenScope::Server(server_run) => (SERVER_RUN.to_owned(), server_run),
+        TokenScope::Replicas { database, table, keeper_path } => {
             let is_table = is_table(&TableName { database: database.clone(), name: table.clone() });
             (format!("(SELECT any(zookeeper_path) FROM system.replicas WHERE {is_table})"), keeper_path)
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::fill;
-use super::guard::{UPGRADED, guard_condition, has_query_id, is_at_home};
+use super::guard::{UPGRADED, guard_condition, has_query_id, is_in_token_scope};
 use super::input_query::InputQuery;
 use super::outcome::outcome_of;
 use crate::block::Body;
@@ -13,7 +13,7 @@ use crate::clickhouse::catalog::Catalog;
 use crate::clickhouse::client::{Error, Request, settings};
 use crate::clickhouse::copies;
 use crate::clickhouse::state::Ledger;
-use crate::commit::{Copies, InsertOrder, Sent, query_id};
+use crate::commit::{Copies, InsertRequest, Sent, query_id};
 use crate::sql::quote_text;
 
 /// Unless `clickhouse.settings` has a `max_execution_time`.
@@ -26,7 +26,7 @@ pub struct Inserter<'a> {
 
 impl Inserter<'_> {
     /// Sends a body once, and gives any error. Without a guard there is no token either.
-    pub async fn send(&self, body: &Body, guard: Option<(&Ledger, &InsertOrder)>) -> (Sent, Option<Error>) {
+    pub async fn send(&self, body: &Body, guard: Option<(&Ledger, &InsertRequest)>) -> (Sent, Option<Error>) {
         let (requests, copies) = match self.requests(body, guard).await {
             Ok(requests) => requests,
             Err(error) => return (Sent::NotStarted, Some(error)),
@@ -39,7 +39,7 @@ impl Inserter<'_> {
                 if error.is_thrown(UPGRADED) {
                     client.forget_server_info();
                 }
-                let is_rationed = guard.is_some_and(|(_, order)| order.max_parts.is_some());
+                let is_rationed = guard.is_some_and(|(_, insert)| insert.max_parts.is_some());
                 let (sent, error) = outcome_of(&error, &body.table.name, is_rationed);
                 return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(error));
             }
@@ -57,44 +57,45 @@ impl Inserter<'_> {
     async fn requests<'a>(
         &self,
         body: &'a Body,
-        guard: Option<(&Ledger, &InsertOrder)>,
+        guard: Option<(&Ledger, &InsertRequest)>,
     ) -> Result<(Vec<(Request, &'a [Bytes])>, Copies), Error> {
         let (Catalog { client, config, .. }, table) = (self.catalog, &body.table.name);
         let version = client.server_info().await?.version.clone();
-        let mut input = match guard.filter(|(_, order)| !order.is_first) {
-            Some((_, order)) => self.fitted_input(body, order.omit_gone_columns).await?,
+        let mut input = match guard.filter(|(_, insert)| !insert.is_first) {
+            Some((_, insert)) => self.fitted_input(body, insert.omit_gone_columns).await?,
             None => InputQuery::new(body),
         };
         let is_dead_letters = *table == self.catalog.dead_letters();
         if is_dead_letters {
             input.selects.push(("database".into(), quote_text(&config.database)));
-            input.selects.push(("token".into(), quote_text(guard.map_or("", |(_, order)| &order.token))));
+            input.selects.push(("token".into(), quote_text(guard.map_or("", |(_, insert)| &insert.token))));
         }
-        let Some((ledger, order)) = guard else {
+        let Some((ledger, insert)) = guard else {
             let copies = copies::for_table(self.catalog, table).await?;
             let request = self.request("insert", input.insert_into(table, None), &input).set_all(settings::KEEP_ALL);
             return Ok((vec![(copies::apply(config, request, copies), &body.bytes)], copies));
         };
         let (id, copies) =
-            (query_id(&order.token, &order.body), copies::unless_user_decides(self.catalog, order.copies).await?);
-        let tickets = ledger.count_tickets(&order.partition, &order.token, order.ticket);
-        let condition = guard_condition(&tickets, 1, order.deadline, Some(&version));
-        let conditions = [condition, has_query_id(&id)].into_iter().chain(order.home.as_ref().map(is_at_home));
+            (query_id(&insert.token, &insert.body), copies::unless_user_decides(self.catalog, insert.copies).await?);
+        let tickets = ledger.count_tickets(&insert.partition, &insert.token, insert.ticket);
+        let condition = guard_condition(&tickets, 1, insert.deadline, Some(&version));
+        let conditions =
+            [condition, has_query_id(&id)].into_iter().chain(insert.token_scope.as_ref().map(is_in_token_scope));
         let condition = Vec::from_iter(conditions).join(" AND ");
         let request = |step: &str, sql: String, shard: u32| {
             let request = self
                 .request(step, sql, &input)
                 .set_all(settings::DEDUPLICATE)
-                .set("insert_deduplication_token", &order.insert_token)
+                .set("insert_deduplication_token", &insert.insert_token)
                 .set("insert_shard_id", shard)
                 .query_id(id.clone());
             let limit = self.configured_limit(MAX_PARTITIONS).map_or(u64::MAX, u64::from);
-            let room = order.max_parts.map(|room| room.clamp(1, limit));
+            let room = insert.max_parts.map(|room| room.clamp(1, limit));
             let request = room.into_iter().fold(request, |request, room| request.set(MAX_PARTITIONS, room));
             copies::apply(config, request, copies)
         };
-        let whole = |step| request(step, input.insert_into(table, Some(&condition)), order.shard.unwrap_or(0));
-        let Some((into, records)) = order.into.as_ref().zip(order.only.as_ref()) else {
+        let whole = |step| request(step, input.insert_into(table, Some(&condition)), insert.shard.unwrap_or(0));
+        let Some((into, records)) = insert.into.as_ref().zip(insert.only.as_ref()) else {
             return Ok((vec![(whole("insert"), &body.bytes)], copies));
         };
         let graph = self.catalog.graph(fill::STEP, table).await?;

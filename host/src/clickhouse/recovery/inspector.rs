@@ -12,7 +12,7 @@ use crate::clickhouse::client::{Error, Request, unless_refused};
 use crate::clickhouse::safety::layout_digest;
 use crate::clickhouse::state::{Blobs, Ledger};
 use crate::commit::{
-    AssessOrder, Assessment, Assessments, InspectedStore, InspectedTable, Inspection, LocalState, Sign,
+    AssessRequest, Assessment, Assessments, InspectedStore, InspectedTable, Inspection, LocalState, LossSign,
 };
 use crate::config::Pipeline;
 use crate::schema::{Table, TableName};
@@ -92,15 +92,15 @@ impl Inspector<'_> {
         }
     }
 
-    pub async fn assess(&self, pipeline: &Pipeline, order: &AssessOrder) -> Result<Assessments, Error> {
+    pub async fn assess(&self, pipeline: &Pipeline, request: &AssessRequest) -> Result<Assessments, Error> {
         let mut tables = self.catalog.tables(&pipeline.tables).await?;
         tables.push(dead_letter_table(self.catalog.dead_letters()));
         self.catalog.client.flush_log(STEP, "query_log").await?;
         let (ledger, mut assessments) = (Ledger::new(self.catalog, pipeline), Assessments::new());
-        for (body, signs) in &order.signs {
+        for (body, signs) in &request.signs {
             let changed = || Error::Unavailable(format!("{body} changed while it was inspected"));
             let table = tables.iter().find(|table| table.name.to_string() == *body).ok_or_else(changed)?;
-            let assessed = self.assess_table(&ledger, table, signs, order).await?;
+            let assessed = self.assess_table(&ledger, table, signs, request).await?;
             if assessed.len() < signs.len() {
                 return Err(changed());
             }
@@ -113,12 +113,12 @@ impl Inspector<'_> {
         &self,
         ledger: &Ledger,
         table: &Table,
-        signs: &BTreeMap<String, Sign>,
-        order: &AssessOrder,
+        signs: &BTreeMap<String, LossSign>,
+        request: &AssessRequest,
     ) -> Result<BTreeMap<String, Assessment>, Error> {
         let graph = self.catalog.graph(STEP, &table.name).await?;
         let counter =
-            RowCounter { catalog: self.catalog, blobs: self.blobs, graph: &graph, table, ranges: &order.ranges };
+            RowCounter { catalog: self.catalog, blobs: self.blobs, graph: &graph, table, ranges: &request.ranges };
         let obstacle = or_reason(counter.obstacle(ledger).await)?.unwrap_or_else(Some);
         let mut assessed = BTreeMap::new();
         for node in graph.stores() {
@@ -127,13 +127,13 @@ impl Inspector<'_> {
                 continue;
             }
             let uncountable = obstacle.clone().or_else(|| counter.why_not_repairable(node));
-            let deleted = or_reason(counter.history(node, order.since).why_deleted(0, true).await)?;
+            let deleted = or_reason(counter.history(node, request.since).why_deleted(0, true).await)?;
             for copies in node.shards().filter(|copies| signs.contains_key(&node.store_name(copies[0].shard))) {
                 let shard = copies[0].shard;
                 let may_drop_parts = match &signs[&node.store_name(shard)] {
-                    Sign::FewerParts { newest_partition, parts_at_start } => {
+                    LossSign::FewerParts { newest_partition, parts_at_start } => {
                         self.lacks_partition(node, shard, newest_partition).await?
-                            || self.last_emptied_part(node, shard, order.since).await? > *parts_at_start
+                            || self.last_emptied_part(node, shard, request.since).await? > *parts_at_start
                     }
                     _ => false,
                 };

@@ -13,7 +13,7 @@ use crate::clickhouse::client::{Error, Request, code};
 use crate::clickhouse::insert::{Inserter, fill};
 use crate::clickhouse::safety::ReplayRisks;
 use crate::clickhouse::state::Blobs;
-use crate::commit::{Proof, ProofOrder, SEND_DEADLINE, query_id};
+use crate::commit::{Proof, ProofRequest, SEND_DEADLINE, query_id};
 use crate::sql::{quote_text, quote_texts};
 
 /// How far the clocks of replicas may differ.
@@ -40,25 +40,25 @@ impl Prover<'_> {
     /// `Ok(None)` if a sending may still run: ask again.
     pub async fn prove(
         &self,
-        order: &ProofOrder,
+        asked: &ProofRequest,
         pending: &PendingBody<'_>,
         since_ticket: Duration,
     ) -> Result<Option<Proof>, Error> {
         let Self { catalog, blobs, risks } = *self;
-        let (id, table) = (query_id(&order.token, &order.body), pending.table);
+        let (id, table) = (query_id(&asked.token, &asked.body), pending.table);
         let peers = self.catalog.clusters.peers(&table.name.database).await?;
         let is_flushed = self.catalog.client.flush_log(STEP, "query_log").await?;
         let graph = self.catalog.graph(STEP, &table.name).await?;
         let runs: BTreeSet<_> = graph.stores().flat_map(|node| &node.copies).map(|copy| &copy.server_run).collect();
-        let has_restarted = order.then.unsynced_stores().any(|(_, run)| !runs.contains(run));
-        let why_not_logged = match self.logged(order, &id, peers.as_deref()).await? {
+        let has_restarted = asked.then.unsynced_stores().any(|(_, run)| !runs.contains(run));
+        let why_not_logged = match self.logged(asked, &id, peers.as_deref()).await? {
             // A power cut can take a part and leave its line in a log, so a count goes first.
             Logged::Finished if has_restarted => String::new(),
             Logged::Finished => return Ok(Some(Proof::Landed)),
             Logged::Not(why) => why,
         };
         // A replica reads the ledger through a Keeper that may lag, so only the deadline shuts an old ticket out.
-        if order.may_be_running && peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
+        if asked.may_be_running && peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
             tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             return Ok(None);
         }
@@ -66,15 +66,16 @@ impl Prover<'_> {
             graph.shardings().map(|sharding| sharding.cluster.clone()).chain(peers.clone()).collect();
         // A server that does not answer may be gone for good. By this time, it has ended any insert of the block.
         let has_timed_out = since_ticket > SEND_DEADLINE + CLOCK_SKEW + Inserter { catalog }.time_limit();
-        if order.may_be_running && self.runs_on(&clusters, std::slice::from_ref(&id), has_timed_out).await? {
+        if asked.may_be_running && self.runs_on(&clusters, std::slice::from_ref(&id), has_timed_out).await? {
             return Ok(None);
         }
-        let counter = RowCounter { catalog, blobs, graph: &graph, table, ranges: &order.ranges };
-        let counted = match (&order.counts_are_void, order.repair_since) {
+        let counter = RowCounter { catalog, blobs, graph: &graph, table, ranges: &asked.ranges };
+        let counted = match (&asked.counts_are_void, asked.repair_since) {
             (Some(why), _) => Ok(Proof::None(why.clone())),
-            (None, Some(since)) => prove_repair(&counter, pending, since, order.has_lost_rows).await,
+            (None, Some(since)) => prove_repair(&counter, pending, since, asked.has_lost_rows).await,
             (None, None) => {
-                let proof = RowCountProof { counter: &counter, order, body: pending.body, expected: pending.expected };
+                let proof =
+                    RowCountProof { counter: &counter, request: asked, body: pending.body, expected: pending.expected };
                 proof.take(pending.ledger).await
             }
         };
@@ -83,7 +84,7 @@ impl Prover<'_> {
             Proof::None(why) => {
                 // A sending may have ended since the first look.
                 self.catalog.client.flush_log(STEP, "query_log").await?;
-                Some(match self.logged(order, &id, peers.as_deref()).await? {
+                Some(match self.logged(asked, &id, peers.as_deref()).await? {
                     Logged::Finished => Proof::Landed,
                     Logged::Not(_) => {
                         Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?))
@@ -133,13 +134,13 @@ impl Prover<'_> {
     }
 
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
-    async fn logged(&self, order: &ProofOrder, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
-        if order.repair_since.is_some() {
+    async fn logged(&self, asked: &ProofRequest, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
+        if asked.repair_since.is_some() {
             return Ok(Logged::Not("the block is part of a repair".into()));
         }
         // A split adds dead letters under the same query id, and a view's rows could make up the number.
         let dead_letters = self.catalog.dead_letters();
-        if order.body == dead_letters.to_string() && self.catalog.graph(STEP, &dead_letters).await?.nodes.len() > 1 {
+        if asked.body == dead_letters.to_string() && self.catalog.graph(STEP, &dead_letters).await?.nodes.len() > 1 {
             return Ok(Logged::Not(format!("the query log counts the rows of the views of {dead_letters} too")));
         }
         // After an upgrade, the server keeps its old log under a numbered name.
@@ -147,9 +148,9 @@ impl Prover<'_> {
             "SELECT 1 FROM merge('system', '^query_log(_[0-9]+)?$') WHERE event_date >= toDate(toDateTime({})) - 1 \
              AND query_id = {} AND type = 'QueryFinish' AND query_kind = 'Insert' AND written_rows >= {} \
              AND log_comment != 'penstock:{}' LIMIT 1",
-            order.then.server_time,
+            asked.then.server_time,
             quote_text(id),
-            order.rows.max(1),
+            asked.rows.max(1),
             fill::STEP
         );
         let request = Request::new(STEP, on_peers(peers, &here)).skip_unavailable().time_limit(Duration::from_secs(60));

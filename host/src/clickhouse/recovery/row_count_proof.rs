@@ -11,7 +11,7 @@ use crate::clickhouse::catalog::{Node, Replication};
 use crate::clickhouse::client::{Error, code};
 use crate::clickhouse::safety::baseline_of;
 use crate::clickhouse::state::Ledger;
-use crate::commit::{Baseline, PartitionId, Proof, ProofOrder, Records};
+use crate::commit::{Baseline, PartitionId, Proof, ProofRequest, Records};
 use crate::sql::quote_text;
 
 /// Without `_topic`, a count also looks this far past each range, where only another topic's rows can be.
@@ -19,7 +19,7 @@ const OVERSHOOT: i64 = 1000;
 
 pub struct RowCountProof<'a> {
     pub counter: &'a RowCounter<'a>,
-    pub order: &'a ProofOrder,
+    pub request: &'a ProofRequest,
     pub body: Option<&'a Body>,
     pub expected: &'a Expected,
 }
@@ -71,13 +71,13 @@ impl RowCountProof<'_> {
     /// The replicas of a shared table lag in the parts that they list.
     fn is_untouched(&self, node: &Node, now: &Baseline) -> bool {
         node.described().replication() != Replication::Shared
-            && node.copies.iter().all(|copy| self.order.then.is_untouched(now, &node.store_name(copy.shard)))
+            && node.copies.iter().all(|copy| self.request.then.is_untouched(now, &node.store_name(copy.shard)))
     }
 
     async fn count(&self, node: &Node, now: &Baseline) -> Result<Verdict, Error> {
         let table = &node.table;
         let (scope, overshoot) = match self.counter.is_dead_letters() {
-            true => (format!("token = {}", quote_text(&self.order.token)), 0),
+            true => (format!("token = {}", quote_text(&self.request.token)), 0),
             false => ("1".to_owned(), if self.counter.fills("_topic") { 0 } else { OVERSHOOT }),
         };
         let found = match self.counter.find(node, &scope, overshoot).await {
@@ -90,7 +90,7 @@ impl RowCountProof<'_> {
             Ok(missing) if !missing.is_empty() => missing,
             verdict => return Ok(verdict),
         };
-        if !self.order.then.has_layout_of(now) {
+        if !self.request.then.has_layout_of(now) {
             return Ok(Err(format!("{table} lacks records of the block, which may be in the table that it replaced")));
         }
         // Looked at after the count, so that it covers all that could have changed the count.
@@ -111,7 +111,7 @@ impl RowCountProof<'_> {
         let rows: u64 = records().map(|&(_, rows)| u64::from(rows)).sum();
         // A block that has shrunk, or that has two bodies of dead letters, accounts for other rows in its ranges.
         let has_others = found.values().map(BTreeMap::len).sum::<usize>() > matched;
-        if has_others && rows == self.order.rows && !self.counter.is_dead_letters() {
+        if has_others && rows == self.request.rows && !self.counter.is_dead_letters() {
             return Err(format!("{table} has rows with these offsets, or later ones, that the block does not have"));
         }
         Ok(missing)
@@ -119,7 +119,7 @@ impl RowCountProof<'_> {
 
     /// Why a record that has no row may have landed all the same.
     async fn why_rows_vanish(&self, node: &Node) -> Result<Option<&'static str>, Error> {
-        let then = &self.order.then;
+        let then = &self.request.then;
         if self.counter.engine_removes_rows(node) {
             return Ok(Some("its engine removes rows"));
         }

@@ -6,7 +6,7 @@ use super::finding::Finding;
 use super::{rules, stability};
 use crate::clickhouse::catalog::{Description, InsertGraph, Location, Node, Replication, Role};
 use crate::clickhouse::client::Error;
-use crate::commit::{Baseline, History, Home, Store};
+use crate::commit::{Baseline, History, Store, TokenScope};
 use crate::digest::sha256_hex;
 
 pub fn checked_baseline(graph: &InsertGraph, risks: &[Finding]) -> Result<Baseline, Error> {
@@ -38,21 +38,21 @@ pub fn baseline_of(graph: &InsertGraph, risks: &[Finding]) -> Baseline {
         definition: format!("{}@{}", layout_digest(graph), Vec::from_iter(versions).join("+")),
         stores: stores.into_values().collect(),
         random_shards: random.map(|sharding| sharding.weights()).unwrap_or_default(),
-        home: home(graph),
+        token_scope: token_scope(graph),
     }
 }
 
 /// That of the tables which the server that takes an insert fills itself.
-fn home(graph: &InsertGraph) -> Option<Home> {
+fn token_scope(graph: &InsertGraph) -> Option<TokenScope> {
     let here = |replication| {
         graph.stores().find(|node| node.location == Location::Local && node.described().replication() == replication)
     };
-    let replicas = here(Replication::Replicated).map(|node| Home::Replicas {
+    let replicas = here(Replication::Replicated).map(|node| TokenScope::Replicas {
         database: node.table.database.clone(),
         table: node.table.name.clone(),
         keeper_path: node.described().storage.keeper_path.clone(),
     });
-    here(Replication::None).map(|node| Home::Server(node.described().server_run.clone())).or(replicas)
+    here(Replication::None).map(|node| TokenScope::Server(node.described().server_run.clone())).or(replicas)
 }
 
 /// The same on each replica of a table. Leaves out columns and settings, which a [`Store`] has.

@@ -73,8 +73,8 @@ impl BlockBuilder {
     pub fn stop(&mut self, id: &PartitionId) {
         self.readings.remove(id);
         for chunk in self.open.remove(id).into_iter().flatten() {
-            self.open_rows -= chunk.piece.rows();
-            self.open_bytes -= chunk.piece.bytes();
+            self.open_rows -= chunk.columns.rows();
+            self.open_bytes -= chunk.columns.bytes();
         }
         self.closed.retain_mut(|chunks| {
             chunks.remove(id);
@@ -142,7 +142,7 @@ impl BlockBuilder {
         };
         let same_version =
             self.open.values().next().is_none_or(|chunks| Arc::ptr_eq(&chunks[0].version, &chunk.version));
-        let (rows, bytes) = (chunk.piece.rows(), chunk.piece.bytes());
+        let (rows, bytes) = (chunk.columns.rows(), chunk.columns.bytes());
         let fits = self.open_rows + rows <= max_rows && self.open_bytes + bytes <= max_bytes;
         if !(follows && same_version && fits) {
             self.close();

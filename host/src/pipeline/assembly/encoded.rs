@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::block::{Block, Body, Encoder};
-use crate::commit::{PartitionId, Tally};
+use crate::commit::{PartitionId, RejectionCount};
 use crate::pipeline::fault::Fault;
 use crate::schema::Table;
 use crate::telemetry::BlockStats;
@@ -13,7 +13,7 @@ use crate::telemetry::BlockStats;
 pub struct EncodedBlock {
     pub block: Block,
     pub encoder: Arc<Encoder>,
-    pub tally: Tally,
+    pub rejections: RejectionCount,
     pub newest_timestamps: BTreeMap<PartitionId, i64>,
 }
 
@@ -30,10 +30,10 @@ impl EncodedBlock {
     pub fn stats(&self) -> BlockStats {
         let bodies = self.block.bodies();
         BlockStats {
-            records: self.tally.records,
-            rows: bodies.iter().map(|body| body.rows).sum::<u64>().saturating_sub(self.tally.rejected),
+            records: self.rejections.records,
+            rows: bodies.iter().map(|body| body.rows).sum::<u64>().saturating_sub(self.rejections.rejected),
             bytes: bodies.iter().map(Body::size).sum(),
-            dead_letters: self.tally.rejected,
+            dead_letters: self.rejections.rejected,
         }
     }
 }

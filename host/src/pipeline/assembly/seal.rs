@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::builder::BlockChunks;
 use super::encoded::EncodedBlock;
 use crate::block::Block;
-use crate::commit::{Draft, DraftBody, Range, Share};
+use crate::commit::{Draft, DraftBody, DraftRange, Range};
 use crate::config::Delivery;
 use crate::pipeline::active_faults::Activity;
 use crate::pipeline::context::{Context, Services};
@@ -23,7 +23,7 @@ pub struct SealedBlock {
     /// With `delivery: at-least-once` it has no notes, baselines or topic ids.
     pub draft: Draft,
     /// When the baselines were taken. The delivery puts it into the draft, by the protocol's clock.
-    pub surveyed_at: Instant,
+    pub baselines_at: Instant,
 }
 
 pub enum SealOutcome {
@@ -35,26 +35,26 @@ pub enum SealOutcome {
 /// Waits out outages.
 pub async fn seal(context: Context, chunks: BlockChunks, mut inputs: ReplayInputs) -> SealOutcome {
     let version = chunks.values().flatten().next().expect("a block has a chunk").version.clone();
-    let (mut draft, mut pieces, mut newest_timestamps) = (Draft::default(), Vec::new(), BTreeMap::new());
+    let (mut draft, mut columns, mut newest_timestamps) = (Draft::default(), Vec::new(), BTreeMap::new());
     for (partition, chunks) in chunks {
         let range = Range { partition, start: chunks[0].range.start, end: chunks[0].range.start };
-        let mut share = Share { range, reading: chunks[0].reading, leader_epoch: None, topic_id: String::new() };
+        let mut share = DraftRange { range, reading: chunks[0].reading, leader_epoch: None, topic_id: String::new() };
         for chunk in chunks {
             assert_eq!(chunk.range.start, share.range.end, "the chunks of one reading follow each other");
             share.range.end = chunk.range.end;
             share.leader_epoch = chunk.leader_epoch.or(share.leader_epoch);
-            draft.tally.records += chunk.records;
-            draft.tally.rejected += chunk.piece.rejected();
-            draft.first_reason = draft.first_reason.or_else(|| chunk.piece.first_reason().map(str::to_owned));
+            draft.rejections.records += chunk.records;
+            draft.rejections.rejected += chunk.columns.rejected();
+            draft.first_reason = draft.first_reason.or_else(|| chunk.columns.first_reason().map(str::to_owned));
             newest_timestamps.extend(chunk.newest_timestamp.map(|newest| (chunk.range.partition.clone(), newest)));
             inputs.add(&chunk.range, chunk.inputs);
-            pieces.push(chunk.piece);
+            columns.push(chunk.columns);
         }
         draft.shares.push(share);
     }
 
     let (encoder, budget, began) = (version.encoder.clone(), context.budget.clone(), Instant::now());
-    let block = run_blocking(move || encoder.block(pieces, &budget)).await;
+    let block = run_blocking(move || encoder.block(columns, &budget)).await;
     context.stats.time(Stage::Encode, began.elapsed());
 
     (draft.recipe, draft.digest) = (version.recipe_digest.clone(), block.digest().to_owned());
@@ -62,12 +62,13 @@ pub async fn seal(context: Context, chunks: BlockChunks, mut inputs: ReplayInput
         let draft = complete(&context.services, &version, &block, &inputs, draft.clone());
         tokio::try_join!(newer_version(&context, &version), draft)
     };
-    let (newer, (draft, surveyed_at)) = context.faults.retry(Activity::Seal, attempt).await;
+    let (newer, (draft, baselines_at)) = context.faults.retry(Activity::Seal, attempt).await;
     if let Some(new) = newer {
         return SealOutcome::Outdated(new);
     }
-    let encoded = EncodedBlock { block, encoder: version.encoder.clone(), tally: draft.tally, newest_timestamps };
-    SealOutcome::Done(Box::new(SealedBlock { encoded, draft, surveyed_at }))
+    let encoded =
+        EncodedBlock { block, encoder: version.encoder.clone(), rejections: draft.rejections, newest_timestamps };
+    SealOutcome::Done(Box::new(SealedBlock { encoded, draft, baselines_at }))
 }
 
 async fn newer_version(context: &Context, version: &Version) -> Result<Option<Arc<Version>>, Fault> {
@@ -89,14 +90,14 @@ async fn complete(
     if version.pipeline.delivery == Delivery::ExactlyOnce {
         let names = BTreeSet::from_iter(draft.shares.iter().map(|share| share.range.partition.topic.clone()));
         let topics = async { Ok(services.cluster.topics(&Vec::from_iter(names)).await?) };
-        let survey = block.bodies().iter().map(|body| async move {
+        let bodies = block.bodies().iter().map(|body| async move {
             let baseline = services.server.baselines().take(&body.table.name).await?;
             Ok::<_, Fault>(DraftBody { name: body.name.clone(), rows: body.rows, baseline })
         });
         let ((), notes, bodies, topics) =
-            tokio::try_join!(version.store(services), inputs.store(&services.server), try_join_all(survey), topics)?;
+            tokio::try_join!(version.store(services), inputs.store(&services.server), try_join_all(bodies), topics)?;
         (draft.notes, draft.bodies) = (notes, bodies);
-        for Share { range, topic_id, .. } in &mut draft.shares {
+        for DraftRange { range, topic_id, .. } in &mut draft.shares {
             // A topic that is gone has no id, which no row of the ledger matches.
             *topic_id = topics.get(&range.partition.topic).map(|topic| topic.id.clone()).unwrap_or_default();
         }

@@ -12,8 +12,8 @@ use super::acknowledged::Acknowledged;
 use super::interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
 use crate::block::Body;
 use crate::commit::{
-    AT_LEAST_ONCE_MARK, Backoff, Halt, HaltKind, LogFacts, PartitionId, Probe, Range, Reading, Sent, Share, Tally,
-    halt_without_ledger, may_be_same_topic,
+    AT_LEAST_ONCE_MARK, Backoff, DraftRange, Halt, HaltKind, LogFacts, PartitionId, Probe, Range, Reading,
+    RejectionCount, Sent, halt_without_ledger, may_be_same_topic,
 };
 use crate::config::Pipeline;
 use crate::pipeline::active_faults::Activity;
@@ -39,7 +39,7 @@ pub struct AtLeastOnce {
     /// Absent while Kafka is being asked.
     locate_at: Option<Instant>,
     is_refreshing: bool,
-    tally: Tally,
+    rejections: RejectionCount,
     halt: Option<Halt>,
     events: Vec<DeliveryEvent>,
     tasks: JoinSet<TaskResult>,
@@ -82,14 +82,14 @@ impl AtLeastOnce {
             is_inserting: false,
             locate_at: Some(Instant::now()),
             is_refreshing: false,
-            tally: Tally::default(),
+            rejections: RejectionCount::default(),
             halt: None,
             events: Vec::new(),
             tasks: JoinSet::new(),
         }
     }
 
-    fn is_current(&self, share: &Share) -> bool {
+    fn is_current(&self, share: &DraftRange) -> bool {
         self.assigned.get(&share.range.partition).is_some_and(|state| state.reading == Some(share.reading))
     }
 
@@ -179,9 +179,9 @@ impl AtLeastOnce {
         if !sealed.draft.shares.iter().all(|share| self.is_current(share)) {
             return self.discard(&sealed.draft.shares);
         }
-        match self.tally.after(sealed.encoded.tally, self.pipeline.dead_letters.max_share) {
-            Ok(tally) => self.tally = tally,
-            Err(Tally { records, rejected }) => {
+        match self.rejections.after(sealed.encoded.rejections, self.pipeline.dead_letters.max_share) {
+            Ok(rejections) => self.rejections = rejections,
+            Err(RejectionCount { records, rejected }) => {
                 let example = sealed.draft.first_reason.unwrap_or_default();
                 let cause = format!("the plugin rejected {rejected} of the last {records} records, such as: {example}");
                 let ranges: Vec<_> = sealed.draft.shares.iter().map(|share| share.range.clone()).collect();
@@ -199,7 +199,7 @@ impl AtLeastOnce {
         self.tasks.spawn(task.in_current_span());
     }
 
-    fn discard(&mut self, shares: &[Share]) {
+    fn discard(&mut self, shares: &[DraftRange]) {
         for share in shares {
             if self.is_current(share) {
                 self.reread(share.range.partition.clone(), None);
@@ -258,7 +258,7 @@ impl BlockDelivery for AtLeastOnce {
 
     fn reconfigure(&mut self, pipeline: &Pipeline) {
         self.pipeline = Arc::new(pipeline.clone());
-        self.tally = Tally::default();
+        self.rejections = RejectionCount::default();
         self.refusals.reset();
         self.assigned.values_mut().for_each(|state| state.read_at = None);
         self.halt.take_if(|halt| lasts_until_reload(halt));

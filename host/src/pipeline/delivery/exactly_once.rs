@@ -98,14 +98,16 @@ impl ExactlyOnce {
                 let task = requests.rebuild(pending, topic_ids).map(move |rebuilt| TaskResult::Rebuilt(block, rebuilt));
                 self.tasks.spawn(task.in_current_span());
             }
-            Action::Survey(order) => self.spawn(requests.survey(self.blocks[&order.block].clone(), order)),
-            Action::Prove(order) => {
-                let ticketed_at = self.started_at + order.ticketed_at;
-                self.spawn(requests.prove(self.blocks[&order.block].clone(), order, ticketed_at));
+            Action::TakeBaselines(request) => {
+                self.spawn(requests.take_baselines(self.blocks[&request.block].clone(), request))
             }
-            Action::Insert(order) => self.spawn(requests.insert(self.blocks[&order.block].clone(), order)),
+            Action::Prove(request) => {
+                let ticketed_at = self.started_at + request.ticketed_at;
+                self.spawn(requests.prove(self.blocks[&request.block].clone(), request, ticketed_at));
+            }
+            Action::Insert(request) => self.spawn(requests.insert(self.blocks[&request.block].clone(), request)),
             Action::Inspect => self.spawn(requests.inspect()),
-            Action::Assess(order) => self.spawn(requests.assess(order)),
+            Action::Assess(request) => self.spawn(requests.assess(request)),
             Action::Progress(offsets) => {
                 events.extend(self.machine.view().mark().map(|mark| DeliveryEvent::CommitOffsets(offsets, mark)));
             }
@@ -153,8 +155,8 @@ impl BlockDelivery for ExactlyOnce {
         self.requests.pipeline = Arc::new(pipeline.clone());
     }
 
-    fn offer(&mut self, SealedBlock { encoded, mut draft, surveyed_at }: SealedBlock) {
-        draft.surveyed_at = surveyed_at.saturating_duration_since(self.started_at);
+    fn offer(&mut self, SealedBlock { encoded, mut draft, baselines_at }: SealedBlock) {
+        draft.baselines_at = baselines_at.saturating_duration_since(self.started_at);
         self.blocks.insert(self.machine.offer(draft), Arc::new(encoded));
         self.needs_poll = true;
     }

@@ -9,8 +9,8 @@ use tracing::info;
 use super::replay_ledger::mark_replayed;
 use crate::clickhouse::{Ledger, replicas_behind};
 use crate::commit::{
-    AssessOrder, Built, Edit, Event, InsertOrder, Inspection, PartitionId, PendingBlock, Probe, ProofOrder, Sent,
-    Snapshot, Step, SurveyOrder, Write,
+    AssessRequest, BaselineRequest, Built, Edit, Event, InsertRequest, Inspection, PartitionId, PendingBlock, Probe,
+    ProofRequest, Sent, Snapshot, Step, Write,
 };
 use crate::config::Pipeline;
 use crate::pipeline::active_faults::Activity;
@@ -18,7 +18,7 @@ use crate::pipeline::assembly::EncodedBlock;
 use crate::pipeline::context::Context;
 use crate::pipeline::fault::Fault;
 use crate::pipeline::offsets::partitions_of;
-use crate::pipeline::recovery::{prove, rebuild, survey};
+use crate::pipeline::recovery::{prove, rebuild, take_baselines};
 use crate::resources::run_blocking;
 use crate::telemetry::Stage;
 
@@ -79,23 +79,23 @@ impl Requests {
         Some((encoded, built))
     }
 
-    pub async fn survey(self, encoded: Arc<EncodedBlock>, order: SurveyOrder) -> Event {
-        let baselines = self.for_block(survey(&self.context.services.server, &encoded, &order).await);
+    pub async fn take_baselines(self, encoded: Arc<EncodedBlock>, request: BaselineRequest) -> Event {
+        let baselines = self.for_block(take_baselines(&self.context.services.server, &encoded, &request).await);
         let mut stores = baselines.iter().flat_map(BTreeMap::values).flat_map(|baseline| &baseline.stores);
         if let Some(store) = stores.find(|store| store.history.lacks_parts) {
             self.context.faults.failed(Activity::Block, replicas_behind(&store.name).into());
         }
-        Event::Surveyed(order.block, baselines)
+        Event::Baselines(request.block, baselines)
     }
 
-    pub async fn prove(self, encoded: Arc<EncodedBlock>, order: ProofOrder, ticketed_at: Instant) -> Event {
-        let proof = prove(&self.context.services.server, &self.pipeline, &encoded, &order, ticketed_at).await;
-        Event::Proved { block: order.block, body: order.body, proof: self.for_block(proof) }
+    pub async fn prove(self, encoded: Arc<EncodedBlock>, request: ProofRequest, ticketed_at: Instant) -> Event {
+        let proof = prove(&self.context.services.server, &self.pipeline, &encoded, &request, ticketed_at).await;
+        Event::Proved { block: request.block, body: request.body, proof: self.for_block(proof) }
     }
 
-    pub async fn insert(self, encoded: Arc<EncodedBlock>, order: InsertOrder) -> Event {
-        let (server, name) = (&self.context.services.server, order.body.clone());
-        let body = match order.only.clone() {
+    pub async fn insert(self, encoded: Arc<EncodedBlock>, request: InsertRequest) -> Event {
+        let (server, name) = (&self.context.services.server, request.body.clone());
+        let body = match request.only.clone() {
             Some(records) => {
                 let encoded = encoded.clone();
                 run_blocking(move || encoded.block.only(&name, &records)).await
@@ -104,19 +104,19 @@ impl Requests {
         };
         let began = Instant::now();
         let (sent, error) = match &body {
-            Some(body) => server.inserter().send(body, Some((&self.ledger, &order))).await,
-            None => (Sent::Refused(format!("the block has no rows for {} that could be sent", order.body)), None),
+            Some(body) => server.inserter().send(body, Some((&self.ledger, &request))).await,
+            None => (Sent::Refused(format!("the block has no rows for {} that could be sent", request.body)), None),
         };
         self.context.stats.time(Stage::Insert, began.elapsed());
         // A refusal is told by the halt that follows.
         if let Some(error) = error.filter(|_| !matches!(sent, Sent::Refused(_))) {
             self.context.faults.failed(Activity::Block, error.into());
         }
-        let after = match body.filter(|_| order.recount && sent == Sent::Landed) {
+        let after = match body.filter(|_| request.recount && sent == Sent::Landed) {
             Some(body) => self.for_block(server.baselines().recount(&body.table.name).await).map(Box::new),
             None => None,
         };
-        Event::Inserted { block: order.block, body: order.body, sent, after }
+        Event::Inserted { block: request.block, body: request.body, sent, after }
     }
 
     pub async fn inspect(self) -> Event {
@@ -129,8 +129,8 @@ impl Requests {
         Event::Inspected(inspection.ok())
     }
 
-    pub async fn assess(self, order: AssessOrder) -> Event {
-        let assessments = self.context.services.server.inspector().assess(&self.pipeline, &order).await;
+    pub async fn assess(self, request: AssessRequest) -> Event {
+        let assessments = self.context.services.server.inspector().assess(&self.pipeline, &request).await;
         Event::Assessed(self.context.faults.record(Activity::Inspect, assessments))
     }
 

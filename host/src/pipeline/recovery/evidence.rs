@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::clickhouse::{PendingBody, Server};
-use crate::commit::{Baseline, Proof, ProofOrder, SurveyOrder, query_id};
+use crate::commit::{Baseline, BaselineRequest, Proof, ProofRequest, query_id};
 use crate::config::Pipeline;
 use crate::pipeline::assembly::EncodedBlock;
 use crate::pipeline::fault::{Component, Fault};
@@ -17,19 +17,19 @@ const SENDING_TIMEOUT: Duration = Duration::from_secs(45);
 const ASK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Waits until no sending of the block runs, and then takes the baseline of each of its bodies.
-pub async fn survey(
+pub async fn take_baselines(
     server: &Server,
     encoded: &EncodedBlock,
-    order: &SurveyOrder,
+    request: &BaselineRequest,
 ) -> Result<BTreeMap<String, Baseline>, Fault> {
-    let query_ids: Vec<_> = order.bodies.iter().map(|body| query_id(&order.token, body)).collect();
+    let query_ids: Vec<_> = request.bodies.iter().map(|body| query_id(&request.token, body)).collect();
     let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     while server.prover().is_running(&query_ids).await? {
-        wait(&mut retry, &order.token).await?;
+        wait(&mut retry, &request.token).await?;
     }
     let mut baselines = BTreeMap::new();
-    for body in &order.bodies {
-        baselines.insert(body.clone(), server.baselines().take_since(&encoded.table(body)?.name, order.since).await?);
+    for body in &request.bodies {
+        baselines.insert(body.clone(), server.baselines().take_since(&encoded.table(body)?.name, request.since).await?);
     }
     Ok(baselines)
 }
@@ -38,12 +38,12 @@ pub async fn prove(
     server: &Server,
     pipeline: &Pipeline,
     encoded: &Arc<EncodedBlock>,
-    order: &ProofOrder,
+    request: &ProofRequest,
     ticketed_at: Instant,
 ) -> Result<Proof, Fault> {
-    let (table, shared, name) = (encoded.table(&order.body)?, encoded.clone(), order.body.clone());
+    let (table, shared, name) = (encoded.table(&request.body)?, encoded.clone(), request.body.clone());
     let expected = run_blocking(move || shared.block.rows_per_record(&name)).await;
-    let body = encoded.body(&order.body);
+    let body = encoded.body(&request.body);
     let tables: Vec<_> = encoded.encoder.tables().map(|(_, table)| table.clone()).collect();
     let ledger = &server.ledger(pipeline);
     let pending = PendingBody {
@@ -57,10 +57,10 @@ pub async fn prove(
     };
     let mut retry = Retry::every(ASK_INTERVAL, SENDING_TIMEOUT);
     loop {
-        if let Some(proof) = server.prover().prove(order, &pending, ticketed_at.elapsed()).await? {
+        if let Some(proof) = server.prover().prove(request, &pending, ticketed_at.elapsed()).await? {
             return Ok(proof);
         }
-        wait(&mut retry, &order.token).await?;
+        wait(&mut retry, &request.token).await?;
     }
 }
 

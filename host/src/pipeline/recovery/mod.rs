@@ -4,6 +4,6 @@ mod evidence;
 mod rebuild;
 mod reread;
 
-pub use evidence::{prove, survey};
+pub use evidence::{prove, take_baselines};
 pub use rebuild::rebuild;
 pub use reread::{Reread, reread};

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::reread::{Reread, reread};
-use crate::block::{Block, Encoder, Piece, Recipe};
-use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, Tally, may_be_same_topic};
+use crate::block::{Block, ChunkColumns, Encoder, Recipe};
+use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, RejectionCount, may_be_same_topic};
 use crate::kafka::{At, Chunk};
-use crate::lookup::Pinned;
+use crate::lookup::StoredAnswers;
 use crate::pipeline::assembly::EncodedBlock;
 use crate::pipeline::blobs::fetch_blob;
 use crate::pipeline::context::{Context, Services};
@@ -37,8 +37,8 @@ struct RebuiltChunk {
     range: Range,
     records: u64,
     /// As first built, and after the split, if there is one.
-    piece: Piece,
-    split_piece: Option<Piece>,
+    columns: ChunkColumns,
+    split_columns: Option<ChunkColumns>,
     diverged: Option<String>,
 }
 
@@ -66,23 +66,23 @@ pub async fn rebuild(
     };
     chunks.sort_by(|a, b| (&a.range.partition, a.range.start).cmp(&(&b.range.partition, b.range.start)));
     let diverged = chunks.iter().find_map(|chunk| chunk.diverged.clone());
-    let tally = Tally {
+    let rejections = RejectionCount {
         records: chunks.iter().map(|chunk| chunk.records).sum(),
-        rejected: chunks.iter().map(|chunk| chunk.split_piece.as_ref().unwrap_or(&chunk.piece).rejected()).sum(),
+        rejected: chunks.iter().map(|chunk| chunk.split_columns.as_ref().unwrap_or(&chunk.columns).rejected()).sum(),
     };
     let plan = pending.plan.clone();
     Ok(run_blocking(move || {
-        let (pieces, split_pieces): (Vec<_>, Vec<_>) =
-            chunks.into_iter().map(|chunk| (chunk.piece, chunk.split_piece)).unzip();
-        let mut block = rebuilder.encoder.block(pieces, &rebuilder.budget);
+        let (columns, split_columns): (Vec<_>, Vec<_>) =
+            chunks.into_iter().map(|chunk| (chunk.columns, chunk.split_columns)).unzip();
+        let mut block = rebuilder.encoder.block(columns, &rebuilder.budget);
         let digest = block.digest().to_owned();
         let gone = gone.or(diverged).or_else(|| plan.unexplained_change(&digest, &row_counts(&block)));
         if !rebuilder.split.records.is_empty() {
-            block = rebuilder.encoder.block(split_pieces.into_iter().flatten().collect(), &rebuilder.budget);
+            block = rebuilder.encoder.block(split_columns.into_iter().flatten().collect(), &rebuilder.budget);
         }
         let rows = row_counts(&block);
         let encoded =
-            EncodedBlock { block, encoder: rebuilder.encoder.clone(), tally, newest_timestamps: BTreeMap::new() };
+            EncodedBlock { block, encoder: rebuilder.encoder.clone(), rejections, newest_timestamps: BTreeMap::new() };
         (encoded, Built { digest, rows, gone })
     })
     .await)
@@ -112,7 +112,7 @@ impl Rebuilder {
 
     fn replay(&self, chunk: &Chunk) -> Result<RebuiltChunk, Fault> {
         let ChunkInputs { lookups, host_rejected, cuts } = self.inputs.of_chunk(&chunk.range);
-        let lookups = Arc::new(Pinned(lookups));
+        let lookups = Arc::new(StoredAnswers(lookups));
         let loaded = self.plugin.get_or_init(|| load_plugin(&self.code, &self.recipe, lookups.clone()));
         let plugin = loaded.as_ref().map_err(Fault::clone)?.with_lookups(lookups);
         let replay = Mode::Replay { host_rejected: &host_rejected, cuts: &cuts };
@@ -120,13 +120,13 @@ impl Rebuilder {
             Err(cause @ Interrupted::Diverged(_)) => (plugin.transform(chunk, Mode::First)?, Some(cause.to_string())),
             other => (other?, None),
         };
-        let piece = self.encoder.piece(chunk, &output.rows, &self.budget);
-        let split_piece = (!self.split.records.is_empty()).then(|| {
+        let columns = self.encoder.chunk_columns(chunk, &output.rows, &self.budget);
+        let split_columns = (!self.split.records.is_empty()).then(|| {
             output.rows.reject(&self.split_off_in(chunk));
-            self.encoder.piece(chunk, &output.rows, &self.budget)
+            self.encoder.chunk_columns(chunk, &output.rows, &self.budget)
         });
         let (range, records) = (chunk.range.clone(), chunk.records.len() as u64);
-        Ok(RebuiltChunk { range, records, piece, split_piece, diverged })
+        Ok(RebuiltChunk { range, records, columns, split_columns, diverged })
     }
 
     fn split_off_in(&self, chunk: &Chunk) -> Vec<(u32, String)> {

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::key_lookups::KeyLookups;
 use super::lookup_fetcher::LookupFetcher;
 use super::replay_inputs::ChunkInputs;
-use crate::block::{ENCODER_VERSION, Encoder, Piece, RECIPE_FORMAT, Recipe};
+use crate::block::{ChunkColumns, ENCODER_VERSION, Encoder, RECIPE_FORMAT, Recipe};
 use crate::commit::{Range, Reading};
 use crate::config::{Pipeline, expand_json};
 use crate::digest::sha256_hex;
@@ -48,7 +48,7 @@ pub struct TransformedChunk {
     pub full: bool,
     pub records: u64,
     pub newest_timestamp: Option<i64>,
-    pub piece: Piece,
+    pub columns: ChunkColumns,
     pub inputs: ChunkInputs,
 }
 
@@ -161,7 +161,7 @@ impl Version {
     ) -> Result<TransformedChunk, Fault> {
         let began = Instant::now();
         let output = self.plugin.with_lookups(lookups).transform(chunk, Mode::First)?;
-        let piece = self.encoder.piece(chunk, &output.rows, &context.budget);
+        let columns = self.encoder.chunk_columns(chunk, &output.rows, &context.budget);
         context.stats.time(Stage::Transform, began.elapsed());
         output.counters.iter().for_each(|(name, count)| context.stats.plugin_counter(name, *count));
         output.rows.rejections.iter().take(SHOWN_REASONS).for_each(|(_, reason)| context.stats.rejection(reason));
@@ -173,7 +173,7 @@ impl Version {
             full: chunk.full,
             records: chunk.records.len() as u64,
             newest_timestamp: chunk.records.timestamps.last().copied().filter(|&timestamp| timestamp >= 0),
-            piece,
+            columns,
             inputs: ChunkInputs { lookups: output.lookups, host_rejected: output.host_rejected, cuts: output.cuts },
         })
     }

@@ -148,8 +148,9 @@ impl Runner<'_> {
             wire: WireFormat::Native,
         };
         let encoder = Encoder::new(&recipe).map_err(anyhow::Error::msg)?;
-        let pieces = chunks.iter().zip(outputs).map(|(chunk, output)| encoder.piece(chunk, &output.rows, &self.budget));
-        Ok(encoder.block(pieces.collect(), &self.budget).digest().to_owned())
+        let columns =
+            chunks.iter().zip(outputs).map(|(chunk, output)| encoder.chunk_columns(chunk, &output.rows, &self.budget));
+        Ok(encoder.block(columns.collect(), &self.budget).digest().to_owned())
     }
 
     fn determinism_warnings(&self, passing: &[usize]) -> anyhow::Result<Vec<String>> {
