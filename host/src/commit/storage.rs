@@ -31,26 +31,34 @@ pub struct KnownTable {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KnownStore {
-    Local {
-        table_id: String,
-        server_run: String,
-        started_at: u64,
-        /// The count of parts that this run of the server began with.
-        parts_at_start: u64,
-        /// Whether a shortfall in that count has been dealt with.
-        is_judged: bool,
-        broken_at: u64,
-    },
+    Local(KnownLocal),
     Replicated {
         lost_parts: u64,
         active_replicas: u32,
         failed_quorums: BTreeMap<String, u64>,
-        /// Replicas that were the only one in sync, and that no other has caught up with since.
-        were_alone: BTreeSet<String>,
+        /// Replicas that were the only one in sync, and that no other has caught up with since. With the id of each
+        /// one's server, if it answered.
+        were_alone: BTreeMap<String, Option<String>>,
         /// See [`ReplicatedState::is_lagging`].
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_lagging: bool,
     },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KnownLocal {
+    pub table_id: String,
+    pub server_run: String,
+    pub started_at: u64,
+    /// The count of parts that this run of the server began with.
+    pub parts_at_start: u64,
+    /// Whether a shortfall in that count has been dealt with.
+    pub is_judged: bool,
+    pub broken_at: u64,
+    /// How many parts outlived each earlier run, by [`parts_key`]. A block may be settled several restarts after it
+    /// landed, when newer parts have made up the count.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts_after_runs: BTreeMap<String, u64>,
 }
 
 /// A look at all of a pipeline's tables.
@@ -96,6 +104,8 @@ pub struct ReplicatedState {
     pub lost_parts: u64,
     pub replicas: BTreeSet<String>,
     pub active: BTreeSet<String>,
+    /// For each replica that answered, an id that lasts as long as its server's data. A replacement has the same name.
+    pub server_ids: BTreeMap<String, String>,
     /// For each replica that answered, how many parts it gave up because their quorum failed.
     pub failed_quorums: BTreeMap<String, u64>,
     /// For each replica that answered, how many seconds it is behind. `None` if no active replica offers what it lacks.
@@ -107,6 +117,8 @@ const FLUSH_SECONDS: u64 = 60;
 /// A replica that is further behind holds no second copy of what is at risk, and inserts do not wait for it.
 const MAX_DELAY_SECONDS: u64 = 60;
 const CAUGHT_UP_SECONDS: u64 = 2;
+/// Bounds the ledger's row while a server keeps crashing. The oldest runs are kept, as a pending block is from those.
+const MAX_EARLIER_RUNS: usize = 16;
 
 impl ReplicatedState {
     /// Whether every replica that answers waits for a part that no active one can give it.
@@ -180,7 +192,7 @@ impl Storage {
     pub(super) fn accounts_for(&self, body: &str, baseline: &Baseline) -> bool {
         let Some(table) = self.tables.get(body).filter(|table| table.layout == baseline.layout()) else { return false };
         baseline.stores.iter().all(|store| match table.stores.get(&store.name) {
-            Some(KnownStore::Local { server_run, .. }) => store.server_run.as_ref() == Some(server_run),
+            Some(KnownStore::Local(known)) => store.server_run.as_ref() == Some(&known.server_run),
             Some(&KnownStore::Replicated { lost_parts, active_replicas, .. }) => {
                 (store.lost_parts, store.active_replicas) == (lost_parts, active_replicas)
             }
@@ -191,9 +203,9 @@ impl Storage {
     /// Whether the baseline is from the runs of the servers that were last seen.
     pub(super) fn has_runs_of(&self, body: &str, baseline: &Baseline) -> bool {
         let known = |name: &str| self.tables.get(body)?.stores.get(name);
-        baseline.unsynced_stores().all(|(store, run)| {
-            !matches!(known(&store.name), Some(KnownStore::Local { server_run, .. }) if server_run != run)
-        })
+        baseline.unsynced_stores().all(
+            |(store, run)| !matches!(known(&store.name), Some(KnownStore::Local(known)) if known.server_run != *run),
+        )
     }
 
     /// Whether the baseline shows a shard down to one replica, which the ledger takes to have more.
@@ -237,12 +249,7 @@ impl Snapshot {
             let mut found = BTreeMap::new();
             for (name, store) in stores {
                 let (store, sign) = match store {
-                    InspectedStore::Local(state) => {
-                        let carried = known.get(name).zip(since);
-                        let carried = carried.and_then(|(known, since)| known.parts_before(state, since));
-                        let least = self.least_parts(name, state).max(carried);
-                        compare_local(known.get(name), state, least)
-                    }
+                    InspectedStore::Local(state) => self.compare_local(name, known.get(name), state, since),
                     InspectedStore::Replicated(state) => compare_replicated(known.get(name), state),
                 };
                 table.stores.insert(name.clone(), store);
@@ -253,67 +260,76 @@ impl Snapshot {
         (storage, signs)
     }
 
-    /// How many parts the offsets at risk had given the store, in earlier runs of its server.
-    fn least_parts(&self, store: &str, LocalState { table_id, server_run, .. }: &LocalState) -> Option<NewestPart> {
-        let (of_store, of_this_run) = (store_key(store, table_id), parts_key(store, table_id, server_run));
+    fn compare_local(
+        &self,
+        store: &str,
+        known: Option<&KnownStore>,
+        now: &LocalState,
+        at_risk_since: Option<u64>,
+    ) -> (KnownStore, Option<LossSign>) {
+        let mut next = KnownLocal {
+            table_id: now.table_id.clone(),
+            server_run: now.server_run.clone(),
+            started_at: now.started_at,
+            parts_at_start: now.parts_at_start,
+            broken_at: now.broken_at,
+            ..KnownLocal::default()
+        };
+        // The parts that the last run began with, if it has ended while some of them were at risk.
+        let mut carried = None;
+        match known {
+            Some(KnownStore::Local(known)) if known.table_id != now.table_id => next.broken_at = known.broken_at,
+            Some(KnownStore::Local(known)) if known.server_run == now.server_run => next = known.clone(),
+            Some(KnownStore::Local(known)) => {
+                next.broken_at = known.broken_at;
+                if at_risk_since.is_some_and(|since| since <= known.started_at) {
+                    carried = Some(((known.parts_at_start, String::new()), now.parts_at_start));
+                    next.parts_after_runs = known.parts_after_runs.clone();
+                }
+                if next.parts_after_runs.len() < MAX_EARLIER_RUNS {
+                    let ended = parts_key(store, &known.table_id, &known.server_run);
+                    next.parts_after_runs.insert(ended, now.parts_at_start);
+                }
+            }
+            _ => {}
+        }
+        // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
+        let counts = self.parts_given_and_kept(store, &next).chain(carried);
+        let shortfall = counts.filter(|((given, _), kept)| !next.is_judged && given > kept).max();
+        let is_broken = now.lost_at > next.broken_at;
+        next.broken_at = next.broken_at.max(now.broken_at);
+        if shortfall.is_some() {
+            next.is_judged = true;
+            next.parts_after_runs.clear();
+        }
+        let fewer = shortfall
+            .map(|((_, newest_partition), parts_at_start)| LossSign::FewerParts { newest_partition, parts_at_start });
+        (KnownStore::Local(next), is_broken.then_some(LossSign::BrokenPart).or(fewer))
+    }
+
+    /// For earlier runs of the store's server: the parts that offsets at risk had given it, and how many it kept.
+    fn parts_given_and_kept(&self, store: &str, known: &KnownLocal) -> impl Iterator<Item = (NewestPart, u64)> {
+        let of_store = store_key(store, &known.table_id);
+        let of_this_run = parts_key(store, &known.table_id, &known.server_run);
         let at_risk = self.partitions.values().filter_map(|stamped| stamped.row.at_risk.as_ref());
         let counts = at_risk.flat_map(|at_risk| &at_risk.least_parts);
-        counts
-            .filter(|(key, _)| key.starts_with(&of_store) && **key != of_this_run)
-            .map(|(_, newest)| newest.clone())
-            .max()
+        counts.filter(move |(key, _)| key.starts_with(&of_store) && **key != of_this_run).map(|(key, given)| {
+            let after_run = known.parts_after_runs.get(key).copied().unwrap_or(u64::MAX);
+            (given.clone(), after_run.min(known.parts_at_start))
+        })
     }
-}
-
-impl KnownStore {
-    /// If the server has restarted again: the parts that it began its last run with, unless none of those is at risk.
-    fn parts_before(&self, now: &LocalState, at_risk_since: u64) -> Option<NewestPart> {
-        let Self::Local { table_id, server_run, started_at, parts_at_start, .. } = self else { return None };
-        let has_restarted = *table_id == now.table_id && *server_run != now.server_run;
-        (has_restarted && at_risk_since <= *started_at).then_some((*parts_at_start, String::new()))
-    }
-}
-
-fn compare_local(
-    known: Option<&KnownStore>,
-    now: &LocalState,
-    least_parts: Option<NewestPart>,
-) -> (KnownStore, Option<LossSign>) {
-    let (started_at, parts_at_start, is_judged, broken_at) = match known {
-        Some(&KnownStore::Local { ref server_run, started_at, parts_at_start, is_judged, broken_at, ref table_id })
-            if (server_run, table_id) == (&now.server_run, &now.table_id) =>
-        {
-            (started_at, parts_at_start, is_judged, broken_at)
-        }
-        Some(&KnownStore::Local { broken_at, .. }) => (now.started_at, now.parts_at_start, false, broken_at),
-        _ => (now.started_at, now.parts_at_start, false, now.broken_at),
-    };
-    // A block that was acknowledged before a restart may be settled after it, so each inspection compares anew.
-    let missing = least_parts.filter(|(parts, _)| !is_judged && *parts > parts_at_start);
-    let has_fewer = missing.is_some();
-    let fewer = missing.map(|(_, newest_partition)| LossSign::FewerParts { newest_partition, parts_at_start });
-    let sign = (now.lost_at > broken_at).then_some(LossSign::BrokenPart).or(fewer);
-    let (table_id, server_run, broken_at) =
-        (now.table_id.clone(), now.server_run.clone(), broken_at.max(now.broken_at));
-    (
-        KnownStore::Local {
-            table_id,
-            server_run,
-            started_at,
-            parts_at_start,
-            is_judged: is_judged || has_fewer,
-            broken_at,
-        },
-        sign,
-    )
 }
 
 fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (KnownStore, Option<LossSign>) {
-    let (mut failed_quorums, mut were_alone, mut sign) = (BTreeMap::new(), BTreeSet::new(), None);
+    let (mut failed_quorums, mut were_alone, mut sign) = (BTreeMap::new(), BTreeMap::new(), None);
+    let is_gone = |replica: &String, server_id: &Option<String>| {
+        let is_replaced = server_id.as_ref().zip(now.server_ids.get(replica)).is_some_and(|(then, now)| then != now);
+        is_replaced || !now.replicas.contains(replica)
+    };
     if let Some(KnownStore::Replicated { lost_parts, failed_quorums: failed, were_alone: alone, .. }) = known {
         // A retry without a quorum is acknowledged for a part whose first quorum can still fail.
-        let has_failed = |replica: &String| {
-            !now.replicas.contains(replica) || now.failed_quorums.get(replica) > failed.get(replica).or(Some(&0))
+        let has_failed = |(replica, server_id)| {
+            is_gone(replica, server_id) || now.failed_quorums.get(replica) > failed.get(replica).or(Some(&0))
         };
         sign = (now.lost_parts > *lost_parts).then_some(LossSign::LostPart);
         sign = sign.or(alone.iter().any(has_failed).then_some(LossSign::FailedQuorum));
@@ -321,14 +337,21 @@ fn compare_replicated(known: Option<&KnownStore>, now: &ReplicatedState) -> (Kno
     }
     failed_quorums.extend(now.failed_quorums.clone());
     failed_quorums.retain(|_, count| *count > 0);
-    were_alone.retain(|replica| now.replicas.contains(replica));
+    were_alone.retain(|replica, server_id| !is_gone(replica, server_id));
+    let mut alone = BTreeSet::new();
     if now.is_copied_within(CAUGHT_UP_SECONDS) {
         were_alone.clear();
     } else if now.replicas.len() > 1 && now.active.len() == 1 {
-        were_alone.extend(now.active.clone());
+        alone.extend(&now.active);
     } else if now.is_lagging() {
-        let ahead: BTreeSet<_> = now.in_sync().cloned().collect();
-        were_alone.extend(if ahead.is_empty() { now.active.clone() } else { ahead });
+        alone.extend(now.in_sync());
+        if alone.is_empty() {
+            alone.extend(&now.active);
+        }
+    }
+    for replica in alone {
+        let server_id: &mut Option<_> = were_alone.entry(replica.clone()).or_default();
+        *server_id = now.server_ids.get(replica).cloned().or(server_id.take());
     }
     let (lost_parts, active_replicas, is_lagging) = (now.lost_parts, now.active.len() as u32, now.is_lagging());
     (KnownStore::Replicated { lost_parts, active_replicas, failed_quorums, were_alone, is_lagging }, sign)

@@ -136,6 +136,8 @@ impl Table {
 pub struct Server {
     pub down_until: Ms,
     pub starts: u32,
+    /// How often it was lost, and replaced with an empty one of the same name.
+    pub replacements: u32,
     pub started_at: Ms,
     /// It has no session with Keeper, and the balancer passes it over.
     pub inactive_until: Ms,

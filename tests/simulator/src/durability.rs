@@ -85,6 +85,7 @@ impl World<'_> {
         self.clickhouse.servers[1 - server].inactive_until = 0;
         self.clickhouse.stalled = None;
         self.clickhouse.servers[server].inactive_until = replaced_at;
+        self.clickhouse.servers[server].replacements += u32::from(self.keeps(Rule::ReplacedReplica));
         self.clickhouse.servers[server].query_log.clear();
         for table in 0..TABLES.len() {
             self.destroy(table, dropped_at, |part| part.holder == server && part.copied_at > now);
@@ -171,9 +172,11 @@ impl World<'_> {
         if !self.keeps(Rule::AtRiskUntilCopied) && active.len() == 1 {
             delays.insert("2".into(), Some(0));
         }
+        let server_id = |it: usize| (it.to_string(), self.clickhouse.servers[it].replacements.to_string());
         InspectedStore::Replicated(ReplicatedState {
             lost_parts: if self.keeps(Rule::LostParts) { self.lost_parts(index) } else { 0 },
             replicas: ["0", "1"].map(String::from).into(),
+            server_ids: (0..2).filter(|&server| self.is_active(server)).map(server_id).collect(),
             failed_quorums: BTreeMap::new(),
             delays,
             active,
@@ -202,7 +205,7 @@ impl World<'_> {
             .flat_map(|row| row.storage.tables.values())
             .flat_map(|it| it.stores.values());
         self.checker.may_lose_parts
-            && stores.any(|it| matches!(it, KnownStore::Local { server_run, .. } if *server_run != run))
+            && stores.any(|it| matches!(it, KnownStore::Local(known) if known.server_run != run))
     }
 
     /// Whether hosts have yet to learn of some loss, or to repair it.

@@ -71,6 +71,8 @@ rules! {
     BrokenParts,
     /// So does a server that starts with fewer parts than it was given.
     FewerParts,
+    /// And a replica that held the only copies, and has been replaced under the same name.
+    ReplacedReplica,
     /// Offsets stay at risk until their parts have a second copy.
     AtRiskUntilCopied,
     /// A loss that no count can show halts.

@@ -24,6 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Deserialize)]
 struct Replica {
     server_run: String,
+    server_id: String,
     server_time: u64,
     keeper_path: String,
     replica_name: String,
@@ -56,6 +57,7 @@ fn state_of(replicas: &[Replica]) -> ReplicatedState {
         lost_parts: replicas.iter().map(|replica| replica.lost_part_count).max().unwrap_or(0),
         replicas: replicas[0].replica_is_active.keys().cloned().collect(),
         active: replicas[0].active().cloned().collect(),
+        server_ids: replicas.iter().map(|replica| (replica.replica_name.clone(), replica.server_id.clone())).collect(),
         failed_quorums: BTreeMap::new(),
         delays: replicas.iter().map(|replica| (replica.replica_name.clone(), replica.delay())).collect(),
     }
@@ -90,8 +92,9 @@ impl Replicas<'_> {
     async fn replicas_of(&self, step: &str, node: &Node) -> Result<BTreeMap<u32, Vec<Replica>>, Error> {
         let is_table = is_table(&node.table);
         let select = format!(
-            "SELECT {SERVER_RUN} AS server_run, toUnixTimestamp(now()) AS server_time, zookeeper_path AS keeper_path, \
-             replica_name, replica_is_active, lost_part_count, log_pointer, log_max_index, parts_to_check, absolute_delay, \
+            "SELECT {SERVER_RUN} AS server_run, toString(serverUUID()) AS server_id, \
+             toUnixTimestamp(now()) AS server_time, zookeeper_path AS keeper_path, replica_name, replica_is_active, \
+             lost_part_count, log_pointer, log_max_index, parts_to_check, absolute_delay, \
              (SELECT groupArray((source_replica, oldest)) FROM (SELECT source_replica, \
              min(toUnixTimestamp(create_time)) AS oldest FROM system.replication_queue WHERE {is_table} \
              AND type IN ('GET_PART', 'ATTACH_PART') GROUP BY source_replica)) AS fetches FROM system.replicas \
