@@ -66,6 +66,17 @@ impl World<'_> {
             || (row.topic_id == NO_TOPIC_ID && !is_short && row.fingerprint.is_none_or(is_there))
     }
 
+    /// With no ids, a new topic that ends just where the old one did shows only at its next record.
+    pub fn outgrow_old_topic(&mut self) {
+        let looks_loaded = |log: &Log| {
+            let row = self.ledger.row(&log.id).filter(|row| row.lacks_topic_id() && row.next == log.end());
+            row.is_some_and(|row| !self.is_current(log, row))
+        };
+        if self.keeps(Rule::Fingerprint) && self.kafka.logs.iter().any(looks_loaded) {
+            self.produce();
+        }
+    }
+
     /// With no ids, a new topic is told from the old one only by a record that the ledger knows.
     pub fn can_tell_a_new_topic(&self) -> bool {
         self.kafka.logs.iter().all(|log| {

@@ -146,7 +146,10 @@ impl<'a> World<'a> {
             Task::CommitOffsets(offsets, mark) => self.kafka.commit(&offsets, &mark),
             Task::Turn => self.turn(),
             Task::Fault => self.strike(),
-            Task::Operator => self.operate(),
+            Task::Operator => {
+                self.outgrow_old_topic();
+                self.operate();
+            }
         }
         Ok(())
     }
