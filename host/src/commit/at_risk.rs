@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::edit::Edit;
 use super::ledger::{PartitionRow, PendingBlock, Range, Snapshot, Target};
+use super::storage::Storage;
 use super::trust::{Baseline, Store};
 
 /// The offsets from `from` up to `next`: their parts may be only in a page cache, or only on one replica.
@@ -61,10 +62,13 @@ impl PartitionRow {
         self.repair.map_or(self.next, |repair| repair.end)
     }
 
-    pub(super) fn begin_repair(&mut self) {
-        let Some(AtRisk { from, since, .. }) = self.at_risk.take() else { return };
-        self.repair = Some(Repair { end: self.next, since, leader_epoch: self.leader_epoch.take() });
-        self.next = from;
+    pub(super) fn begin_repair(&mut self, storage: &Storage) {
+        let Some(at_risk) = &mut self.at_risk else { return };
+        self.repair = Some(Repair { end: self.next, since: at_risk.since, leader_epoch: self.leader_epoch.take() });
+        self.next = at_risk.from;
+        (at_risk.losses, at_risk.checkpoint) = (storage.losses, None);
+        // The other counts may yet show that another table has lost parts.
+        at_risk.least_parts.retain(|key, _| !storage.has_judged(key));
     }
 
     /// Call it when `next` has moved.

@@ -32,7 +32,7 @@ impl Machine {
         let due =
             self.own_rows().filter(|&(id, row)| self.view.awaits_repair(row) && row.pending.is_none() && is_still(id));
         for (id, _) in due.take(MAX_ROWS_PER_WRITE) {
-            edit.partition(id).begin_repair();
+            edit.partition(id).begin_repair(self.storage()?);
         }
         (edit.rows() > 0).then(|| (edit.finish(), Step::Repair))
     }

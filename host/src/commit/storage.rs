@@ -61,6 +61,13 @@ pub struct KnownLocal {
     pub parts_after_runs: BTreeMap<String, u64>,
 }
 
+impl KnownLocal {
+    /// Whether a [`parts_key`] is of this store, in another run of its server.
+    fn had_earlier_run(&self, store: &str, key: &str) -> bool {
+        key.starts_with(&store_key(store, &self.table_id)) && key != parts_key(store, &self.table_id, &self.server_run)
+    }
+}
+
 /// A look at all of a pipeline's tables.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inspection {
@@ -224,6 +231,14 @@ impl Storage {
         }
     }
 
+    /// Whether the count of parts with this [`parts_key`] is from before a shortfall that has been dealt with.
+    pub(super) fn has_judged(&self, key: &str) -> bool {
+        let mut stores = self.tables.values().flat_map(|table| &table.stores);
+        stores.any(
+            |(name, store)| matches!(store, KnownStore::Local(it) if it.is_judged && it.had_earlier_run(name, key)),
+        )
+    }
+
     pub(super) fn has_lone_replica(&self) -> bool {
         let mut stores = self.tables.values().flat_map(|table| table.stores.values());
         stores.any(|store| matches!(store, KnownStore::Replicated { were_alone, .. } if !were_alone.is_empty()))
@@ -309,11 +324,9 @@ impl Snapshot {
 
     /// For earlier runs of the store's server: the parts that offsets at risk had given it, and how many it kept.
     fn parts_given_and_kept(&self, store: &str, known: &KnownLocal) -> impl Iterator<Item = (NewestPart, u64)> {
-        let of_store = store_key(store, &known.table_id);
-        let of_this_run = parts_key(store, &known.table_id, &known.server_run);
         let at_risk = self.partitions.values().filter_map(|stamped| stamped.row.at_risk.as_ref());
         let counts = at_risk.flat_map(|at_risk| &at_risk.least_parts);
-        counts.filter(move |(key, _)| key.starts_with(&of_store) && **key != of_this_run).map(|(key, given)| {
+        counts.filter(move |(key, _)| known.had_earlier_run(store, key)).map(|(key, given)| {
             let after_run = known.parts_after_runs.get(key).copied().unwrap_or(u64::MAX);
             (given.clone(), after_run.min(known.parts_at_start))
         })
