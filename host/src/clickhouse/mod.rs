@@ -23,8 +23,7 @@ use self::preflight::Preflight;
 use self::recovery::{Baselines, FirstParts, Inspector, OffsetQueries, Prover};
 use self::safety::ReplayRisks;
 use self::state::{Blobs, DeadLetters, FirstStarts, Setup};
-use crate::config;
-use crate::config::Pipeline;
+use crate::config::{self, Pipeline};
 
 pub use catalog::{OffsetColumns, replicas_behind, with_zone};
 pub use client::Error;

@@ -89,6 +89,11 @@ impl Clusters {
         }
     }
 
+    /// The same for Penstock's own tables.
+    pub async fn state_peers(&self) -> Result<Option<String>, Error> {
+        self.peers(&self.client.config.state_database).await
+    }
+
     /// The cluster of a database that replicates its own DDL.
     pub async fn replicating_cluster(&self, database: &str) -> Result<Option<String>, Error> {
         let cloud = || Some("default".to_owned());
@@ -130,11 +135,8 @@ impl Clusters {
         };
         let is_on_cluster = dead_letters.engine_full.starts_with("Replicated")
             && self.replicating_cluster(&self.client.config.state_database).await?.is_none();
-        let found = if is_on_cluster {
-            self.cluster_of(&own_tables::name(&self.client, own_tables::DEAD_LETTERS)).await?
-        } else {
-            None
-        };
+        let table = own_tables::name(&self.client, own_tables::DEAD_LETTERS);
+        let found = if is_on_cluster { self.cluster_of(&table).await? } else { None };
         Ok(self.known().cluster.get_or_insert(found).clone())
     }
 
@@ -192,8 +194,8 @@ impl Clusters {
             let request = Request::new(STEP, on_every_replica(&cluster, &select)).skip_unavailable();
             let members: Vec<Member> = unless_refused(self.client.rows(request).await)?;
             let replicas = members.iter().filter(|member| member.keeper_path == own.keeper_path).count() as u64;
-            let silent = servers.saturating_sub(members.len() as u64);
-            if replicas == 0 || replicas + silent < own.active_replicas {
+            let unanswered = servers.saturating_sub(members.len() as u64);
+            if replicas == 0 || replicas + unanswered < own.active_replicas {
                 continue;
             } else if members.iter().all(|it| !it.keeper_path.is_empty()) {
                 return Ok(Some(cluster));

@@ -43,8 +43,8 @@ pub struct Description {
     pub storage: Storage,
 }
 
+/// Read from a tuple, in this order.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "(String, String, String, String)")]
 pub struct DescribedColumn {
     pub name: String,
     pub type_name: String,
@@ -56,12 +56,6 @@ impl DescribedColumn {
     /// Whether the server works it out, so that no insert may name it.
     pub fn is_computed(&self) -> bool {
         matches!(self.default_kind.as_str(), "MATERIALIZED" | "ALIAS")
-    }
-}
-
-impl From<(String, String, String, String)> for DescribedColumn {
-    fn from((name, type_name, default_kind, default): (String, String, String, String)) -> Self {
-        Self { name, type_name, default_kind, default }
     }
 }
 

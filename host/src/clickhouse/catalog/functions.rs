@@ -4,7 +4,6 @@
 //! executable ones are ever met.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Deserialize;
 
@@ -74,6 +73,16 @@ struct Listed {
 }
 
 impl Functions {
+    pub(super) async fn read(client: &Client, step: &str) -> Result<Self, Error> {
+        let sql = "SELECT COLUMNS('^(name|is_aggregate|case_insensitive|alias_to|deterministic)$') \
+                   FROM system.functions WHERE origin = 'System'";
+        let listed: Vec<Listed> = client.rows(Request::new(step, sql)).await?;
+        if listed.is_empty() {
+            return Err(Error::Unavailable("ClickHouse listed no functions".into()));
+        }
+        Ok(Self::new(&listed))
+    }
+
     fn new(listed: &[Listed]) -> Self {
         let server_says = listed.iter().any(|function| function.deterministic.is_some());
         let bundled: BTreeSet<_> = DETERMINISTIC.lines().chain(RETIRED.iter().copied()).collect();
@@ -125,28 +134,6 @@ impl Functions {
                 return Some(base.max(least));
             }
         }
-    }
-}
-
-/// By the version of the server, for each of which they are read once.
-#[derive(Default)]
-pub struct FunctionCache(Mutex<BTreeMap<String, Arc<Functions>>>);
-
-impl FunctionCache {
-    pub async fn get(&self, client: &Client, step: &str, version: &str) -> Result<Arc<Functions>, Error> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(functions) = known().get(version) {
-            return Ok(functions.clone());
-        }
-        let sql = "SELECT COLUMNS('^(name|is_aggregate|case_insensitive|alias_to|deterministic)$') \
-                   FROM system.functions WHERE origin = 'System'";
-        let listed: Vec<Listed> = client.rows(Request::new(step, sql)).await?;
-        if listed.is_empty() {
-            return Err(Error::Unavailable("ClickHouse listed no functions".into()));
-        }
-        let functions = Arc::new(Functions::new(&listed));
-        known().insert(version.to_owned(), functions.clone());
-        Ok(functions)
     }
 }
 

@@ -76,6 +76,11 @@ impl Node {
         matches!(self.role, Role::View)
     }
 
+    /// Whether it has replicas that its location does not cover.
+    pub fn has_other_replicas(&self) -> bool {
+        self.location == Location::Local && self.described().storage.replicas > 1
+    }
+
     pub fn shards(&self) -> impl Iterator<Item = &[Description]> {
         self.copies.chunk_by(|a, b| a.shard == b.shard)
     }

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 
 use super::clusters::KEPT_FOR;
-use super::description::{ALTERATION, Description, Replication, SERVER_ID, SERVER_TIMES, parts_select};
+use super::description::{ALTERATION, Description, Replication, SERVER_ID, SERVER_TIMES, Storage, parts_select};
 use super::graph::{InsertGraph, Node, Role};
 use super::location::Location;
 use crate::clickhouse::client::{Client, Error};
@@ -104,8 +104,8 @@ fn state_selects(graph: &InsertGraph) -> BTreeMap<Location, String> {
             quote_texts(nodes().map(|node| &node.table.name)),
         )
     };
-    let places: BTreeSet<_> = graph.nodes.iter().map(|node| &node.location).collect();
-    places.into_iter().map(|location| (location.clone(), select(location))).collect()
+    let locations: BTreeSet<_> = graph.nodes.iter().map(|node| &node.location).collect();
+    locations.into_iter().map(|location| (location.clone(), select(location))).collect()
 }
 
 fn unless_changed(mut graph: InsertGraph, states: &BTreeMap<Location, Vec<TableState>>) -> Option<InsertGraph> {
@@ -127,14 +127,9 @@ fn unless_changed(mut graph: InsertGraph, states: &BTreeMap<Location, Vec<TableS
             let state = its.iter().find(|state| state.shows(known))?;
             known.server_time = state.server_time;
             if let Some(counts) = counts(state) {
-                let storage = &mut known.storage;
-                (
-                    storage.parts_written,
-                    storage.replicas,
-                    storage.active_replicas,
-                    storage.lost_parts,
-                    storage.newest_partition,
-                ) = counts;
+                let Storage { parts_written, replicas, active_replicas, lost_parts, newest_partition, .. } =
+                    &mut known.storage;
+                (*parts_written, *replicas, *active_replicas, *lost_parts, *newest_partition) = counts;
             }
         }
     }

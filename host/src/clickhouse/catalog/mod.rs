@@ -13,16 +13,15 @@ mod reader;
 mod replicas;
 mod ttl;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use self::clusters::Clusters;
 pub use self::clusters::DdlScope;
 pub use self::columns::with_zone;
 pub use self::description::{DescribedColumn, Description, Replication, SERVER_ID, SERVER_RUN, is_at_least};
-use self::functions::FunctionCache;
 pub use self::functions::{Determinism, Functions};
-pub use self::graph::{InsertGraph, Node, Role};
+pub use self::graph::{InsertGraph, Node, Role, Sharding};
 use self::graph_cache::GraphCache;
 pub use self::location::{Location, on_every_replica, on_peers};
 pub use self::offset_columns::{OffsetColumns, record_expressions};
@@ -41,13 +40,14 @@ pub struct Catalog {
     pub(super) config: Arc<config::ClickHouse>,
     pub(super) clusters: Clusters,
     graphs: GraphCache,
-    functions: FunctionCache,
+    /// By the version of the server, for each of which they are read once.
+    functions: Mutex<BTreeMap<String, Arc<Functions>>>,
 }
 
 impl Catalog {
     pub(super) fn new(client: Client) -> Self {
         let (config, clusters) = (client.config.clone(), Clusters::new(client.clone()));
-        Self { client, config, clusters, graphs: GraphCache::default(), functions: FunctionCache::default() }
+        Self { client, config, clusters, graphs: GraphCache::default(), functions: Mutex::default() }
     }
 
     /// Takes each table with its label.
@@ -95,7 +95,14 @@ impl Catalog {
 
     /// Those of the server that described the graph.
     pub(super) async fn functions(&self, step: &str, graph: &InsertGraph) -> Result<Arc<Functions>, Error> {
-        self.functions.get(&self.client, step, &graph.root().described().server_version).await
+        let version = &graph.root().described().server_version;
+        let known = || self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(functions) = known().get(version) {
+            return Ok(functions.clone());
+        }
+        let functions = Arc::new(Functions::read(&self.client, step).await?);
+        known().insert(version.clone(), functions.clone());
+        Ok(functions)
     }
 
     pub(super) fn reader(&self) -> TableReader<'_> {

@@ -18,7 +18,7 @@ pub struct OffsetColumns {
 impl OffsetColumns {
     /// The error says what the table lacks.
     pub fn of_table(table: &Table, pipeline: &Pipeline, config: &Config) -> Result<Self, String> {
-        let has = |name: &str| table.columns.iter().any(|column| column.name == name);
+        let has = |name: &str| table.column(name).is_some();
         let has_one_topic = matches!(pipeline.topics.as_slice(), [topic] if !topic.starts_with('^'));
         if !has("_partition") || !has("_offset") {
             return Err("it has no _partition and _offset columns".into());
@@ -49,14 +49,10 @@ impl OffsetColumns {
 
     pub fn within(&self, ranges: &[Range]) -> String {
         let each = ranges.iter().map(|Range { partition: id, start, end }| {
-            let topic = self.topic.map(|column| format!("{column} = {} AND ", quote_text(&id.topic)));
+            let topic =
+                self.topic.map(|column| format!("{column} = {} AND ", quote_text(&id.topic))).unwrap_or_default();
             let Self { partition, offset, .. } = self;
-            let number = id.partition;
-            format!(
-                "({}{partition} = {number} AND {offset} BETWEEN {start} AND {})",
-                topic.unwrap_or_default(),
-                end - 1
-            )
+            format!("({topic}{partition} = {} AND {offset} BETWEEN {start} AND {})", id.partition, end - 1)
         });
         let any = each.collect::<Vec<_>>().join(" OR ");
         self.scope.as_ref().map_or(any.clone(), |scope| format!("{scope} AND ({any})"))
@@ -65,7 +61,7 @@ impl OffsetColumns {
 
 /// The SQL for a row's topic, partition and offset. `only_topic` stands in where the table has no column for it.
 pub fn record_expressions(table: &Table, is_dead_letters: bool, only_topic: &str) -> (String, String, String) {
-    let has_topic = table.columns.iter().any(|column| column.name == "_topic");
+    let has_topic = table.column("_topic").is_some();
     match is_dead_letters {
         true => (quote_name("topic"), quote_name("partition"), quote_name("offset")),
         false if has_topic => (quote_name("_topic"), quote_name("_partition"), quote_name("_offset")),

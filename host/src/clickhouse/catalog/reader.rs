@@ -126,17 +126,16 @@ impl TableReader<'_> {
             return if node.copies.is_empty() { Err(Error::NoSuchTable(node.table.clone())) } else { Ok(()) };
         };
         let mut listed = graph.ancestors(node).filter_map(Node::sharding).flat_map(|sharding| &sharding.replicas);
-        let Some(silent) = listed.find(|replica| node.copies.iter().all(|copy| copy.shard != replica.shard_num)) else {
+        let Some(absent) = listed.find(|replica| node.copies.iter().all(|copy| copy.shard != replica.shard_num)) else {
             return Ok(());
         };
-        let (table, shard) = (&node.table, silent.shard_num);
+        let (table, shard) = (&node.table, absent.shard_num);
         let select = format!("SELECT count() AS found FROM system.tables WHERE {}", is_table_named(table));
         let sql = format!("SELECT 1 FROM ({}) WHERE shard = {shard} AND found = 0", node.location.select(&select));
-        let request = Request::new(step, sql).skip_unavailable();
-        Err(if !self.client.has_rows(request).await? {
-            Error::Unavailable(format!("shard {shard} of the cluster `{cluster}` does not answer for {table}"))
-        } else {
+        Err(if self.client.has_rows(Request::new(step, sql).skip_unavailable()).await? {
             Error::Unusable(format!("{table} is missing on shard {shard} of the cluster `{cluster}`"))
+        } else {
+            Error::Unavailable(format!("shard {shard} of the cluster `{cluster}` does not answer for {table}"))
         })
     }
 

@@ -17,7 +17,7 @@ use crate::clickhouse::client::{Client, Error, Request, unless_refused};
 use crate::commit::ReplicatedState;
 use crate::sql::{is_table, quote_texts};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// A replica that answered, and that has its session with Keeper.
@@ -79,8 +79,7 @@ pub struct Replicas<'a> {
 impl Replicas<'_> {
     /// The servers that hold the node's replicas.
     pub async fn location(&self, node: &Node) -> Result<Location, Error> {
-        let has_others = node.location == Location::Local && node.described().storage.replicas > 1;
-        if !has_others {
+        if !node.has_other_replicas() {
             return Ok(node.location.clone());
         }
         self.clusters.peers(&node.table.database).await?.map(Location::Cluster).ok_or_else(|| {
@@ -170,7 +169,9 @@ impl Replicas<'_> {
             }
             match goals.keys().find(|shard| !chosen.contains_key(shard)) {
                 None => return Ok(chosen.into_values().collect()),
-                Some(&shard) if began.elapsed() > PATIENCE => return Err(replicas_behind(&node.store_name(shard))),
+                Some(&shard) if began.elapsed() > CATCH_UP_TIMEOUT => {
+                    return Err(replicas_behind(&node.store_name(shard)));
+                }
                 Some(_) => tokio::time::sleep(pause).await,
             }
             pause = LONGEST_PAUSE.min(pause * 2);

@@ -1,12 +1,13 @@
 //! What went wrong, and whether waiting can help.
 
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use regex::Regex;
 
 use super::code;
-use crate::commit::LEDGER_FORMAT;
+use crate::commit::{LEDGER_FORMAT, UNEXPLAINED_LIMIT};
 use crate::schema::TableName;
 
 const MAX_MESSAGE_CHARS: usize = 1500;
@@ -95,6 +96,10 @@ impl Error {
         self.exception().is_some_and(|(code, message)| code == wanted && message.contains(text))
     }
 
+    pub(in crate::clickhouse) fn unreadable(cause: impl std::fmt::Display) -> Self {
+        Self::Unavailable(format!("cannot read ClickHouse's answer: {cause}"))
+    }
+
     pub(super) fn timed_out(url: &str, limit: Duration) -> Self {
         Self::NoAnswer { url: url.to_owned(), cause: format!("waited {} s", limit.as_secs()) }
     }
@@ -147,6 +152,33 @@ impl Error {
                 Self::Unusable(format!("cannot make a request to ClickHouse at {url}: {cause}"))
             }
             other => Self::NoAnswer { url, cause: one_line(&other.to_string(), 200) },
+        }
+    }
+}
+
+/// When each step first and last met each code that is on no list.
+#[derive(Default)]
+pub struct UnknownCodes(Mutex<BTreeMap<(String, u32), (Instant, Instant)>>);
+
+impl UnknownCodes {
+    /// Longer than the wait between two tries of a step.
+    const FORGET_AFTER: Duration = Duration::from_secs(120);
+
+    /// Makes an outage of an exception that is on no list, until it has lasted too long for one.
+    pub fn classify(&self, step: &str, error: Error, now: Instant) -> Error {
+        match error {
+            Error::Exception { code, message } if !code::is_transient(code, &message) && !code::is_refusal(code) => {
+                let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+                seen.retain(|_, (_, last)| now.duration_since(*last) < Self::FORGET_AFTER);
+                let (first, last) = seen.entry((step.to_owned(), code)).or_insert((now, now));
+                *last = now;
+                if now.duration_since(*first) < UNEXPLAINED_LIMIT {
+                    Error::Unexplained { code, message }
+                } else {
+                    Error::Exception { code, message }
+                }
+            }
+            error => error,
         }
     }
 }
@@ -245,5 +277,15 @@ mod tests {
         let text = format!("Code: 395. DB::Exception: first {} while pushing to view v", "é".repeat(5000));
         let error = Error::answered(&text);
         assert!(error.is_thrown("first") && error.says(395, "view v") && error.to_string().len() < 4000);
+    }
+
+    #[test]
+    fn an_unknown_code_is_an_outage_only_for_a_while() {
+        let (codes, began) = (UnknownCodes::default(), Instant::now());
+        let is_outage_at = |seconds| {
+            let error = Error::answered("Code: 12345. DB::Exception: new");
+            codes.classify("read", error, began + Duration::from_secs(seconds)).is_outage()
+        };
+        assert_eq!([0, 19, 21, 100, 400].map(is_outage_at), [true, true, false, false, true]);
     }
 }

@@ -7,7 +7,6 @@ mod error;
 mod receipt;
 mod request;
 pub mod settings;
-mod unknown_codes;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,11 +18,11 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tracing::Instrument;
 
+use self::error::UnknownCodes;
 pub use self::error::{Error, unless_refused};
 use self::receipt::{Receipt, RowLayout};
 pub use self::request::Request;
 use self::settings::Settings;
-use self::unknown_codes::UnknownCodes;
 use crate::{config, http};
 
 /// How much longer than the server's own limit an answer is waited for.
@@ -61,7 +60,7 @@ pub struct Client {
 }
 
 #[derive(Default)]
-struct Answer {
+struct Response {
     bytes: Vec<u8>,
     /// From the header `X-ClickHouse-Summary`, which the library shows for all but uploads.
     read_rows: Option<u64>,
@@ -159,7 +158,7 @@ impl Client {
     }
 
     /// Nothing is sent twice: only a statement that has certainly not begun goes on to another URL.
-    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Answer, Error> {
+    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Response, Error> {
         let mut untried = self.endpoints.len();
         loop {
             let (index, info) = self.connect(&mut untried).await?;
@@ -204,13 +203,11 @@ impl Client {
                    toBool(countIf(name = 'insert_quorum' AND changed)) AS has_quorum, \
                    toBool(countIf(name = 'http_response_headers' AND value LIKE '%Penstock%')) AS gets_settings \
                    FROM system.settings";
-        let request = Request::new("settings", sql).set(receipt::HEADERS, receipt::ANY_HEADER);
-        let answer = self.exchange(endpoint, &request, &Exchange::Fetch("JSONEachRow"), None).await;
-        let answer = match answer {
+        let fetch =
+            async |request: Request| self.exchange(endpoint, &request, &Exchange::Fetch("JSONEachRow"), None).await;
+        let answer = match fetch(Request::new("settings", sql).set(receipt::HEADERS, receipt::ANY_HEADER)).await {
             // A server that is too old for that setting is told so by the preflight.
-            Err(error) if error.code() == Some(code::UNKNOWN_SETTING) => {
-                self.exchange(endpoint, &Request::new("settings", sql), &Exchange::Fetch("JSONEachRow"), None).await
-            }
+            Err(error) if error.code() == Some(code::UNKNOWN_SETTING) => fetch(Request::new("settings", sql)).await,
             answer => answer,
         };
         let info: Arc<ServerInfo> = Arc::new(parse_rows(&answer?.bytes)?.pop().ok_or_else(empty_answer)?);
@@ -224,7 +221,7 @@ impl Client {
         request: &Request,
         exchange: &Exchange<'_>,
         info: Option<&ServerInfo>,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Response, Error> {
         let mut all: Settings = settings::owned(settings::ALWAYS).chain(request.settings.clone()).collect();
         all.insert("log_comment".into(), format!("penstock:{}", request.step));
         all.insert("max_execution_time".into(), request.time_limit.as_secs().to_string());
@@ -244,20 +241,19 @@ impl Client {
         if let Some(id) = &request.query_id {
             http.set_setting("query_id", id);
         }
-        let (limit, url, mut answer) = (request.time_limit + GRACE, &endpoint.url, Answer::default());
+        let (limit, url, mut answer) = (request.time_limit + GRACE, &endpoint.url, Response::default());
         // The library records into the current span, which would grow with each request if it were the pipeline's.
         let transfer = transfer(http, &sql, exchange, layout, &mut answer).instrument(tracing::error_span!("request"));
         let outcome = tokio::time::timeout(limit, transfer).await.map_err(|_| Error::timed_out(url, limit))?;
         let (is_fetch, has_summary) = (matches!(exchange, Exchange::Fetch(_)), answer.read_rows.is_some());
         match (outcome, layout) {
             (Err(error), _) if !is_fetch && receipt.is_in(&error) => Ok(answer),
-            (Err(error), _) => Err(self.unknown_codes.judge(
-                &request.step,
-                Error::from_client(error, url, &self.config.user),
-                Instant::now(),
-            )),
+            (Err(error), _) => {
+                let error = Error::from_client(error, url, &self.config.user);
+                Err(self.unknown_codes.classify(&request.step, error, Instant::now()))
+            }
             (Ok(()), Some(layout)) if is_fetch && receipt.take_from(&mut answer.bytes) => {
-                Ok(Answer { bytes: layout.restore(answer.bytes).map_err(unreadable)?, ..answer })
+                Ok(Response { bytes: layout.restore(answer.bytes).map_err(Error::unreadable)?, ..answer })
             }
             (Ok(()), _) if has_summary && !has_receipt => Ok(answer),
             (Ok(()), _) => {
@@ -309,7 +305,7 @@ async fn transfer(
     sql: &str,
     exchange: &Exchange<'_>,
     layout: Option<RowLayout>,
-    answer: &mut Answer,
+    answer: &mut Response,
 ) -> clickhouse::error::Result<()> {
     let format = match *exchange {
         Exchange::Fetch(format) => format,
@@ -339,12 +335,7 @@ async fn transfer(
 }
 
 fn parse_rows<Row: DeserializeOwned>(answer: &[u8]) -> Result<Vec<Row>, Error> {
-    let rows = serde_json::Deserializer::from_slice(answer).into_iter().collect::<Result<_, _>>();
-    rows.map_err(unreadable)
-}
-
-fn unreadable(cause: serde_json::Error) -> Error {
-    Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}"))
+    serde_json::Deserializer::from_slice(answer).into_iter().collect::<Result<_, _>>().map_err(Error::unreadable)
 }
 
 fn empty_answer() -> Error {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::settings;
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use crate::config;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
+#[derive(Default)]
 pub struct Request {
     pub(super) step: String,
     pub(super) sql: String,
@@ -19,14 +19,7 @@ pub struct Request {
 
 impl Request {
     pub fn new(step: &str, sql: impl Into<String>) -> Self {
-        Self {
-            step: step.to_owned(),
-            sql: sql.into(),
-            settings: Settings::new(),
-            query_id: None,
-            time_limit: TIME_LIMIT,
-            is_trial: false,
-        }
+        Self { step: step.to_owned(), sql: sql.into(), time_limit: TIME_LIMIT, ..Self::default() }
     }
 
     /// A later value replaces an earlier one. A setting that the server does not list is left out.

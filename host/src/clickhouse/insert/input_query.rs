@@ -74,14 +74,12 @@ impl InputQuery {
     /// Makes the insert throw if a column has another type `now`, and a value would not survive the way there and back.
     pub fn refuse_lossy_conversions(&mut self, then: &Table, now: &Table) {
         for (name, value) in &self.selects {
-            let type_in = |table: &Table| {
-                table.columns.iter().find(|column| column.name == *name).map(|column| column.declared_type().to_owned())
-            };
-            if let (Some(old), Some(new)) = (type_in(then), type_in(now))
+            if let (Some(old), Some(new)) = (then.column(name), now.column(name))
+                && let (old, new) = (old.declared_type(), new.declared_type())
                 && old != new
             {
-                let value = cast(value, &old);
-                let returned = cast(&cast(&value, &new), &old);
+                let value = cast(value, old);
+                let returned = cast(&cast(&value, new), old);
                 let why = quote_text(&format!("column `{name}` is now {new}, which would change a value of {old}"));
                 self.checks.push(format!("NOT throwIf(toJSONString({returned}) != toJSONString({value}), {why})"));
             }

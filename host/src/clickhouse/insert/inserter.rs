@@ -39,8 +39,8 @@ impl Inserter<'_> {
                 if error.is_thrown(UPGRADED) {
                     client.forget_server_info();
                 }
-                let is_rationed = guard.is_some_and(|(_, insert)| insert.max_parts.is_some());
-                let (sent, error) = outcome_of(&error, &body.table.name, is_rationed);
+                let limits_parts = guard.is_some_and(|(_, insert)| insert.max_parts.is_some());
+                let (sent, error) = outcome_of(&error, &body.table.name, limits_parts);
                 return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(error));
             }
         }
@@ -118,7 +118,7 @@ impl Inserter<'_> {
         if body.table.name != self.catalog.dead_letters() {
             let now = self.catalog.table(&body.table.name).await?;
             if omit_gone_columns {
-                input.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
+                input.selects.retain(|(name, _)| now.column(name).is_some());
             }
             input.refuse_lossy_conversions(&body.table, &now);
         }

@@ -5,14 +5,14 @@ use crate::clickhouse::client::{Error, code};
 use crate::commit::Sent;
 use crate::schema::TableName;
 
-/// `is_rationed` if the window left room for only so many parts.
-pub fn outcome_of(error: &Error, table: &TableName, is_rationed: bool) -> (Sent, Error) {
+/// `limits_parts` if the window left room for only so many parts.
+pub fn outcome_of(error: &Error, table: &TableName, limits_parts: bool) -> (Sent, Error) {
     let cause = match GUARD_MESSAGES.iter().find(|thrown| error.is_thrown(thrown)) {
         Some(thrown) => thrown.trim_start_matches("penstock: ").to_owned(),
         None => error.to_string(),
     };
     let text = format!("the insert into {table} failed: {cause}");
-    let sent = classify(error, is_rationed, &text);
+    let sent = classify(error, limits_parts, &text);
     let is_refusal = match sent {
         // The guard's errors, and this one, are part of the protocol.
         Sent::NotStarted if error.code().is_some() => error.is_thrown(RENAMED),
@@ -24,11 +24,11 @@ pub fn outcome_of(error: &Error, table: &TableName, is_rationed: bool) -> (Sent,
 }
 
 /// A query id that is in use counts as unknown: a proxy that retries may have sent the one that runs.
-fn classify(error: &Error, is_rationed: bool, text: &str) -> Sent {
+fn classify(error: &Error, limits_parts: bool, text: &str) -> Sent {
     if error.is_unsent() || GUARD_MESSAGES.iter().any(|thrown| error.is_thrown(thrown)) {
         Sent::NotStarted
     } else if error.says(code::TOO_MANY_PARTS, "Too many partitions for single INSERT") {
-        if is_rationed { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }
+        if limits_parts { Sent::TooManyParts } else { Sent::Refused(text.to_owned()) }
     } else if blames_the_block(error) {
         Sent::Refused(text.to_owned())
     } else {
@@ -52,8 +52,8 @@ fn blames_the_block(error: &Error) -> bool {
 mod tests {
     use super::*;
 
-    fn outcome(code: u32, message: &str, is_rationed: bool) -> Sent {
-        classify(&Error::answered(&format!("Code: {code}. DB::Exception: {message}")), is_rationed, "why")
+    fn outcome(code: u32, message: &str, limits_parts: bool) -> Sent {
+        classify(&Error::answered(&format!("Code: {code}. DB::Exception: {message}")), limits_parts, "why")
     }
 
     #[test]

@@ -5,7 +5,7 @@ use penstock_columns::{Layout, Type};
 use crate::block::{carrier, travels_whole};
 use crate::columns::entry_type;
 use crate::config::WireFormat;
-use crate::sql::{cast, quote_text};
+use crate::sql::{cast, comma_separated, quote_text};
 
 /// Settings that a body needs if one of its type names has the word.
 const SETTINGS: [(&str, &str, &str); 10] = [
@@ -63,7 +63,7 @@ pub fn restore(ty: &Type, format: WireFormat, value: &str, depth: usize) -> Opti
                 return None;
             }
             let elements = restored.into_iter().enumerate().map(|(index, new)| new.unwrap_or_else(|| element(index)));
-            Some(format!("tuple({})", elements.collect::<Vec<_>>().join(", ")))
+            Some(format!("tuple({})", comma_separated(elements)))
         }
         Type::Variant(alternatives) if travels_whole(alternatives, format) => None,
         Type::Variant(alternatives) => {

@@ -15,29 +15,22 @@ const ONLY_REPLICAS: &str =
 
 /// Asked before Penstock's own tables are made, as they would be made on one server alone.
 pub async fn unknown_replicas(catalog: &Catalog, graph: &InsertGraph) -> Result<Option<Finding>, Error> {
-    let has_replicas = |node: &&Node| node.location == Location::Local && node.described().storage.replicas > 1;
-    let Some(Node { table, .. }) = graph.stores().find(has_replicas) else { return Ok(None) };
+    let Some(Node { table, .. }) = graph.stores().find(|node| node.has_other_replicas()) else { return Ok(None) };
     let is_alone = catalog.clusters.peers(&table.database).await?.is_none()
         || matches!(catalog.clusters.ddl_scope().await?, DdlScope::OneServer);
-    Ok(is_alone.then(|| {
-        Finding::refusal(format!(
-            "{table} has replicas, but Penstock's own tables and its proofs would know of only one"
-        ))
-        .remedy("set clickhouse.cluster to a cluster of <remote_servers> that lists all the replicas")
-    }))
+    let problem = format!("{table} has replicas, but Penstock's own tables and its proofs would know of only one");
+    let remedy = "set clickhouse.cluster to a cluster of <remote_servers> that lists all the replicas";
+    Ok(is_alone.then(|| Finding::refusal(problem).remedy(remedy)))
 }
 
 /// The guard keeps an insert off servers that do not share its table, but it does not look at the views.
 pub async fn unshared_tokens(catalog: &Catalog, graph: &InsertGraph) -> Result<Option<Finding>, Error> {
-    let is_here = |node: &&Node| node.location == Location::Local;
-    let Some(store) = graph.stores().filter(is_here).find(|node| node.described().storage.replicas > 1) else {
-        return Ok(None);
-    };
+    let Some(store) = graph.stores().find(|node| node.has_other_replicas()) else { return Ok(None) };
     let Some(cluster) = catalog.clusters.peers(&store.table.database).await? else { return Ok(None) };
     let location = Location::Cluster(cluster.clone());
     let mut replicas = catalog.reader().describe(STEP, &store.table, &location).await?;
     replicas.retain(|copy| copy.storage.keeper_path == store.described().storage.keeper_path);
-    for node in graph.nodes.iter().filter(is_here) {
+    for node in graph.nodes.iter().filter(|node| node.location == Location::Local) {
         let mut copies = catalog.reader().describe(STEP, &node.table, &location).await?;
         copies.retain(|copy| replicas.iter().any(|replica| replica.server_id == copy.server_id));
         if !share_tokens(&node.role, &copies) {
@@ -54,7 +47,7 @@ pub async fn unshared_tokens(catalog: &Catalog, graph: &InsertGraph) -> Result<O
 
 pub async fn check_servers(catalog: &Catalog, pipeline: &Pipeline) -> Result<Vec<Finding>, Error> {
     let (mut findings, mut by_url) = (Vec::new(), Vec::new());
-    if let Some(cluster) = catalog.clusters.peers(&catalog.config.state_database).await? {
+    if let Some(cluster) = catalog.clusters.state_peers().await? {
         findings.extend(split_own_tables(&cluster, &catalog.own_tables(Some(&cluster)).await?));
     }
     if catalog.config.urls.len() == 1 {

@@ -1,6 +1,6 @@
 //! Looks at a pipeline's tables for signs that parts were lost.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
@@ -122,26 +122,24 @@ impl Inspector<'_> {
         let obstacle = or_reason(counter.obstacle(ledger).await)?.unwrap_or_else(Some);
         let mut assessed = BTreeMap::new();
         for node in graph.stores() {
-            let shards: BTreeSet<_> = node.copies.iter().map(|copy| copy.shard).collect();
-            if !shards.iter().any(|&shard| signs.contains_key(&node.store_name(shard))) {
+            let shards = node.shards().map(|copies| copies[0].shard);
+            let suspect: Vec<_> =
+                shards.filter_map(|shard| Some((shard, signs.get(&node.store_name(shard))?))).collect();
+            if suspect.is_empty() {
                 continue;
             }
-            let uncountable = obstacle.clone().or_else(|| counter.why_not_repairable(node));
             let deleted = or_reason(counter.history(node, request.since).why_deleted(0, true).await)?;
-            for copies in node.shards().filter(|copies| signs.contains_key(&node.store_name(copies[0].shard))) {
-                let shard = copies[0].shard;
-                let may_drop_parts = match &signs[&node.store_name(shard)] {
+            let deleted = deleted.map_or_else(Some, |why| why.map(String::from));
+            let obstacle = obstacle.clone().or_else(|| counter.why_not_repairable(node)).or(deleted);
+            for (shard, sign) in suspect {
+                let may_drop_parts = match sign {
                     LossSign::FewerParts { newest_partition, parts_at_start } => {
                         self.lacks_partition(node, shard, newest_partition).await?
                             || self.last_emptied_part(node, shard, request.since).await? > *parts_at_start
                     }
                     _ => false,
                 };
-                let assessment = Assessment {
-                    may_drop_parts,
-                    obstacle: uncountable.clone().or(deleted.clone().map_or_else(Some, |why| why.map(String::from))),
-                };
-                assessed.insert(node.store_name(copies[0].shard), assessment);
+                assessed.insert(node.store_name(shard), Assessment { may_drop_parts, obstacle: obstacle.clone() });
             }
         }
         Ok(assessed)

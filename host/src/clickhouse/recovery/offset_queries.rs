@@ -31,12 +31,16 @@ impl OffsetQueries<'_> {
         let select = |table, is_chosen: &str| {
             format!("SELECT {what} FROM {} WHERE {is_chosen} AND ({within}) {rest}", quote_table(table))
         };
-        let patient = |request: Request| request.time_limit(TIME_LIMIT);
+        let with_time_limit = |request: Request| request.time_limit(TIME_LIMIT);
         let Some(node) = graph.stores().find(|node| graph.view_above(node).is_none()) else {
-            return self.catalog.client.arrays(patient(Request::new("audit", select(&offsets.table, "1")))).await;
+            return self
+                .catalog
+                .client
+                .arrays(with_time_limit(Request::new("audit", select(&offsets.table, "1"))))
+                .await;
         };
         let select = |is_chosen: &str| select(&node.table, is_chosen);
-        self.catalog.replicas().read_caught_up("audit", node, RequiredReplicas::One, select, patient).await
+        self.catalog.replicas().read_caught_up("audit", node, RequiredReplicas::One, select, with_time_limit).await
     }
 
     pub async fn count_rows(&self, offsets: &OffsetColumns, ranges: &[Range]) -> Result<u64, Error> {

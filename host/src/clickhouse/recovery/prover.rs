@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-
 use super::repair_proof::prove_repair;
 use super::row_count_proof::RowCountProof;
 use super::row_counter::{PendingBody, RowCounter, STEP, or_reason};
@@ -23,12 +21,6 @@ const LOG_DELAY: Duration = Duration::from_secs(10);
 
 /// Spares the replicas a search of their logs several times a second.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
-
-enum Logged {
-    Finished,
-    /// Why the log shows nothing.
-    Not(String),
-}
 
 pub struct Prover<'a> {
     pub(in crate::clickhouse) catalog: &'a Catalog,
@@ -51,11 +43,11 @@ impl Prover<'_> {
         let graph = self.catalog.graph(STEP, &table.name).await?;
         let runs: BTreeSet<_> = graph.stores().flat_map(|node| &node.copies).map(|copy| &copy.server_run).collect();
         let has_restarted = asked.then.unsynced_stores().any(|(_, run)| !runs.contains(run));
-        let why_not_logged = match self.logged(asked, &id, peers.as_deref()).await? {
+        let why_not_logged = match self.why_not_logged(asked, &id, peers.as_deref()).await? {
             // A power cut can take a part and leave its line in a log, so a count goes first.
-            Logged::Finished if has_restarted => String::new(),
-            Logged::Finished => return Ok(Some(Proof::Landed)),
-            Logged::Not(why) => why,
+            None if has_restarted => String::new(),
+            None => return Ok(Some(Proof::Landed)),
+            Some(why) => why,
         };
         // A replica reads the ledger through a Keeper that may lag, so only the deadline shuts an old ticket out.
         if asked.may_be_running && peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
@@ -73,23 +65,17 @@ impl Prover<'_> {
         let counted = match (&asked.counts_are_void, asked.repair_since) {
             (Some(why), _) => Ok(Proof::None(why.clone())),
             (None, Some(since)) => prove_repair(&counter, pending, since, asked.has_lost_rows).await,
-            (None, None) => {
-                let proof =
-                    RowCountProof { counter: &counter, request: asked, body: pending.body, expected: pending.expected };
-                proof.take(pending.ledger).await
-            }
+            (None, None) => RowCountProof { counter: &counter, request: asked, pending }.take().await,
         };
         Ok(match or_reason(counted)?.unwrap_or_else(Proof::None) {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,
             Proof::None(why) => {
                 // A sending may have ended since the first look.
                 self.catalog.client.flush_log(STEP, "query_log").await?;
-                Some(match self.logged(asked, &id, peers.as_deref()).await? {
-                    Logged::Finished => Proof::Landed,
-                    Logged::Not(_) => {
-                        Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?))
-                    }
-                })
+                if self.why_not_logged(asked, &id, peers.as_deref()).await?.is_none() {
+                    return Ok(Some(Proof::Landed));
+                }
+                Some(Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?)))
             }
             proof => Some(proof),
         })
@@ -133,15 +119,21 @@ impl Prover<'_> {
         Ok(false)
     }
 
+    /// `None` if the query log shows a finished insert.
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
-    async fn logged(&self, asked: &ProofRequest, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
+    async fn why_not_logged(
+        &self,
+        asked: &ProofRequest,
+        id: &str,
+        peers: Option<&str>,
+    ) -> Result<Option<String>, Error> {
         if asked.repair_since.is_some() {
-            return Ok(Logged::Not("the block is part of a repair".into()));
+            return Ok(Some("the block is part of a repair".into()));
         }
         // A split adds dead letters under the same query id, and a view's rows could make up the number.
         let dead_letters = self.catalog.dead_letters();
         if asked.body == dead_letters.to_string() && self.catalog.graph(STEP, &dead_letters).await?.nodes.len() > 1 {
-            return Ok(Logged::Not(format!("the query log counts the rows of the views of {dead_letters} too")));
+            return Ok(Some(format!("the query log counts the rows of the views of {dead_letters} too")));
         }
         // After an upgrade, the server keeps its old log under a numbered name.
         let here = format!(
@@ -154,14 +146,12 @@ impl Prover<'_> {
             fill::STEP
         );
         let request = Request::new(STEP, on_peers(peers, &here)).skip_unavailable().time_limit(Duration::from_secs(60));
-        Ok(match self.catalog.client.rows::<IgnoredAny>(request).await {
-            Ok(rows) if rows.is_empty() => Logged::Not("the query log shows no finished insert".into()),
-            Ok(_) => Logged::Finished,
-            Err(error) if error.is_outage() && error.code() != Some(code::CANNOT_EXTRACT_TABLE_STRUCTURE) => {
-                return Err(error);
+        match self.catalog.client.has_rows(request).await {
+            Ok(is_logged) => Ok((!is_logged).then(|| "the query log shows no finished insert".into())),
+            Err(error @ Error::Exception { .. }) if !error.is_outage() => {
+                Ok(Some(format!("the query log cannot be read ({error})")))
             }
-            Err(error @ Error::Exception { .. }) => Logged::Not(format!("the query log cannot be read ({error})")),
-            Err(error) => return Err(error),
-        })
+            Err(error) => Err(error),
+        }
     }
 }

@@ -5,12 +5,10 @@
 use std::collections::BTreeMap;
 
 use super::expiry::ttl_may_have_touched;
-use super::row_counter::{Expected, Found, RowCounter, TIME_LIMIT, absent_records};
-use crate::block::Body;
+use super::row_counter::{Found, PendingBody, RowCounter, TIME_LIMIT, absent_records};
 use crate::clickhouse::catalog::{Node, Replication};
 use crate::clickhouse::client::{Error, code};
 use crate::clickhouse::safety::baseline_of;
-use crate::clickhouse::state::Ledger;
 use crate::commit::{Baseline, PartitionId, Proof, ProofRequest, Records};
 use crate::sql::quote_text;
 
@@ -20,17 +18,16 @@ const OVERSHOOT: i64 = 1000;
 pub struct RowCountProof<'a> {
     pub counter: &'a RowCounter<'a>,
     pub request: &'a ProofRequest,
-    pub body: Option<&'a Body>,
-    pub expected: &'a Expected,
+    pub pending: &'a PendingBody<'a>,
 }
 
 /// The records that a table lacks, or why that cannot be known.
 type Verdict = Result<Records, String>;
 
 impl RowCountProof<'_> {
-    pub async fn take(&self, ledger: &Ledger) -> Result<Proof, Error> {
+    pub async fn take(&self) -> Result<Proof, Error> {
         let RowCounter { graph, table, .. } = self.counter;
-        if let Some(why) = self.counter.obstacle(ledger).await? {
+        if let Some(why) = self.counter.obstacle(self.pending.ledger).await? {
             return Ok(Proof::None(why));
         }
         let now = baseline_of(graph, &[]);
@@ -65,7 +62,7 @@ impl RowCountProof<'_> {
         let offsets = |(id, rows): (&PartitionId, &Vec<(i64, u32)>)| {
             (id.clone(), rows.iter().map(|&(offset, _)| offset).collect())
         };
-        self.expected.iter().filter(|(_, rows)| !rows.is_empty()).map(offsets).collect()
+        self.pending.expected.iter().filter(|(_, rows)| !rows.is_empty()).map(offsets).collect()
     }
 
     /// The replicas of a shared table lag in the parts that they list.
@@ -104,9 +101,9 @@ impl RowCountProof<'_> {
 
     fn compare(&self, node: &Node, found: &Found) -> Verdict {
         let table = &node.table;
-        let missing = absent_records(self.expected, found, |count, wanted| count == wanted)
+        let missing = absent_records(self.pending.expected, found, |count, wanted| count == wanted)
             .map_err(|(record, count, wanted)| format!("{table} has {count} rows of {record}, not {wanted} or none"))?;
-        let records = || self.expected.values().flatten();
+        let records = || self.pending.expected.values().flatten();
         let matched = records().count() - missing.values().map(Vec::len).sum::<usize>();
         let rows: u64 = records().map(|&(_, rows)| u64::from(rows)).sum();
         // A block that has shrunk, or that has two bodies of dead letters, accounts for other rows in its ranges.
@@ -123,7 +120,7 @@ impl RowCountProof<'_> {
         if self.counter.engine_removes_rows(node) {
             return Ok(Some("its engine removes rows"));
         }
-        if ttl_may_have_touched(self.counter, node, self.body, then).await? {
+        if ttl_may_have_touched(self.counter, node, self.pending.body, then).await? {
             return Ok(Some("a TTL may have removed them"));
         }
         let stores = node.copies.iter().filter_map(|copy| then.store(&node.store_name(copy.shard)));

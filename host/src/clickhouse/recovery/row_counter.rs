@@ -74,7 +74,7 @@ impl RowCounter<'_> {
     }
 
     pub fn fills(&self, column: &str) -> bool {
-        self.table.columns.iter().any(|filled| filled.name == column)
+        self.table.column(column).is_some()
     }
 
     pub fn has_offsets(&self) -> bool {
@@ -149,10 +149,7 @@ impl RowCounter<'_> {
                 return Some(format!("{} does not keep the columns {}", step.table, columns.join(", ")));
             }
             if let (Role::View, Some(source)) = (&step.role, self.graph.parent(step))
-                && !step
-                    .copies
-                    .iter()
-                    .all(|view| ViewQuery::new(view, &source.table.name, source.described()).passes_on(columns))
+                && !ViewQuery::of_copies(step, source).all(|query| query.passes_on(columns))
             {
                 return Some(format!("the view {} does not pass each row on as it is", step.table));
             }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::clickhouse::catalog::{Determinism, Functions, InsertGraph, Node};
+use crate::clickhouse::catalog::{DescribedColumn, Determinism, Functions, InsertGraph, Node};
 use crate::clickhouse::insert::InputQuery;
 use crate::clickhouse::safety::{ViewQuery, is_supplied};
 use crate::schema::Table;
@@ -11,7 +11,7 @@ use crate::sql::{self, Kind, Token, cast, quote_name, quote_text};
 /// Each mention of a column is written out, so this bounds both the recursion and the SQL.
 const MAX_EXPRESSIONS: usize = 200;
 /// A later time never gives these an earlier result.
-const RISING: &str = "CAST toDate toDate32 toDateTime toDateTime64 toTimeZone toTimezone toUnixTimestamp toUInt32 \
+const MONOTONIC: &str = "CAST toDate toDate32 toDateTime toDateTime64 toTimeZone toTimezone toUnixTimestamp toUInt32 \
     toUInt64 toInt64 toMonday toStartOfSecond toStartOfMinute toStartOfHour toStartOfDay toStartOfWeek toStartOfMonth \
     toStartOfQuarter toStartOfYear toStartOfInterval addSeconds addMinutes addHours addDays addWeeks addMonths \
     addQuarters addYears plus least greatest";
@@ -64,12 +64,10 @@ impl<'a> RowValues<'a> {
 
     fn column(&self, node: &Node, name: &str) -> Option<Value> {
         let (column, source) = (node.described().column(name)?, self.graph.parent(node));
-        let is_alike = node.copies.iter().all(|copy| {
-            copy.as_select == node.described().as_select
-                && copy
-                    .column(name)
-                    .is_some_and(|its| (&its.type_name, &its.default) == (&column.type_name, &column.default))
-        });
+        let is_same = |its: &DescribedColumn| (&its.type_name, &its.default) == (&column.type_name, &column.default);
+        let select = &node.described().as_select;
+        let is_alike =
+            node.copies.iter().all(|copy| copy.as_select == *select && copy.column(name).is_some_and(is_same));
         let sent = self.input.selects.iter().find(|(sent, _)| sent == name).filter(|_| source.is_none());
         let value = match (source, sent) {
             _ if !is_alike => return None,
@@ -84,7 +82,7 @@ impl<'a> RowValues<'a> {
             (_, Some((_, sql))) => Value { sql: sql.clone(), reads_clock: false },
             _ if !column.default.is_empty() => self.in_table(node, &column.default)?,
             // The insert of dead letters has columns that their body lacks.
-            (None, _) if self.table.columns.iter().all(|filled| filled.name != name) => return None,
+            (None, _) if self.table.column(name).is_none() => return None,
             _ => Value { sql: sql::type_default(&column.type_name), reads_clock: false },
         };
         Some(Value { sql: cast(&value.sql, &column.type_name), ..value })
@@ -108,22 +106,22 @@ impl<'a> RowValues<'a> {
             return None;
         }
         let tokens = sql::tokens(expression);
-        let (mut values, mut reads_clock, mut is_rising) = (Vec::new(), false, true);
+        let (mut values, mut reads_clock, mut is_monotonic) = (Vec::new(), false, true);
         for (index, token) in tokens.iter().enumerate() {
             let (rest, next) = (&tokens[index..], tokens.get(index + 1));
             match token.name() {
                 None if token.is("-") && next.is_some_and(|next| next.is(">")) => return None,
-                None if token.is("-") => is_rising &= next.is_some_and(|_| is_fixed_amount(&rest[1..])),
-                None => is_rising &= token.kind != Kind::Symbol || token.is_any(&["(", ")", ",", "+"]),
+                None if token.is("-") => is_monotonic &= next.is_some_and(|_| is_fixed_amount(&rest[1..])),
+                None => is_monotonic &= token.kind != Kind::Symbol || token.is_any(&["(", ")", ",", "+"]),
                 Some(_) if sql::is_call(rest) && clock(token).is_some() => reads_clock = true,
                 Some(_) if is_bare_clock(rest) => reads_clock = true,
                 Some(name) if sql::is_call(rest) => {
                     if self.functions.called(name) != Determinism::Deterministic || name.starts_with("arrayReduce") {
                         return None;
                     }
-                    is_rising &= name.starts_with("toInterval") || RISING.split(' ').any(|rising| rising == name);
+                    is_monotonic &= name.starts_with("toInterval") || MONOTONIC.split(' ').any(|known| known == name);
                 }
-                Some(_) if sql::is_keyword(token) || (index > 0 && tokens[index - 1].is(".")) => is_rising = false,
+                Some(_) if sql::is_keyword(token) || (index > 0 && tokens[index - 1].is(".")) => is_monotonic = false,
                 Some(name) => {
                     let value = column(name)?;
                     reads_clock |= value.reads_clock;
@@ -132,7 +130,7 @@ impl<'a> RowValues<'a> {
             }
         }
         let sql = self.at_earliest(&sql::replace(expression, values));
-        (is_rising || !reads_clock).then_some(Value { sql, reads_clock })
+        (is_monotonic || !reads_clock).then_some(Value { sql, reads_clock })
     }
 
     /// Puts the earliest time in the place of each call that reads the clock.

@@ -61,8 +61,7 @@ fn unstable_rows(
 ) -> Option<String> {
     let source = graph.parent(node).filter(|_| node.is_view())?;
     let within = format!(" in the view {}", node.table);
-    let mut queries = node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
-    queries.find_map(|query| query.unstable_rows(inherited, check, counts_groups, &within))
+    ViewQuery::of_copies(node, source).find_map(|query| query.unstable_rows(inherited, check, counts_groups, &within))
 }
 
 /// Each table may keep its own time of loading, so under [`Causes::All`] only other rows count.
@@ -92,16 +91,14 @@ fn moved_aggregate(graph: &InsertGraph, functions: &Functions, differences: &[Di
     let mut views = graph.nodes.iter().enumerate().filter(|(_, node)| node.is_view());
     views.find_map(|(view, _)| {
         let why = differences[view].rows.as_ref()?;
-        std::iter::zip(&graph.nodes, follow(graph, functions, view, Causes::Aggregates)).find_map(
-            |(node, difference)| {
-                let check = ExpressionCheck { functions, causes: Causes::None, is_ordered: true };
-                let cause = key_cause(node, &difference.columns, check)?;
-                let problem = format!(
-                    "the key of {} depends on {cause}, whose rows depend on {why}, so a replay could double them",
-                    node.table
-                );
-                Some(never_replayed(&problem, "partition and shard it only by what the view groups by"))
-            },
-        )
+        let aggregates = follow(graph, functions, view, Causes::Aggregates);
+        graph.nodes.iter().zip(aggregates).find_map(|(node, difference)| {
+            let check = ExpressionCheck { functions, causes: Causes::None, is_ordered: true };
+            let (table, cause) = (&node.table, key_cause(node, &difference.columns, check)?);
+            let problem = format!(
+                "the key of {table} depends on {cause}, whose rows depend on {why}, so a replay could double them"
+            );
+            Some(never_replayed(&problem, "partition and shard it only by what the view groups by"))
+        })
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::finding::Finding;
-use crate::clickhouse::catalog::{Description, InsertGraph, Location, Node, Replication, Role};
+use crate::clickhouse::catalog::{Description, InsertGraph, Location, Node, Replication, Role, Sharding};
 use crate::sql::{show_name, show_table};
 
 const MIN_WINDOW_PARTS: u64 = 1000;
@@ -14,12 +14,13 @@ const ADVISED_WINDOW_SECONDS: u64 = 7 * 86_400;
 /// Set-ups in which different rows reach one table under one token, so that some are dropped.
 pub fn token_collisions(graph: &InsertGraph) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut refuse = |problem: String, remedy: &str| findings.push(Finding::refusal(problem).remedy(remedy));
     let loses = "would reach it under one token, and some would be dropped";
     for node in &graph.nodes {
         let table = &node.table;
         if node.described().engine == "Distributed" && node.location != Location::Local {
             let problem = format!("{table} is a Distributed table behind another: rows from several shards {loses}");
-            findings.push(Finding::refusal(problem).remedy("make the views on the shards write to local tables"));
+            refuse(problem, "make the views on the shards write to local tables");
         }
         // A shard gets the insert's own token, without the view's name that keeps local paths apart.
         if node.location != Location::Local
@@ -28,38 +29,31 @@ pub fn token_collisions(graph: &InsertGraph) -> Vec<Finding> {
         {
             let problem =
                 format!("{table} is fed through a Distributed table and in another way: both sets of rows {loses}");
-            findings.push(Finding::refusal(problem).remedy("give each view its own target"));
+            refuse(problem, "give each view its own target");
         }
         let paths: Vec<_> =
             node.shards().map(|copies| &copies[0].storage.keeper_path).filter(|path| !path.is_empty()).collect();
         let is_shared = node.described().replication() == Replication::Shared && node.shards().count() > 1;
         if is_shared || BTreeSet::from_iter(&paths).len() < paths.len() {
             let problem = format!("two shards hold replicas of the same {table}: the rows of both {loses}");
-            findings.push(Finding::refusal(problem).remedy(format!("load {table} itself, not a Distributed table")));
+            refuse(problem, &format!("load {table} itself, not a Distributed table"));
         }
-        if let Some(sharding) = node.sharding()
-            && BTreeSet::from_iter(sharding.replicas.iter().map(|replica| (&replica.host_name, replica.port))).len()
-                < sharding.replicas.len()
+        if let Some(Sharding { cluster, replicas, .. }) = node.sharding()
+            && BTreeSet::from_iter(replicas.iter().map(|it| (&it.host_name, it.port))).len() < replicas.len()
         {
-            let problem = format!(
-                "the cluster `{}` of {table} lists a server twice: the rows of two shards {loses}",
-                sharding.cluster
-            );
-            findings.push(Finding::refusal(problem).remedy("list each server once in <remote_servers>"));
+            let problem =
+                format!("the cluster `{cluster}` of {table} lists a server twice: the rows of two shards {loses}");
+            refuse(problem, "list each server once in <remote_servers>");
         }
     }
-    if let Some(random) = graph.nodes.iter().find(|node| node.sharding().is_some_and(|sharding| sharding.is_random()))
+    if let Some(Node { table, .. }) = graph.nodes.iter().find(|node| node.sharding().is_some_and(Sharding::is_random))
         && graph.shardings().count() > 1
     {
         let problem = format!(
-            "{} is sharded at random, so each block is pinned to one shard, which would misplace the rows of the other \
-             Distributed table that the insert reaches",
-            random.table
+            "{table} is sharded at random, so each block is pinned to one shard, which would misplace the rows of the \
+             other Distributed table that the insert reaches"
         );
-        findings.push(
-            Finding::refusal(problem)
-                .remedy("re-create it with a sharding key such as cityHash64(_partition, _offset)"),
-        );
+        refuse(problem, "re-create it with a sharding key such as cityHash64(_partition, _offset)");
     }
     findings
 }
@@ -67,42 +61,30 @@ pub fn token_collisions(graph: &InsertGraph) -> Vec<Finding> {
 /// Set-ups in which a replay meets no token, whatever the window.
 pub fn missing_tokens(graph: &InsertGraph) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut refuse = |problem: String, remedy: &str| findings.push(Finding::refusal(problem).remedy(remedy));
     for node in &graph.nodes {
-        let (table, described) = (&node.table, node.described());
+        let (table, engine) = (&node.table, &node.described().engine);
         match &node.role {
-            Role::Unsupported if described.engine == "Distributed" && node.location != Location::Local => {}
-            Role::Unsupported if described.engine == "Distributed" => findings.push(
-                Finding::refusal(format!("{table} does not name the database and the table on its shards")).remedy(
-                    "re-create it as Distributed(cluster, database, table, key), with a database that is not empty",
-                ),
+            Role::Unsupported if engine == "Distributed" && node.location != Location::Local => {}
+            Role::Unsupported if engine == "Distributed" => refuse(
+                format!("{table} does not name the database and the table on its shards"),
+                "re-create it as Distributed(cluster, database, table, key), with a database that is not empty",
             ),
-            Role::Unsupported => findings.push(
-                Finding::refusal(format!(
-                    "{table}{} has the engine {}, which cannot deduplicate",
-                    through(graph, node),
-                    described.engine
-                ))
-                .remedy("use a MergeTree table, or set `delivery: at-least-once`"),
+            Role::Unsupported => refuse(
+                format!("{table}{} has the engine {engine}, which cannot deduplicate", through(graph, node)),
+                "use a MergeTree table, or set `delivery: at-least-once`",
             ),
             Role::View if node.parent.is_none() => {
-                findings.push(
-                    Finding::refusal(format!("{table} is a materialized view"))
-                        .remedy("name the table that it reads in `tables`"),
-                );
+                refuse(format!("{table} is a materialized view"), "name the table that it reads in `tables`");
             }
-            Role::Store if !described.is_replicated() && has_replicas(graph, node) => findings.push(
-                Finding::refusal(format!(
-                    "{table} is not replicated, but its shards have replicas, which would not share tokens"
-                ))
-                .remedy(format!("make it a Replicated{} table", described.engine)),
+            Role::Store if !node.described().is_replicated() && has_replicas(graph, node) => refuse(
+                format!("{table} is not replicated, but its shards have replicas, which would not share tokens"),
+                &format!("make it a Replicated{engine} table"),
             ),
             _ => {}
         }
-        if node.copies.iter().any(|copy| copy.engine != described.engine) {
-            findings.push(
-                Finding::refusal(format!("{table} does not have the same engine on all shards and replicas"))
-                    .remedy("create it ON CLUSTER"),
-            );
+        if node.copies.iter().any(|copy| copy.engine != *engine) {
+            refuse(format!("{table} does not have the same engine on all shards and replicas"), "create it ON CLUSTER");
         }
     }
     findings
@@ -116,6 +98,7 @@ pub fn windows(graph: &InsertGraph) -> Vec<Finding> {
     let mut findings = Vec::new();
     for node in graph.stores() {
         let (table, through) = (&node.table, through(graph, node));
+        let modify = |setting: &str, value: u64| alter(node, &format!("MODIFY SETTING {setting} = {value}"));
         let needed = MIN_WINDOW_PARTS * graph.paths_to(node).count() as u64;
         let setting = node.described().window_setting();
         let parts = node.copies.iter().map(|copy| copy.setting(setting)).min().unwrap_or(0);
@@ -124,20 +107,15 @@ pub fn windows(graph: &InsertGraph) -> Vec<Finding> {
                 0 => format!("{table}{through} does not deduplicate: its {setting} is 0"),
                 _ => format!("{table}{through} remembers only {parts} parts in its {setting}; {needed} are needed"),
             };
-            findings.push(Finding::refusal(problem).remedy(modify(node, &format!("{setting} = {needed}"))));
+            findings.push(Finding::refusal(problem).remedy(modify(setting, needed)));
         }
-        if let Some(seconds) = node
-            .copies
-            .iter()
-            .filter_map(Description::window_seconds)
-            .min()
-            .filter(|&seconds| seconds < MIN_WINDOW_SECONDS)
-        {
+        let seconds = node.copies.iter().filter_map(Description::window_seconds).min();
+        if let Some(seconds) = seconds.filter(|&seconds| seconds < MIN_WINDOW_SECONDS) {
             let problem = format!(
                 "{table}{through} forgets tokens after {seconds} s, so a block that is pending for {} s needs proof",
                 seconds / 2
             );
-            let remedy = modify(node, &format!("replicated_deduplication_window_seconds = {ADVISED_WINDOW_SECONDS}"));
+            let remedy = modify("replicated_deduplication_window_seconds", ADVISED_WINDOW_SECONDS);
             findings.push(Finding::refusal(problem).remedy(remedy));
         }
     }
@@ -166,10 +144,8 @@ pub fn warnings(graph: &InsertGraph, has_many_topics: bool) -> Vec<Finding> {
         findings.push(Finding::warning(problem).remedy(alters.join("; ")));
     }
     if matches!(root.role, Role::Null) && graph.nodes.len() == 1 {
-        findings.push(Finding::warning(format!(
-            "{} is a Null table with no views, so its rows are kept nowhere",
-            root.table
-        )));
+        let problem = format!("{} is a Null table with no views, so its rows are kept nowhere", root.table);
+        findings.push(Finding::warning(problem));
     }
     findings
 }
@@ -177,10 +153,6 @@ pub fn warnings(graph: &InsertGraph, has_many_topics: bool) -> Vec<Finding> {
 fn through(graph: &InsertGraph, node: &Node) -> String {
     let view = graph.ancestors(node).find(|above| above.is_view());
     view.map(|view| format!(", which the view {} fills,", view.table)).unwrap_or_default()
-}
-
-fn modify(node: &Node, settings: &str) -> String {
-    alter(node, &format!("MODIFY SETTING {settings}"))
 }
 
 fn alter(node: &Node, change: &str) -> String {

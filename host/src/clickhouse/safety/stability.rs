@@ -37,8 +37,7 @@ pub fn unstable_columns(graph: &InsertGraph, node: &Node, inherited: &Unstable, 
     match (&node.role, graph.parent(node)) {
         (Role::View, Some(source)) => {
             let within = format!(" in the view {}", node.table);
-            let queries = node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
-            queries.flat_map(|query| query.unstable(inherited, check, &within)).collect()
+            ViewQuery::of_copies(node, source).flat_map(|query| query.unstable(inherited, check, &within)).collect()
         }
         (_, source) => with_defaults(node, source, inherited, check),
     }

@@ -1,7 +1,7 @@
 //! What a materialized view's `SELECT` does to the columns of its source.
 
 use super::expression::{ExpressionCheck, Unstable, propagate};
-use crate::clickhouse::catalog::Description;
+use crate::clickhouse::catalog::{Description, Node};
 use crate::sql::{self, Kind, Token};
 
 pub struct ViewQuery<'a> {
@@ -14,6 +14,11 @@ pub struct ViewQuery<'a> {
 impl<'a> ViewQuery<'a> {
     pub fn new(view: &'a Description, source_name: &'a str, source: &'a Description) -> Self {
         Self { tokens: sql::tokens(&view.as_select), view, source_name, source }
+    }
+
+    /// As each server that has the view defines it.
+    pub fn of_copies(view: &'a Node, source: &'a Node) -> impl Iterator<Item = Self> {
+        view.copies.iter().map(|copy| Self::new(copy, &source.table.name, source.described()))
     }
 
     /// Whether it gives exactly one row for each row, with these columns as they were.
@@ -69,14 +74,13 @@ impl<'a> ViewQuery<'a> {
             let has = |word: &str| tokens[join.saturating_sub(2)..join].iter().any(|token| token.is(word));
             has("LEFT") && (has("ANY") || has("ASOF"))
         };
-        let joins = (0..tokens.len()).filter(|&index| tokens[index].is("JOIN") && self.introduces_table(index));
         let joined = self.tables().filter(|&(_, _, is_joined)| is_joined).count();
         let subtracts = |pair: &[Token]| {
             (pair[0].is("EXCEPT") || pair[0].is("INTERSECT")) && pair[1..].iter().any(|token| token.is("SELECT"))
         };
         if check.counts_tables() && tokens.windows(4).any(subtracts) {
             return Some(format!("another table{within}"));
-        } else if check.counts_tables() && joined > joins.filter(|&join| keeps_each_row(join)).count() {
+        } else if check.counts_tables() && joined > self.joins().filter(|&join| keeps_each_row(join)).count() {
             return Some(format!("a join{within}"));
         }
         let names = self.unstable_names(inherited, check, within);
@@ -127,7 +131,7 @@ impl<'a> ViewQuery<'a> {
             .retain(|(_, expression)| !expression.first().is_some_and(|first| self.is_in_joined_subquery(first)));
         let is_defined = |name: &str| definitions.iter().any(|&(defined, _)| defined == name);
         let mut names = inherited.clone();
-        if check.counts_tables() && self.reads_other_tables() {
+        if check.counts_tables() && self.tables().any(|(_, _, is_joined)| is_joined) {
             // What the source does not have, and the query does not define, comes from the other side.
             let mentioned = self.tokens.iter().filter(|token| !sql::is_keyword(token)).filter_map(Token::name);
             let is_foreign =
@@ -185,14 +189,13 @@ impl<'a> ViewQuery<'a> {
         })
     }
 
-    fn is_in_joined_subquery(&self, token: &Token) -> bool {
-        let joins =
-            (0..self.tokens.len()).filter(|&index| self.tokens[index].is("JOIN") && self.introduces_table(index));
-        joins.flat_map(|join| sql::bracketed(&self.tokens[join + 1..])).any(|inside| inside == token)
+    /// The place of each `JOIN` but an `ARRAY JOIN`.
+    fn joins(&self) -> impl Iterator<Item = usize> {
+        (0..self.tokens.len()).filter(|&index| self.tokens[index].is("JOIN") && self.introduces_table(index))
     }
 
-    fn reads_other_tables(&self) -> bool {
-        self.tables().any(|(_, _, is_joined)| is_joined)
+    fn is_in_joined_subquery(&self, token: &Token) -> bool {
+        self.joins().flat_map(|join| sql::bracketed(&self.tokens[join + 1..])).any(|inside| inside == token)
     }
 
     fn foreign_tables(&self) -> impl Iterator<Item = &str> {
@@ -231,16 +234,14 @@ fn clause(tokens: &[Token]) -> &[Token] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clickhouse::catalog::Functions;
+    use crate::clickhouse::catalog::{DescribedColumn, Functions};
     use crate::clickhouse::safety::expression::Causes;
 
     fn described(columns: &[&str], select: &str) -> Description {
-        let column = |name: &&str| ((*name).to_owned(), "Int64".to_owned(), String::new(), String::new()).into();
-        Description {
-            column_list: columns.iter().map(column).collect(),
-            as_select: select.into(),
-            ..Default::default()
-        }
+        let column =
+            |&name: &&str| DescribedColumn { name: name.into(), type_name: "Int64".into(), ..Default::default() };
+        let column_list = columns.iter().map(column).collect();
+        Description { column_list, as_select: select.into(), ..Default::default() }
     }
 
     /// What the view's column `day` depends on. The source's column `seen` is unstable.
@@ -280,7 +281,7 @@ mod tests {
     }
 
     #[test]
-    fn instability_reaches_a_column_by_any_road() {
+    fn instability_reaches_a_column_by_any_path() {
         for (select, cause) in [
             ("SELECT toDate(now()) AS day FROM d.t", "now()"),
             ("SELECT toDate(NOW) AS day FROM d.t", "NOW"),

@@ -57,7 +57,7 @@ impl Blobs {
             return Ok(Some(bytes));
         }
         // This replica may lag. That no replica has it is known only once all have answered.
-        let Some(cluster) = self.catalog.clusters.peers(&self.catalog.config.state_database).await? else {
+        let Some(cluster) = self.catalog.clusters.state_peers().await? else {
             return Ok(None);
         };
         let everywhere = || Request::new("blob", format!("{} LIMIT 1", on_every_replica(&cluster, &select)));

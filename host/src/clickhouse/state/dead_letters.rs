@@ -51,6 +51,8 @@ pub struct DeadLetterFilter {
     pub with_replayed: bool,
 }
 
+/// Read from a tuple, in this order. So is its key.
+#[derive(Deserialize)]
 pub struct DeadLetterSummary {
     pub key: DeadLetterKey,
     pub reason: String,
@@ -74,8 +76,9 @@ pub struct DeadLetter {
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
-type KeyRow = (String, i32, i64, i64, String);
-type Encoded = Option<String>;
+type Base64 = Option<String>;
+/// With its key, value and headers.
+type EncodedLetter = (DeadLetterKey, Base64, Base64, Vec<(Base64, Base64)>);
 
 pub struct DeadLetters<'a> {
     pub(in crate::clickhouse) catalog: &'a Catalog,
@@ -100,7 +103,7 @@ impl DeadLetters<'_> {
         after: Option<&DeadLetterKey>,
         limit: usize,
     ) -> Result<Vec<DeadLetterSummary>, Error> {
-        let peers = self.catalog.clusters.peers(&self.catalog.config.state_database).await?;
+        let peers = self.catalog.clusters.state_peers().await?;
         let after = after.map_or("1".into(), |key| {
             let (topic, token) = (quote_text(&key.topic), quote_text(&key.token));
             format!("({KEY}) > ({topic}, {}, {}, {}, {token})", key.partition, key.offset, key.timestamp)
@@ -111,15 +114,7 @@ impl DeadLetters<'_> {
             self.is_replayed(pipeline, peers.as_deref()),
             self.chosen(pipeline, filter, peers.as_deref()),
         );
-        let rows = self.catalog.client.arrays::<(KeyRow, String, u64, bool, Option<String>)>(request(sql)).await?;
-        let summary = |(key, reason, bytes, is_replayed, preview)| DeadLetterSummary {
-            key: key_of(key),
-            reason,
-            bytes,
-            is_replayed,
-            preview,
-        };
-        Ok(rows.into_iter().map(summary).collect())
+        self.catalog.client.arrays(request(sql)).await
     }
 
     /// The largest groups, and the count of all the chosen letters.
@@ -137,10 +132,8 @@ impl DeadLetters<'_> {
         );
         let rows = self.catalog.client.arrays::<(String, u64, String, u64)>(request(sql)).await?;
         let total = rows.first().map_or(0, |row| row.3);
-        Ok((
-            rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example }).collect(),
-            total,
-        ))
+        let groups = rows.into_iter().map(|(reason, count, example, _)| ReasonGroup { reason, count, example });
+        Ok((groups.collect(), total))
     }
 
     /// `keys` are sorted. Those that are no longer stored are left out.
@@ -161,12 +154,11 @@ impl DeadLetters<'_> {
                 keys[0].partition,
                 comma_separated(keys.iter().map(|key| key.offset)),
             );
-            let rows =
-                self.catalog.client.arrays::<(KeyRow, Encoded, Encoded, Vec<(Encoded, Encoded)>)>(request(sql)).await?;
+            let rows: Vec<EncodedLetter> = self.catalog.client.arrays(request(sql)).await?;
             for (found, key, value, headers) in rows {
                 let header = |(name, value)| Ok((decode(name)?.unwrap_or_default(), decode(value)?));
                 let headers = headers.into_iter().map(header).collect::<Result<_, Error>>()?;
-                letters.insert(key_of(found), DeadLetter { key: decode(key)?, value: decode(value)?, headers });
+                letters.insert(found, DeadLetter { key: decode(key)?, value: decode(value)?, headers });
             }
         }
         letters.retain(|key, _| keys.binary_search(key).is_ok());
@@ -175,8 +167,7 @@ impl DeadLetters<'_> {
 
     /// Marking a letter twice does no harm.
     pub async fn mark_replayed(&self, pipeline: &str, keys: &[DeadLetterKey]) -> Result<(), Error> {
-        let table = quote_table(&self.catalog.own_table(own_tables::REPLAYED));
-        let sql = format!("INSERT INTO {table} (database, pipeline, {MARK}) FORMAT JSONCompactEachRow");
+        let sql = format!("INSERT INTO {} (database, pipeline, {MARK}) FORMAT JSONCompactEachRow", self.marks_table());
         let database = &self.catalog.config.database;
         let row = |key: &DeadLetterKey| {
             serde_json::json!([database, pipeline, key.topic, key.partition, key.offset, key.timestamp, key.token])
@@ -190,7 +181,7 @@ impl DeadLetters<'_> {
     pub async fn mark_rewound(&self, pipeline: &Pipeline, ranges: &[Range]) -> Result<(), Error> {
         const REJECTED_AT: &str = "toUnixTimestamp64Milli(rejected_at)";
         let (table, within) = (quote_table(&self.table()), self.offsets(pipeline).within(ranges));
-        let peers = self.catalog.clusters.peers(&self.catalog.config.state_database).await?;
+        let peers = self.catalog.clusters.state_peers().await?;
         let everywhere = |select: String| on_peers(peers.as_deref(), &select);
         // The insert of a command that is killed may arrive after the reload, and must not mark the new letters.
         let newest = everywhere(format!("SELECT max({REJECTED_AT}) AS newest FROM {table} WHERE {within}"));
@@ -199,11 +190,7 @@ impl DeadLetters<'_> {
         let letters = everywhere(format!(
             "SELECT database, pipeline, {KEY} FROM {table} WHERE ({within}) AND {REJECTED_AT} <= {newest}"
         ));
-        let sql = format!(
-            "INSERT INTO {} (database, pipeline, {MARK}) {letters}",
-            quote_table(&self.catalog.own_table(own_tables::REPLAYED))
-        );
-
+        let sql = format!("INSERT INTO {} (database, pipeline, {MARK}) {letters}", self.marks_table());
         self.catalog.client.execute(copies::own_insert(self.catalog, request(sql), own_tables::REPLAYED).await?).await
     }
 
@@ -212,13 +199,13 @@ impl DeadLetters<'_> {
         format!("pipeline = {} AND database = {}", quote_text(pipeline), quote_text(&self.catalog.config.database))
     }
 
+    fn marks_table(&self) -> String {
+        quote_table(&self.catalog.own_table(own_tables::REPLAYED))
+    }
+
     /// A condition on a dead letter. With `peers`, a mark on any replica counts.
     fn is_replayed(&self, pipeline: &Pipeline, peers: Option<&str>) -> String {
-        let marks = format!(
-            "SELECT {MARK} FROM {} WHERE {}",
-            quote_table(&self.catalog.own_table(own_tables::REPLAYED)),
-            self.is_of(&pipeline.name),
-        );
+        let marks = format!("SELECT {MARK} FROM {} WHERE {}", self.marks_table(), self.is_of(&pipeline.name));
         format!("(({KEY}) IN ({}))", on_peers(peers, &marks))
     }
 
@@ -243,11 +230,6 @@ fn request(sql: String) -> Request {
     Request::new("letters", sql).time_limit(TIME_LIMIT)
 }
 
-fn key_of((topic, partition, offset, timestamp, token): KeyRow) -> DeadLetterKey {
-    DeadLetterKey { topic, partition, offset, timestamp, token }
-}
-
-fn decode(text: Encoded) -> Result<Option<Vec<u8>>, Error> {
-    let bytes = text.map(|text| BASE64_STANDARD.decode(text)).transpose();
-    bytes.map_err(|cause| Error::Unavailable(format!("cannot read ClickHouse's answer: {cause}")))
+fn decode(text: Base64) -> Result<Option<Vec<u8>>, Error> {
+    text.map(|text| BASE64_STANDARD.decode(text).map_err(Error::unreadable)).transpose()
 }

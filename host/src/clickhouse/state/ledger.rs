@@ -127,19 +127,16 @@ impl Ledger {
     pub async fn loaded_topics(&self) -> Result<BTreeSet<LoadedTopic>, Error> {
         // Only a replay of dead letters has a slash in its name. Its rows have offsets that were settled before.
         let is_partition = "countSubstrings(key, '/') = 3 AND position(splitByChar('/', key)[2], '%2F') = 0";
-        let stored = self.select("prove", is_partition).await?;
-        let parse = |stored: &StoredRow| -> Result<_, Error> {
+        let mut loaded = BTreeSet::new();
+        for stored in self.select("prove", is_partition).await? {
             let row: PartitionRow = stored.parse()?.row;
             let (pipeline, id) = stored.partition()?;
-            Ok((pipeline.to_owned(), id.topic, row))
-        };
-        let rows = stored.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-        // A replay loads only offsets that its pipeline has settled.
-        let rows = rows.into_iter().filter(|(_, _, row)| row.topic_id != REPLAY_TOPIC);
-        let loaded_topics = rows.filter_map(|(pipeline, topic, row)| {
-            Some(LoadedTopic { topic, recipe: row.recipe?, is_own: pipeline == self.key })
-        });
-        Ok(loaded_topics.collect())
+            // A replay loads only offsets that its pipeline has settled.
+            if let Some(recipe) = row.recipe.filter(|_| row.topic_id != REPLAY_TOPIC) {
+                loaded.insert(LoadedTopic { topic: id.topic, recipe, is_own: pipeline == self.key });
+            }
+        }
+        Ok(loaded)
     }
 
     async fn select(&self, step: &str, condition: &str) -> Result<Vec<StoredRow>, Error> {
