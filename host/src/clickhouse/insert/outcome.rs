@@ -51,6 +51,7 @@ fn blames_the_block(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clickhouse::insert::FENCED;
 
     fn outcome(code: u32, message: &str, limits_parts: bool) -> Sent {
         classify(&Error::answered(&format!("Code: {code}. DB::Exception: {message}")), limits_parts, "why")
