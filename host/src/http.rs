@@ -3,9 +3,10 @@
 //! It follows no redirect, so credentials go only where the config says.
 
 use std::error::Error as StdError;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::{anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -23,6 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Shorter than any server's keep-alive, so that a request never meets a connection that is being closed.
 const POOL_IDLE: Duration = Duration::from_secs(2);
+const UNUSABLE: &str = "cannot use the client certificate or its key";
 
 pub type Client<B = Full<Bytes>> = legacy::Client<HttpsConnector<HttpConnector>, B>;
 
@@ -37,22 +39,8 @@ pub enum Error {
     Unreachable(String),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum TlsError {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: std::io::Error },
-    #[error("{} holds no PEM certificate", .0.display())]
-    NoCertificate(PathBuf),
-    #[error("{0} is not an unencrypted PKCS #8 key; convert it with `openssl pkcs8 -topk8 -nocrypt -in {0}`")]
-    KeyFormat(String),
-    #[error("a client certificate needs both `tls.certificate` and `tls.key`")]
-    HalfAnIdentity,
-    #[error("cannot use the client certificate or its key: {0}")]
-    Unusable(native_tls::Error),
-}
-
 /// A private CA is trusted as well as the system's.
-pub fn client<B: Body<Data: Send> + Send>(tls: &Tls) -> Result<Client<B>, TlsError> {
+pub fn client<B: Body<Data: Send> + Send>(tls: &Tls) -> anyhow::Result<Client<B>> {
     let mut builder = TlsConnector::builder();
     if let Some(path) = &tls.ca {
         for certificate in certificates(path)? {
@@ -64,12 +52,13 @@ pub fn client<B: Body<Data: Send> + Send>(tls: &Tls) -> Result<Client<B>, TlsErr
             builder.identity(identity(certificate, key)?);
         }
         (None, None) => {}
-        _ => return Err(TlsError::HalfAnIdentity),
+        _ => bail!("a client certificate needs both `tls.certificate` and `tls.key`"),
     }
 
     let mut tcp = tcp_connector();
     tcp.enforce_http(false);
-    Ok(pool().build(HttpsConnector::from((tcp, builder.build().map_err(TlsError::Unusable)?.into()))))
+    let tls = builder.build().map_err(|cause| anyhow!("{UNUSABLE}: {cause}"))?;
+    Ok(pool().build(HttpsConnector::from((tcp, tls.into()))))
 }
 
 /// Without TLS, since reading the system's certificates takes a tenth of a second.
@@ -130,23 +119,24 @@ pub fn certificate_fault(error: &str) -> Option<&'static str> {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
-    std::fs::read(path).map_err(|cause| TlsError::Unreadable { path: path.to_owned(), cause })
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))
 }
 
-fn certificates(path: &Path) -> Result<Vec<Certificate>, TlsError> {
+fn certificates(path: &Path) -> anyhow::Result<Vec<Certificate>> {
     match Certificate::stack_from_pem(&read(path)?) {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        _ => Err(TlsError::NoCertificate(path.to_owned())),
+        _ => bail!("{} holds no PEM certificate", path.display()),
     }
 }
 
-fn identity(certificate: &Path, key: &Path) -> Result<Identity, TlsError> {
+fn identity(certificate: &Path, key: &Path) -> anyhow::Result<Identity> {
     certificates(certificate)?;
     // native-tls wants the key at the very start, but tools often write attributes or a certificate before it.
     let pem = read(key)?;
-    let pem = String::from_utf8_lossy(&pem);
-    let start =
-        pem.find("-----BEGIN PRIVATE KEY-----").ok_or_else(|| TlsError::KeyFormat(key.display().to_string()))?;
-    Identity::from_pkcs8(&read(certificate)?, pem[start..].as_bytes()).map_err(TlsError::Unusable)
+    let (pem, key) = (String::from_utf8_lossy(&pem), key.display());
+    let Some(start) = pem.find("-----BEGIN PRIVATE KEY-----") else {
+        bail!("{key} is not an unencrypted PKCS #8 key; convert it with `openssl pkcs8 -topk8 -nocrypt -in {key}`");
+    };
+    Identity::from_pkcs8(&read(certificate)?, pem[start..].as_bytes()).map_err(|cause| anyhow!("{UNUSABLE}: {cause}"))
 }

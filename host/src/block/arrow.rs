@@ -13,7 +13,7 @@ use penstock_columns::Type;
 
 use super::columns::SentColumn;
 
-/// Joins a column's parts into one array of its carrier type.
+/// Joins a column's parts into one array of its wire type.
 pub(super) fn column(ty: &Type, parts: &[ArrayRef]) -> Result<ArrayRef, ArrowError> {
     let parts: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
     retype(ty, arrow_select::concat::concat(&parts)?)
@@ -44,7 +44,7 @@ fn field(name: &str, ty: &Type, array: &ArrayRef) -> Field {
 /// Gives fixed-width values the Arrow type of their numbers, and each level its nullability.
 fn retype(ty: &Type, array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     let number = match ty {
-        Type::Nullable(inner) => return retype(inner, with_tidy_nulls(array)?),
+        Type::Nullable(inner) => return retype(inner, with_zeroed_padding(array)?),
         Type::Array(item) => {
             let (_, offsets, items, nulls) = array.as_list::<i32>().clone().into_parts();
             let items = retype(item, items)?;
@@ -79,7 +79,7 @@ fn retype(ty: &Type, array: ArrayRef) -> Result<ArrayRef, ArrowError> {
 }
 
 /// The bits that pad a bitmap are written too, so they must not depend on where it came from.
-fn with_tidy_nulls(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
+fn with_zeroed_padding(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     let Some(nulls) = array.nulls() else { return Ok(array) };
     let mut bits = BooleanBufferBuilder::new(nulls.len());
     bits.append_buffer(nulls.inner());

@@ -1,16 +1,40 @@
 //! A finished block: its bodies, its digest, and which record each row came from.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Body, arrow, native_filter};
+use super::columns::{BodyColumns, Given, SentColumn};
+use super::{arrow, native_filter};
 use crate::commit::{PartitionId, Records};
 use crate::config::WireFormat;
 use crate::resources::Lease;
+use crate::schema::Table;
 
 /// The offset of each row's record, chunk by chunk.
 pub(super) type Origins = Vec<(PartitionId, Vec<i64>)>;
+
+/// What one insert sends: the rows of one table.
+#[derive(Clone, Debug)]
+pub struct Body {
+    pub name: String,
+    pub table: Table,
+    pub rows: u64,
+    /// In parts, as the allocator reuses those but would map one large buffer afresh for each block.
+    pub bytes: Vec<Bytes>,
+    pub columns: Arc<BodyColumns>,
+    /// For each of the table's columns.
+    pub given: Vec<Given>,
+    pub sent: Vec<SentColumn>,
+}
+
+impl Body {
+    pub fn size(&self) -> u64 {
+        self.bytes.iter().map(|part| part.len() as u64).sum()
+    }
+}
 
 #[derive(Debug)]
 pub struct Block {

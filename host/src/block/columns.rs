@@ -90,12 +90,8 @@ impl BodyColumns {
             if self.has_flags(column, given) {
                 sent.push(SentColumn { name: self.flags_name(column), ty: Type::UInt(8), column, is_flags: true });
             }
-            sent.push(SentColumn {
-                name: self.values_name(column),
-                ty: wire::carrier(ty, self.format),
-                column,
-                is_flags: false,
-            });
+            let (name, ty) = (self.values_name(column), wire::wire_type(ty, self.format));
+            sent.push(SentColumn { name, ty, column, is_flags: false });
         }
         sent
     }

@@ -35,6 +35,9 @@ pub(super) fn rows(pipeline: &str, plugin: &str, chunk: &Chunk, rejections: &[(u
     let repeated = |text: &str| strings(indexes().map(|_| Some(text.as_bytes())));
     let numbers = |all: &[i64]| fixed(8, indexes().flat_map(|index| all[index].to_le_bytes()).collect(), None);
     let headers = || indexes().flat_map(|index| records.headers(index));
+    let header_ends = OffsetBuffer::from_lengths(indexes().map(|index| records.headers(index).count()));
+    let header_names = strings(headers().map(|(name, _)| Some(name)));
+    let header_values = strings(headers().map(|(_, value)| value));
     let columns: [ArrayRef; COLUMNS.len()] = [
         repeated(pipeline),
         repeated(&partition.topic),
@@ -43,14 +46,7 @@ pub(super) fn rows(pipeline: &str, plugin: &str, chunk: &Chunk, rejections: &[(u
         numbers(&records.timestamps),
         strings(indexes().map(|index| records.keys.get(index))),
         strings(indexes().map(|index| records.values.get(index))),
-        list(
-            OffsetBuffer::from_lengths(indexes().map(|index| records.headers(index).count())),
-            tuple(
-                vec![strings(headers().map(|(name, _)| Some(name))), strings(headers().map(|(_, value)| value))],
-                None,
-            ),
-            None,
-        ),
+        list(header_ends, tuple(vec![header_names, header_values], None), None),
         strings(rejections.iter().map(|(_, reason)| Some(reason.as_bytes()))),
         repeated(plugin),
     ];

@@ -197,8 +197,7 @@ impl Target {
             given,
             sent,
         };
-        let origins: Origins = chunks.into_iter().map(|(partition, chunk)| (partition, chunk.offsets)).collect();
-        (body, origins)
+        (body, chunks.into_iter().map(|(partition, chunk)| (partition, chunk.offsets)).collect())
     }
 }
 

@@ -1,7 +1,6 @@
 //! Columns to bytes and a digest.
 
 mod arrow;
-mod body;
 mod built;
 mod columns;
 mod dead_letters;
@@ -14,11 +13,10 @@ mod recipe;
 pub mod tests;
 mod wire;
 
-pub use body::Body;
-pub use built::Block;
+pub use built::{Block, Body};
 pub use columns::Given;
 pub use dead_letters::dead_letter_table;
 pub use encoder::{ChunkColumns, Encoder};
 pub use native::row_binary;
 pub use recipe::{ENCODER_VERSION, RECIPE_FORMAT, Recipe};
-pub use wire::{carrier, travels_whole};
+pub use wire::{is_sent_as_variant, wire_type};

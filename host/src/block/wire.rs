@@ -1,4 +1,4 @@
-//! The type that a column travels as.
+//! The type that a column is sent as.
 //!
 //! Native carries nearly every type as it is. Arrow carries plain numbers, strings, lists and structs, since what
 //! ClickHouse makes of its richer types varies by version and is not always exact.
@@ -9,28 +9,28 @@ use crate::columns::entry_type;
 use crate::config::WireFormat;
 
 /// A type with the same arrays, which the format can carry.
-pub fn carrier(ty: &Type, format: WireFormat) -> Type {
+pub fn wire_type(ty: &Type, format: WireFormat) -> Type {
     let native = format == WireFormat::Native;
-    let boxed = |inner: &Type| Box::new(carrier(inner, format));
+    let boxed = |inner: &Type| Box::new(wire_type(inner, format));
     let tuple = |elements: Vec<Type>| {
         let field = |(index, ty)| Field { name: Some(format!("e{index}")), ty };
         Type::Tuple(elements.into_iter().enumerate().map(field).collect())
     };
     match ty {
         Type::LowCardinality(inner) if native && is_text(inner) => ty.clone(),
-        Type::LowCardinality(inner) | Type::SimpleAggregateFunction { inner, .. } => carrier(inner, format),
-        Type::Geo(geo) => carrier(&geo.expand(), format),
+        Type::LowCardinality(inner) | Type::SimpleAggregateFunction { inner, .. } => wire_type(inner, format),
+        Type::Geo(geo) => wire_type(&geo.expand(), format),
         Type::Nested(fields) => Type::Array(boxed(&Type::Tuple(fields.clone()))),
         Type::Nullable(inner) => Type::Nullable(boxed(inner)),
         Type::Array(item) => Type::Array(boxed(item)),
         Type::Map(key, value) if native => Type::Map(boxed(key), boxed(value)),
         Type::Map(key, value) => Type::Array(boxed(&entry_type(key, value))),
         Type::Tuple(fields) if native && casts_from_native(ty) => {
-            let field = |field: &Field| Field { name: field.name.clone(), ty: carrier(&field.ty, format) };
+            let field = |field: &Field| Field { name: field.name.clone(), ty: wire_type(&field.ty, format) };
             Type::Tuple(fields.iter().map(field).collect())
         }
-        Type::Tuple(fields) => tuple(fields.iter().map(|field| carrier(&field.ty, format)).collect()),
-        Type::Variant(alternatives) if travels_whole(alternatives, format) => ty.clone(),
+        Type::Tuple(fields) => tuple(fields.iter().map(|field| wire_type(&field.ty, format)).collect()),
+        Type::Variant(alternatives) if is_sent_as_variant(alternatives, format) => ty.clone(),
         Type::Variant(alternatives) => {
             let lists = alternatives.iter().map(|alternative| Type::Array(boxed(alternative)));
             tuple([Type::UInt(8)].into_iter().chain(lists).collect())
@@ -64,11 +64,12 @@ fn casts_from_native(ty: &Type) -> bool {
         Type::Geo(geo) => casts_from_native(&geo.expand()),
         Type::Map(key, value) => casts_from_native(key) && casts_from_native(value),
         Type::Tuple(fields) | Type::Nested(fields) => fields.iter().all(|field| casts_from_native(&field.ty)),
-        _ => carrier(ty, WireFormat::Native) == *ty,
+        _ => wire_type(ty, WireFormat::Native) == *ty,
     }
 }
 
 /// Discriminators follow the names of the alternatives, so those must not change.
-pub fn travels_whole(alternatives: &[Type], format: WireFormat) -> bool {
-    format == WireFormat::Native && alternatives.iter().all(|alternative| carrier(alternative, format) == *alternative)
+pub fn is_sent_as_variant(alternatives: &[Type], format: WireFormat) -> bool {
+    format == WireFormat::Native
+        && alternatives.iter().all(|alternative| wire_type(alternative, format) == *alternative)
 }

@@ -11,7 +11,7 @@ const MAX_ITEMS_BYTES: usize = 1 << 30;
 
 /// What checking rows finds, besides the rows.
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct Problems {
     pub rejections: Vec<(u32, String)>,
     pub unknown_fields: u64,
 }
@@ -38,7 +38,7 @@ impl JsonRows {
         &self,
         text: &[u8],
         records: &[u32],
-        findings: &mut Findings,
+        problems: &mut Problems,
     ) -> Result<(Vec<u32>, Vec<ColumnData>), String> {
         let lines = memchr::memchr_iter(b'\n', text).count();
         if lines != records.len() || text.last().is_some_and(|last| *last != b'\n') {
@@ -60,10 +60,10 @@ impl JsonRows {
                 table.take_back(record);
                 rejected = Some(record);
                 let context = if error.is_syntax() { "the plugin's row: " } else { "" };
-                findings.rejections.push((record, format!("{context}{error}")));
+                problems.rejections.push((record, format!("{context}{error}")));
             }
         }
-        findings.unknown_fields += reader.unknown_count();
+        problems.unknown_fields += reader.unknown_count();
         Ok(table.finish())
     }
 }

@@ -1,6 +1,6 @@
 use penstock_columns::{Array, ColumnData};
 
-use super::json_rows::{Findings, JsonRows};
+use super::json_rows::{JsonRows, Problems};
 use super::*;
 use crate::schema::{Column, Table, TableName};
 
@@ -26,10 +26,9 @@ pub const MIXED_ROWS: [&str; 4] = [
 ];
 
 pub fn table(columns: &[(&str, &str)]) -> Table {
-    let column =
-        |&(name, ty): &(&str, &str)| Column { name: name.into(), type_name: ty.into(), declared: None, default: None };
+    let columns = columns.iter().map(|(name, ty)| Column::new(name, ty)).collect();
     let name = TableName { database: "db".into(), name: "t".into() };
-    Table { name, label: "t".into(), columns: columns.iter().map(column).collect(), computed: Vec::new() }
+    Table { name, label: "t".into(), columns, computed: Vec::new() }
 }
 
 /// `records` gives each line's record.
@@ -224,7 +223,7 @@ fn damaged_columns_are_refused_or_give_rows_that_load_again() {
     let text = MIXED_ROWS.join("\n") + "\n";
     let readers = Vec::from_iter(table.columns.iter().map(|column| ColumnReader::new(&table, column).unwrap()));
     let json = JsonRows::new(&readers, &[]);
-    let (records, columns) = json.convert(text.as_bytes(), &[0, 1, 2, 3], &mut Findings::default()).unwrap();
+    let (records, columns) = json.convert(text.as_bytes(), &[0, 1, 2, 3], &mut Problems::default()).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let (mut malformed, mut rejected) = (0, 0);
     for _ in 0..2000 {

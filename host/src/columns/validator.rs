@@ -5,7 +5,7 @@ use arrow_array::cast::AsArray;
 use penstock_columns::{ColumnData, nested_groups};
 
 use super::arrays::least_bytes;
-use super::json_rows::{Findings, JsonRows};
+use super::json_rows::{JsonRows, Problems};
 use super::reader::{ColumnReader, Misfit};
 use super::rows::{ChunkRows, Rows};
 use crate::schema::Table;
@@ -57,7 +57,7 @@ impl Validator {
         }
         let mut output = self.join(Vec::new());
         let mut seen = vec![false; self.tables.len()];
-        let mut findings = Findings::default();
+        let mut problems = Problems::default();
         for RawRows { table, records, data } in rows {
             let index = table as usize;
             let validator = self.tables.get(index).ok_or_else(|| format!("there is no table number {table}"))?;
@@ -66,14 +66,14 @@ impl Validator {
                 return Err(malformed("it appears twice".into()));
             }
             check_records(&records, record_count, &rejections).map_err(malformed)?;
-            output.tables[index] = validator.validate(records, data, &mut findings).map_err(malformed)?;
+            output.tables[index] = validator.validate(records, data, &mut problems).map_err(malformed)?;
         }
-        rejections.append(&mut findings.rejections);
+        rejections.append(&mut problems.rejections);
         for (_, reason) in &mut rejections {
             shorten(reason);
         }
         output.reject(&rejections);
-        Ok((output, findings.unknown_fields))
+        Ok((output, problems.unknown_fields))
     }
 
     /// What its rows take once they are joined to others, which gives a column that they leave out its blanks.
@@ -114,7 +114,7 @@ impl TableValidator {
         Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns, &nested), columns, nested })
     }
 
-    fn validate(&self, records: Vec<u32>, data: RawData, findings: &mut Findings) -> Result<Rows, String> {
+    fn validate(&self, records: Vec<u32>, data: RawData, problems: &mut Problems) -> Result<Rows, String> {
         let row_bytes: usize = self.columns.iter().map(|reader| least_bytes(&reader.column().ty.layout())).sum();
         if row_bytes.saturating_mul(records.len()) > MAX_ROWS_BYTES {
             return Err(format!("{} rows take more than {} MiB", records.len(), MAX_ROWS_BYTES >> 20));
@@ -122,7 +122,7 @@ impl TableValidator {
         let mut misfits = Vec::new();
         let (records, columns) = match data {
             RawData::Columns(columns) => (records, columns),
-            RawData::Json(text) => self.json.convert(&text, &records, findings)?,
+            RawData::Json(text) => self.json.convert(&text, &records, problems)?,
         };
         if columns.len() != self.columns.len() {
             return Err(format!("there are {} columns instead of {}", columns.len(), self.columns.len()));
@@ -132,7 +132,7 @@ impl TableValidator {
         let columns = self.columns.iter().zip(columns).map(read).collect::<Result<_, _>>()?;
         let rows = Rows { records, columns };
         self.nested.iter().for_each(|members| self.check_nested(&rows, members, &mut misfits));
-        findings.rejections.extend(misfits.into_iter().map(|(row, reason)| (rows.records[row], reason)));
+        problems.rejections.extend(misfits.into_iter().map(|(row, reason)| (rows.records[row], reason)));
         Ok(rows)
     }
 

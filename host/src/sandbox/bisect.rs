@@ -10,7 +10,7 @@ const PROBE_SHARE: u32 = 20;
 /// A record gets at least this many times what another of its chunk has needed.
 const MARGIN: u32 = 2;
 
-/// Walks through a chunk with a window that halves on failure, and grows again past the trouble.
+/// Walks through a chunk with a window that halves on failure, and grows again past the failed run.
 ///
 /// A record is blamed only when it fails alone. If every record fails, each is run about once.
 pub struct Bisection {
@@ -18,7 +18,7 @@ pub struct Bisection {
     next: usize,
     window: usize,
     /// The end of the last run that failed.
-    trouble_end: usize,
+    failed_end: usize,
     limit: Duration,
     least_time: Duration,
     wasted: Duration,
@@ -33,7 +33,7 @@ impl Bisection {
     /// No run gets less than `least_time`, however much was wasted.
     pub fn new(records: usize, limit: Duration, least_time: Duration) -> Self {
         let (wasted, probed, slowest) = Default::default();
-        Self { records, next: 0, window: records, trouble_end: 0, limit, least_time, wasted, probed, slowest }
+        Self { records, next: 0, window: records, failed_end: 0, limit, least_time, wasted, probed, slowest }
     }
 
     /// The records to run next, and the CPU time that they may take.
@@ -53,7 +53,7 @@ impl Bisection {
             self.slowest = self.slowest.max(took);
         }
         self.next = self.run().end;
-        if self.next >= self.trouble_end {
+        if self.next >= self.failed_end {
             self.window *= 2;
         }
     }
@@ -65,7 +65,7 @@ impl Bisection {
         if self.is_probe(&run) {
             self.probed += took;
         }
-        self.trouble_end = run.end;
+        self.failed_end = run.end;
         self.window = run.len().div_ceil(2);
         if run.len() == 1 {
             self.next = run.end;
@@ -78,7 +78,7 @@ impl Bisection {
     }
 
     fn run(&self) -> Range<usize> {
-        let end = if self.next < self.trouble_end { self.trouble_end } else { self.records };
+        let end = if self.next < self.failed_end { self.failed_end } else { self.records };
         self.next..end.min(self.next + self.window)
     }
 }

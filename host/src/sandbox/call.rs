@@ -55,10 +55,10 @@ impl Call<'_> {
                 .and_then(|instance| instance.get_typed_func::<Params, Results>(&mut store, export))
                 .and_then(|function| function.call(&mut store, params)),
         };
-        let last_words = console.close();
+        let last_errors = console.close();
         match results {
             Ok(results) => Ok((results, store.into_data().asked)),
-            Err(error) => Err(explain(&error, &last_words)),
+            Err(error) => Err(explain(&error, &last_errors)),
         }
     }
 
@@ -88,7 +88,7 @@ fn is_from_guest(error: &wasmtime::Error) -> bool {
     error.is::<Trap>() || error.is::<WasmBacktrace>() || error.is::<Exceeded>()
 }
 
-fn explain(error: &wasmtime::Error, last_words: &str) -> Failure {
+fn explain(error: &wasmtime::Error, last_errors: &str) -> Failure {
     if let Some(interrupted) = error.downcast_ref::<Interrupted>() {
         return Failure::Host(interrupted.clone());
     }
@@ -99,12 +99,12 @@ fn explain(error: &wasmtime::Error, last_words: &str) -> Failure {
     let what = match (error.downcast_ref::<Exceeded>(), error.downcast_ref::<Trap>(), error.downcast_ref::<I32Exit>()) {
         (Some(exceeded), ..) => exceeded.to_string(),
         (_, Some(Trap::StackOverflow), _) => "overflowed its stack".to_owned(),
-        (_, Some(Trap::UnreachableCodeReached), _) if !last_words.is_empty() => "crashed".to_owned(),
+        (_, Some(Trap::UnreachableCodeReached), _) if !last_errors.is_empty() => "crashed".to_owned(),
         (_, Some(_), _) => format!("crashed ({})", cause.trim_start_matches("wasm trap: ")),
         (.., Some(_)) => "exited".to_owned(),
         _ if cause.contains("fuel") => "handed over more bytes than its memory may hold (`limits.memory`)".to_owned(),
         _ if error.is::<WasmBacktrace>() => format!("was stopped ({cause})"),
         _ => format!("returned malformed output ({cause})"),
     };
-    Failure::Guest(if last_words.is_empty() { what } else { format!("{what}: {last_words}") })
+    Failure::Guest(if last_errors.is_empty() { what } else { format!("{what}: {last_errors}") })
 }

@@ -124,13 +124,11 @@ fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, String> {
              (stripping custom sections removes that); {HOW_TO_BUILD}"
         ));
     }
-    wit_component::ComponentEncoder::default()
-        .validate(true)
-        .module(bytes)
-        .and_then(|encoder| {
-            encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)
-        })
-        .and_then(|mut encoder| encoder.encode())
+    let encode = || {
+        let encoder = wit_component::ComponentEncoder::default().validate(true).module(bytes)?;
+        encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)?.encode()
+    };
+    encode()
         .map(Cow::Owned)
         .map_err(|error| format!("the file is a WebAssembly module, but not a plugin: {}", one_line(&error)))
 }
@@ -163,10 +161,8 @@ where
         ));
     };
     function.typecheck::<Params, Results>(&component.component_type().instance_type()).map_err(|error| {
-        format!(
-            "the plugin's `{name}` does not match the interface; rebuild it with this version's SDK: {}",
-            one_line(&error)
-        )
+        let cause = one_line(&error);
+        format!("the plugin's `{name}` does not match the interface; rebuild it with this version's SDK: {cause}")
     })?;
     Ok(index)
 }

@@ -29,7 +29,7 @@ const USUAL_TABLES: u32 = 4;
 const MODULES_PER_PLUGIN: u32 = 512;
 const PLUGINS_KEPT: usize = 8;
 
-type Compiled = Arc<OnceLock<Result<Code, LoadError>>>;
+type CodeSlot = Arc<OnceLock<Result<Code, LoadError>>>;
 
 #[derive(Clone)]
 pub struct Sandbox(Arc<Shared>);
@@ -38,7 +38,7 @@ struct Shared {
     linker: Linker<State>,
     ticker: Arc<Ticker>,
     /// By digest, the most recently used first.
-    compiled: Mutex<VecDeque<(String, Compiled)>>,
+    compiled: Mutex<VecDeque<(String, CodeSlot)>>,
 }
 
 impl Sandbox {
@@ -73,7 +73,7 @@ impl Sandbox {
         result
     }
 
-    fn entry(&self, digest: &str) -> Compiled {
+    fn entry(&self, digest: &str) -> CodeSlot {
         let mut compiled = self.0.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         let known = compiled.iter().position(|(known, _)| known == digest).and_then(|index| compiled.remove(index));
         let entry = known.map(|(_, entry)| entry).unwrap_or_default();

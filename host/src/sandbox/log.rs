@@ -13,7 +13,7 @@ const LINES_PER_WINDOW: usize = 20;
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_KEPT: usize = 1000;
 /// A failure's message is stored in the ledger for each record that fails.
-const MAX_LAST_WORDS_BYTES: usize = 400;
+const MAX_LAST_ERRORS_BYTES: usize = 400;
 const LAST_LINES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ComponentType, Lift)]
@@ -53,12 +53,8 @@ enum Sink {
 impl Log {
     /// Writes to the host's log, at a limited rate.
     pub fn to_host(plugin: &str) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Sink::Host {
-            plugin: plugin.to_owned(),
-            since: Instant::now(),
-            written: 0,
-            dropped: 0,
-        })))
+        let sink = Sink::Host { plugin: plugin.to_owned(), since: Instant::now(), written: 0, dropped: 0 };
+        Arc::new(Self(Mutex::new(sink)))
     }
 
     /// Keeps the first lines for [`Self::take`].
@@ -109,7 +105,7 @@ pub enum Stream {
     Err,
 }
 
-/// One instance's voice. It remembers the last complaints, which explain a trap.
+/// One instance's output. It remembers the last errors, which explain a trap.
 #[derive(Clone)]
 pub struct Console(Arc<Mutex<Lines>>);
 
@@ -117,18 +113,18 @@ struct Lines {
     log: Arc<Log>,
     /// The unfinished line of each stream.
     open: [Vec<u8>; 2],
-    complaints: VecDeque<String>,
+    errors: VecDeque<String>,
     /// Go gives the cause first, and then a long trace.
-    headline: Option<String>,
+    panic_line: Option<String>,
 }
 
 impl Console {
     pub fn new(log: Arc<Log>) -> Self {
-        Self(Arc::new(Mutex::new(Lines { log, open: Default::default(), complaints: VecDeque::new(), headline: None })))
+        Self(Arc::new(Mutex::new(Lines { log, open: Default::default(), errors: VecDeque::new(), panic_line: None })))
     }
 
     pub fn log(&self, level: Level, message: &str) {
-        lock(&self.0).say(level, message, level == Level::Error);
+        lock(&self.0).write(level, message, level == Level::Error);
     }
 
     pub fn write(&self, stream: Stream, bytes: &[u8]) {
@@ -142,21 +138,21 @@ impl Console {
         }
     }
 
-    /// Ends unfinished lines, and returns the last complaints.
+    /// Ends unfinished lines, and returns the last errors.
     pub fn close(&self) -> String {
         let mut lines = lock(&self.0);
         lines.end_line(Stream::Out);
         lines.end_line(Stream::Err);
-        let mut words = lines.headline.take().unwrap_or_default();
-        if words.is_empty() {
-            for line in lines.complaints.iter().rev() {
-                if !words.is_empty() && words.len() + line.len() > MAX_LAST_WORDS_BYTES {
+        let mut text = lines.panic_line.take().unwrap_or_default();
+        if text.is_empty() {
+            for line in lines.errors.iter().rev() {
+                if !text.is_empty() && text.len() + line.len() > MAX_LAST_ERRORS_BYTES {
                     break;
                 }
-                words = format!("{} {words}", line.trim());
+                text = format!("{} {text}", line.trim());
             }
         }
-        printable(shorten(words.trim_end(), MAX_LAST_WORDS_BYTES))
+        printable(shorten(text.trim_end(), MAX_LAST_ERRORS_BYTES))
     }
 }
 
@@ -166,22 +162,22 @@ impl Lines {
         let line = String::from_utf8_lossy(&line);
         match (line.trim_end(), stream) {
             ("", _) => {}
-            (line, Stream::Out) => self.say(Level::Info, line, false),
-            (line, Stream::Err) => self.say(Level::Warn, line, true),
+            (line, Stream::Out) => self.write(Level::Info, line, false),
+            (line, Stream::Err) => self.write(Level::Warn, line, true),
         }
     }
 
-    fn say(&mut self, level: Level, line: &str, is_complaint: bool) {
+    fn write(&mut self, level: Level, line: &str, is_error: bool) {
         let line = shorten(line, MAX_LINE_BYTES);
         self.log.write(level, line);
-        if is_complaint {
+        if is_error {
             if line.starts_with("panic: ") || line.starts_with("fatal error: ") {
-                self.headline = Some(line.to_owned());
+                self.panic_line = Some(line.to_owned());
             }
-            if self.complaints.len() == LAST_LINES {
-                self.complaints.pop_front();
+            if self.errors.len() == LAST_LINES {
+                self.errors.pop_front();
             }
-            self.complaints.push_back(line.to_owned());
+            self.errors.push_back(line.to_owned());
         }
     }
 }

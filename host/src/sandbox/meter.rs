@@ -78,23 +78,23 @@ impl ResourceLimiter for MemoryMeter {
 
 /// Advances the engine's epoch while any instance runs, and sleeps otherwise.
 pub struct Ticker {
-    demand: Arc<Demand>,
+    state: Arc<TickerState>,
     thread: Thread,
 }
 
 #[derive(Default)]
-struct Demand {
+struct TickerState {
     running: AtomicUsize,
     stopped: AtomicBool,
 }
 
 /// Keeps the ticker going.
-pub struct Ticking<'a>(&'a Demand);
+pub struct Ticking<'a>(&'a TickerState);
 
 impl Ticker {
     pub fn start(engine: Engine) -> io::Result<Self> {
-        let demand = Arc::new(Demand::default());
-        let seen = demand.clone();
+        let state = Arc::new(TickerState::default());
+        let seen = state.clone();
         let thread = thread::Builder::new().name("plugin-ticker".into()).spawn(move || {
             while !seen.stopped.load(SeqCst) {
                 if seen.running.load(SeqCst) == 0 {
@@ -104,14 +104,14 @@ impl Ticker {
                 engine.increment_epoch();
             }
         })?;
-        Ok(Self { demand, thread: thread.thread().clone() })
+        Ok(Self { state, thread: thread.thread().clone() })
     }
 
     pub fn run(&self) -> Ticking<'_> {
-        if self.demand.running.fetch_add(1, SeqCst) == 0 {
+        if self.state.running.fetch_add(1, SeqCst) == 0 {
             self.thread.unpark();
         }
-        Ticking(&self.demand)
+        Ticking(&self.state)
     }
 }
 
@@ -123,7 +123,7 @@ impl Drop for Ticking<'_> {
 
 impl Drop for Ticker {
     fn drop(&mut self) {
-        self.demand.stopped.store(true, SeqCst);
+        self.state.stopped.store(true, SeqCst);
         self.thread.unpark();
     }
 }

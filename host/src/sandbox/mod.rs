@@ -21,5 +21,5 @@ pub use log::{Level, Log, printable};
 pub use lookups::{Answer, Lookups, Outage};
 pub use meter::thread_time;
 pub use plugin::{Limits, Mode, Output, Plugin};
-pub use source::plugin_bytes;
+pub use source::{plugin_bytes, read_file};
 pub use wasi::Skew;

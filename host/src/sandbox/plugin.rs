@@ -23,7 +23,7 @@ use crate::kafka::Chunk;
 use crate::schema::Table;
 
 /// What passed once will pass again, even on a host that is this much slower.
-const REPLAY_PATIENCE: u32 = 10;
+const REPLAY_TIME_FACTOR: u32 = 10;
 const LEAST_TIME: Duration = Duration::from_millis(10);
 /// A row that leaves out every column costs the guest four bytes, and the host far more.
 const MAX_ROWS_PER_CHUNK: usize = 1 << 22;
@@ -92,17 +92,6 @@ pub struct Plugin {
 impl Plugin {
     /// Runs `describe`. The variables in `config` have been replaced.
     pub fn load(
-        code: &Code,
-        name: &str,
-        config: &serde_json::Value,
-        tables: &[Table],
-        limits: Limits,
-        lookups: Arc<dyn Lookups>,
-    ) -> Result<Self, LoadError> {
-        Self::load_with_log(code, Log::to_host(name), config, tables, limits, lookups)
-    }
-
-    pub fn load_with_log(
         code: &Code,
         log: Arc<Log>,
         config: &serde_json::Value,
@@ -191,8 +180,8 @@ impl ChunkRun<'_> {
                 Err(Failure::Guest(what)) => {
                     let took = thread_time().saturating_sub(started);
                     if bisection.failed(took) {
-                        let hurried = time < limit && took > time;
-                        let note = if hurried { "; failures before it had used up its chunk's time" } else { "" };
+                        let was_cut_short = time < limit && took > time;
+                        let note = if was_cut_short { "; failures before it had used up its chunk's time" } else { "" };
                         self.rejected.push((run.start as u32, format!("the plugin {what}{note}")));
                     }
                 }
@@ -209,7 +198,7 @@ impl ChunkRun<'_> {
         let mut is_cut = vec![false; offsets.len()];
         cuts.iter().filter_map(index_of).for_each(|index| is_cut[index] = true);
 
-        let time = Duration::from_millis(self.plugin.limits.time_ms).saturating_mul(REPLAY_PATIENCE);
+        let time = Duration::from_millis(self.plugin.limits.time_ms).saturating_mul(REPLAY_TIME_FACTOR);
         for run in replayed_runs(offsets.len(), |index| rejected.contains_key(&index), |index| is_cut[index]) {
             let (first, last) = (offsets[run.start], offsets[run.end - 1]);
             self.run(run, time).map_err(|failure| match failure {

@@ -13,15 +13,13 @@ const BUNDLED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs
 /// A plugin is stored in ClickHouse, and held in memory, as one value.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-fn bundled_names() -> Vec<&'static str> {
-    BUNDLED.iter().map(|(name, _)| *name).collect()
-}
-
 /// Reads a plugin, and checks it against the digest that the config pins.
 pub fn plugin_bytes(source: &PluginSource, sha256: Option<&str>) -> Result<Bytes, String> {
     let bytes = match source {
         PluginSource::Bundled(name) => bundled(name)?,
-        PluginSource::File(path) => read(path).map_err(|cause| format!("cannot read the plugin {source}: {cause}"))?,
+        PluginSource::File(path) => {
+            read_file(path, MAX_FILE_BYTES).map_err(|cause| format!("cannot read the plugin {source}: {cause}"))?
+        }
     };
     if let Some(pinned) = sha256 {
         let found = sha256_hex(&bytes);
@@ -36,7 +34,7 @@ fn bundled(name: &str) -> Result<Bytes, String> {
     if let Some((_, bytes)) = BUNDLED.iter().find(|(known, _)| *known == name) {
         return Ok(Bytes::from_static(bytes));
     }
-    let names = bundled_names();
+    let names: Vec<_> = BUNDLED.iter().map(|(name, _)| *name).collect();
     let hint = suggest(name, &names).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
     Err(format!(
         "there is no bundled plugin `{name}`; {hint}Penstock has {}, and takes a path to a .wasm file",
@@ -44,15 +42,16 @@ fn bundled(name: &str) -> Result<Bytes, String> {
     ))
 }
 
-fn read(path: &Path) -> io::Result<Bytes> {
+/// A plugin, or a file that it looks up.
+pub fn read_file(path: &Path, max_bytes: u64) -> io::Result<Bytes> {
     // Opening a pipe would wait for ever.
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(io::Error::other(format!("it is larger than {} MiB", max_bytes >> 20)));
     }
     Ok(bytes.into())
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
 use serde_json::json;
 
 use crate::cli::Exit;
@@ -59,7 +59,7 @@ pub fn source(argument: &str) -> PluginSource {
 
 pub fn compile(source: &PluginSource, sha256: Option<&str>) -> anyhow::Result<Code> {
     if matches!(source, PluginSource::File(path) if path.as_os_str() == DEFAULT_PLUGIN && !path.exists()) {
-        return Err(anyhow!("there is no {DEFAULT_PLUGIN} here: run `penstock plugin build`, or name a plugin"));
+        bail!("there is no {DEFAULT_PLUGIN} here: run `penstock plugin build`, or name a plugin");
     }
     let bytes = plugin_bytes(source, sha256).map_err(anyhow::Error::msg)?;
     let sandbox = Sandbox::new(1, config::default_cache_dir().as_deref())?;

@@ -3,6 +3,8 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use anyhow::bail;
+
 use super::language::Language;
 use crate::cli::{Exit, UsageError};
 
@@ -18,9 +20,7 @@ pub struct Args {
 pub(super) fn run(Args { name, lang }: &Args) -> anyhow::Result<Exit> {
     let folder = name.display();
     if name.exists() && !name.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
-        return Err(
-            UsageError(format!("{folder} already exists and is not an empty folder; choose another name")).into()
-        );
+        bail!(UsageError(format!("{folder} already exists and is not an empty folder; choose another name")));
     }
     lang.write_template(name)?;
     lang.write_sdk(name)?;

@@ -1,8 +1,8 @@
-//! The SQL that turns a column from the type that it travels as into its own.
+//! The SQL that turns a column from the type that it is sent as into its own.
 
 use penstock_columns::{Layout, Type};
 
-use crate::block::{carrier, travels_whole};
+use crate::block::{is_sent_as_variant, wire_type};
 use crate::columns::entry_type;
 use crate::config::WireFormat;
 use crate::sql::{cast, comma_separated, quote_text};
@@ -30,7 +30,7 @@ pub fn type_settings<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> Vec<(&
     SETTINGS.iter().filter(|(word, ..)| is_needed(word)).map(|(_, name, value)| (*name, *value)).collect()
 }
 
-/// An expression that a cast makes a `ty` of, given `value` of its carrier. `None` if `value` itself will do.
+/// An expression that a cast makes a `ty` of, given `value` of its wire type. `None` if `value` itself will do.
 pub fn restore(ty: &Type, format: WireFormat, value: &str, depth: usize) -> Option<String> {
     let each = |item: &Type, list: &str| {
         let name = format!("item{depth}");
@@ -65,7 +65,7 @@ pub fn restore(ty: &Type, format: WireFormat, value: &str, depth: usize) -> Opti
             let elements = restored.into_iter().enumerate().map(|(index, new)| new.unwrap_or_else(|| element(index)));
             Some(format!("tuple({})", comma_separated(elements)))
         }
-        Type::Variant(alternatives) if travels_whole(alternatives, format) => None,
+        Type::Variant(alternatives) if is_sent_as_variant(alternatives, format) => None,
         Type::Variant(alternatives) => {
             let branch = |(index, alternative): (usize, &Type)| {
                 let list = each(alternative, &element(index + 1)).unwrap_or_else(|| element(index + 1));
@@ -97,7 +97,7 @@ fn restore_leaf(ty: &Type, format: WireFormat, value: &str, target: &str) -> Opt
             let other = cast(&format!("getSubcolumn({}, 'v')", cast(&wrapped, "JSON")), target);
             format!("if({is_object}, {object}, {other})")
         }
-        _ if carrier(ty, format) == *ty => return None,
+        _ if wire_type(ty, format) == *ty => return None,
         Type::Bool | Type::Enum8(_) | Type::Enum16(_) | Type::Ipv4 | Type::Ipv6 | Type::Time => cast(value, target),
         Type::Time64 { precision } => cast(&reinterpret(&Type::Decimal { precision: 18, scale: *precision }), target),
         _ => reinterpret(ty),

@@ -11,7 +11,7 @@ use crate::kafka::{At, Chunk, ChunkRule};
 use crate::lookup::Sources;
 use crate::operator::UsageError;
 use crate::pipeline::{Services, partitions_of};
-use crate::sandbox::{Mode, Plugin, plugin_bytes};
+use crate::sandbox::{Log, Mode, Plugin, plugin_bytes};
 use crate::schema::Table;
 
 const MAX_SAMPLE_BYTES: usize = 64 << 20;
@@ -71,7 +71,8 @@ pub async fn try_plugin(
     let run = move || {
         let code = sandbox.compile(plugin_bytes(&pipeline.plugin, None).map_err(|cause| anyhow!(cause))?)?;
         let name = pipeline.plugin.to_string();
-        let plugin = Plugin::load(&code, &name, &pipeline.config, &[table], pipeline.limits.into(), sources)?;
+        let plugin =
+            Plugin::load(&code, Log::to_host(&name), &pipeline.config, &[table], pipeline.limits.into(), sources)?;
         let mut fit = SampleFit::default();
         for chunk in chunks {
             let rejections = plugin.transform(&chunk, Mode::First)?.rows.rejections;

@@ -19,7 +19,7 @@ use crate::pipeline::active_faults::Activity;
 use crate::pipeline::context::{Context, Services};
 use crate::pipeline::fault::Fault;
 use crate::resources::run_blocking;
-use crate::sandbox::{Code, Lookups, Mode, Plugin, plugin_bytes};
+use crate::sandbox::{Code, Log, Lookups, Mode, Plugin, plugin_bytes};
 use crate::schema::Table;
 use crate::telemetry::Stage;
 
@@ -181,7 +181,7 @@ impl Version {
 
 pub fn load_plugin(code: &Code, recipe: &Recipe, lookups: Arc<dyn Lookups>) -> Result<Plugin, Fault> {
     let config = expand_json(&recipe.config).map_err(Fault::plugin)?;
-    Plugin::load(code, &recipe.plugin_name, &config, &recipe.tables, recipe.limits, lookups)
+    Plugin::load(code, Log::to_host(&recipe.plugin_name), &config, &recipe.tables, recipe.limits, lookups)
         .map_err(|error| named(&recipe.plugin_name, error.into()))
 }
 

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use indicatif::HumanBytes;
 
 use super::inspect::DEFAULT_PLUGIN;
@@ -27,7 +27,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     let project = std::path::absolute(&args.folder)?;
     let language = args.lang.map_or_else(|| Language::of(&project), Ok)?;
     let Some(source) = language.marker(&project) else {
-        return Err(UsageError(format!("{} has no {}", project.display(), language.markers().join(" or "))).into());
+        bail!(UsageError(format!("{} has no {}", project.display(), language.markers().join(" or "))));
     };
     language.write_sdk(&project)?;
 

@@ -19,14 +19,10 @@ const INSTALL_ZIG: &str =
     "install Zig, whose `zig cc` compiles C to WebAssembly, as with `pip install ziglang==0.17.1`";
 
 pub fn rust(project: &Path, output: &Path) -> anyhow::Result<()> {
-    let libraries = run(
-        tool("rustc", project).args(["--print", "target-libdir", "--target", RUST_TARGET]).stdout(Stdio::piped()),
-        INSTALL_RUST,
-    )?;
-    ensure!(
-        Path::new(libraries.trim()).is_dir(),
-        "Rust lacks its WebAssembly target: run `rustup target add {RUST_TARGET}`"
-    );
+    let mut rustc = tool("rustc", project);
+    rustc.args(["--print", "target-libdir", "--target", RUST_TARGET]);
+    let has_target = Path::new(run(rustc.stdout(Stdio::piped()), INSTALL_RUST)?.trim()).is_dir();
+    ensure!(has_target, "Rust lacks its WebAssembly target: run `rustup target add {RUST_TARGET}`");
     let mut cargo = tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()), project);
     cargo.args(["build", "--release", "--lib", "--target", RUST_TARGET, "--message-format=json-render-diagnostics"]);
     // In a shared folder, cargo could take the build of another project named `plugin` for this one's.
@@ -72,10 +68,8 @@ fn fill_venv(project: &Path, venv: &Path) -> anyhow::Result<()> {
     if !pip.exists() {
         run(tool("python3", project).args(["-m", "venv"]).arg(venv), INSTALL_PYTHON)?;
     }
-    run(
-        tool(pip, project).args(["install", "--quiet", "--disable-pip-version-check", "-r", REQUIREMENTS]),
-        INSTALL_PYTHON,
-    )?;
+    let install = ["install", "--quiet", "--disable-pip-version-check", "-r", REQUIREMENTS];
+    run(tool(pip, project).args(install), INSTALL_PYTHON)?;
     fs::copy(wanted, installed)?;
     Ok(())
 }
@@ -86,10 +80,8 @@ pub fn javascript(project: &Path, source: &str, output: &Path) -> anyhow::Result
     if !is_installed("@bytecodealliance/componentize-js") || !is_installed("esbuild") {
         Language::Js.supply(project, "package.json")?;
         eprintln!("Installing package.json's packages into {}", project.join("node_modules").display());
-        run(
-            tool("npm", project).args(["install", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"]),
-            INSTALL_NODE,
-        )?;
+        let install = ["install", "--include=dev", "--ignore-scripts", "--no-audit", "--no-fund"];
+        run(tool("npm", project).args(install), INSTALL_NODE)?;
     }
     let sdk = Path::new(SDK_FOLDER);
     let mut node = tool("node", project);

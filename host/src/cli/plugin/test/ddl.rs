@@ -98,12 +98,7 @@ fn add_column(sql: &str, table: &mut Table, name: &str, tokens: &[Token], zone: 
     let (declared, expression) = tokens.split_at(before(tokens, &EXPRESSIONS).len());
     let default = expression.get(1..).map(|expression| sql::source(sql, expression).to_owned());
     if expression.first().is_some_and(|kind| kind.is_word(&["MATERIALIZED", "ALIAS"])) {
-        table.computed.push(Column {
-            name: name.to_owned(),
-            type_name: sql::source(sql, declared).to_owned(),
-            declared: None,
-            default,
-        });
+        table.computed.push(Column { default, ..Column::new(name, sql::source(sql, declared)) });
         return Ok(());
     }
     let column = |name: String, ty: Type| {

@@ -91,17 +91,15 @@ impl<'a> Expected<'a> {
             return Ok(());
         }
         let index = match text(TABLE)? {
-            Some(label) => self
-                .tables
-                .iter()
-                .position(|table| table.label == label)
-                .with_context(|| format!("there is no table `{label}`"))?,
+            Some(label) => {
+                let index = self.tables.iter().position(|table| table.label == label);
+                index.with_context(|| format!("there is no table `{label}`"))?
+            }
             None if self.tables.len() == 1 => 0,
             None => bail!("there are several tables, so a row needs `{TABLE}`"),
         };
         let table = &self.tables[index];
-        let is_column =
-            |name: &str| table.columns.iter().any(|column| column.name == name && !column.is_filled_by_host());
+        let is_column = |name: &str| table.column(name).is_some_and(|column| !column.is_filled_by_host());
         if let Some(name) = fields.keys().find(|name| !is_column(name)) {
             bail!("`{name}` is not a column that a plugin fills in `{}`", table.label);
         }

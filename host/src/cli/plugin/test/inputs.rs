@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use serde_json::Value;
 
 use super::sample::Sample;
@@ -47,23 +47,22 @@ impl Inputs {
         let mut files = pipeline.map(|pipeline| pipeline.files.clone()).unwrap_or_default();
         files.extend(args.file.iter().cloned());
         let registry = host.as_ref().and_then(|host| host.schema_registry.as_ref());
-        let limits = pipeline.map_or_else(PluginLimits::default, |pipeline| pipeline.limits);
+        let mut limits = pipeline.map_or_else(PluginLimits::default, |pipeline| pipeline.limits);
+        limits.memory = args.memory.unwrap_or(limits.memory);
+        limits.time = args.time.unwrap_or(limits.time);
         let topic = pipeline.and_then(|pipeline| pipeline.topics.iter().find(|topic| !topic.starts_with('^')));
         // The folder's expected rows belong to the folder's sample.
         let expects = args.sample.is_none() && (args.update || Path::new(DEFAULT_EXPECTED).exists());
         let expected = args.expected.clone().or_else(|| expects.then(|| DEFAULT_EXPECTED.into()));
         if args.update && expected.is_none() {
-            return Err(UsageError("with --sample, --update needs --expected FILE".into()).into());
+            bail!(UsageError("with --sample, --update needs --expected FILE".into()));
         }
         Ok(Self {
             plugin,
             sha256,
             config: plugin_config(args, pipeline)?,
             tables: tables(args, host.as_ref().zip(pipeline)).await?,
-            limits: Limits {
-                memory_bytes: args.memory.unwrap_or(limits.memory),
-                time_ms: args.time.unwrap_or(limits.time).as_millis() as u64,
-            },
+            limits: limits.into(),
             lookups: Arc::new(Sources::new(registry, &files, tokio::runtime::Handle::current())?),
             topic: args.topic.as_ref().or(topic).map_or(DEFAULT_TOPIC, String::as_str).to_owned(),
             sample: Sample::read(&args.sample.clone().map_or_else(find_sample, Ok)?)?,
@@ -98,9 +97,7 @@ async fn tables(args: &Args, from: Option<(&Config, &Pipeline)>) -> anyhow::Resu
         }
         (None, None) if Path::new(DEFAULT_TABLE).exists() => Path::new(DEFAULT_TABLE),
         (None, None) => {
-            return Err(
-                UsageError(format!("there is no {DEFAULT_TABLE} here: give --table FILE or --live TABLE")).into()
-            );
+            bail!(UsageError(format!("there is no {DEFAULT_TABLE} here: give --table FILE or --live TABLE")));
         }
     };
     ddl::tables(&read_text(path)?, &args.zone).with_context(|| path.display().to_string())
@@ -133,10 +130,9 @@ fn find_sample() -> anyhow::Result<PathBuf> {
     names.sort();
     match names.as_slice() {
         [name] => Ok(name.into()),
-        [] => Err(UsageError("there is no sample.jsonl or other sample.* here: give --sample FILE".into()).into()),
+        [] => bail!(UsageError("there is no sample.jsonl or other sample.* here: give --sample FILE".into())),
         _ => {
-            Err(UsageError(format!("there are several samples ({}): choose one with --sample", names.join(", ")))
-                .into())
+            bail!(UsageError(format!("there are several samples ({}): choose one with --sample", names.join(", "))))
         }
     }
 }

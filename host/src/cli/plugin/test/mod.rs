@@ -7,7 +7,7 @@ mod report;
 mod runner;
 mod sample;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -98,7 +98,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
             None => {}
         }
         report.passed = report.differences.is_empty();
-        if args.json { report.write_json(io::stdout().lock()) } else { report.write_text(io::stdout().lock()) }?;
+        let mut out = io::stdout().lock();
+        if args.json { writeln!(out, "{}", serde_json::to_string(&report)?) } else { report.write_text(out) }?;
         Ok(if report.passed { Exit::Done } else { Exit::Failed })
     })
     .await?

@@ -55,10 +55,6 @@ pub struct LogLine {
 }
 
 impl Report {
-    pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
-        writeln!(out, "{}", serde_json::to_string(self)?)
-    }
-
     pub fn write_text(&self, mut out: impl Write) -> io::Result<()> {
         for table in &self.tables {
             let rows = self.rows.iter().filter(|row| row.table == *table);
@@ -82,12 +78,8 @@ impl Report {
             (Some(path), _) => writeln!(out, "Wrote {}", path.display()),
             (_, Some(path)) if self.passed => writeln!(out, "Passed: the output matches {}", path.display()),
             (_, Some(path)) => {
-                let differences = counted(self.differences.len(), "difference");
-                writeln!(
-                    out,
-                    "Failed: {differences} from {}; if the new output is right, --update stores it",
-                    path.display()
-                )
+                let (differences, path) = (counted(self.differences.len(), "difference"), path.display());
+                writeln!(out, "Failed: {differences} from {path}; if the new output is right, --update stores it")
             }
             (None, None) => writeln!(out, "Not compared with expected rows; --update stores these"),
         }

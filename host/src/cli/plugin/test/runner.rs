@@ -33,7 +33,7 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
     let code = compile(&inputs.plugin, inputs.sha256.as_deref())?;
     let log = Log::kept();
     let Inputs { config, tables, limits, lookups, sample, .. } = inputs;
-    let plugin = Plugin::load_with_log(&code, log.clone(), config, tables, *limits, lookups.clone())
+    let plugin = Plugin::load(&code, log.clone(), config, tables, *limits, lookups.clone())
         .inspect_err(|_| log.take().0.iter().for_each(|(level, line)| eprintln!("{level}: {line}")))
         .with_context(|| inputs.plugin.to_string())?;
     let runner = Runner { inputs, plugin, budget: Budget::new(u64::MAX) };
@@ -59,9 +59,8 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
     let passing: Vec<_> = (0..report.records).filter(|index| failed.binary_search(&(*index as i64)).is_err()).collect();
     report.warnings = runner.determinism_warnings(&passing)?;
     if let Some(count) = report.counters.get("unknown_fields").filter(|count| **count > 0) {
-        report
-            .warnings
-            .push(format!("fields that match no column were ignored ({count} in all); check their spelling"));
+        let warning = format!("fields that match no column were ignored ({count} in all); check their spelling");
+        report.warnings.push(warning);
     }
     report.records_per_second = runner.speed(&passing)?;
 
@@ -73,12 +72,8 @@ pub fn run(inputs: &Inputs) -> anyhow::Result<Report> {
             Err(reason) => report.rejections.push(Rejection { offset, line, reason }),
             Ok(rows) => {
                 for (table, row) in rows {
-                    report.rows.push(Row {
-                        table: tables[table].label.clone(),
-                        offset,
-                        line,
-                        row: RawValue::from_string(row)?,
-                    });
+                    let (table, row) = (tables[table].label.clone(), RawValue::from_string(row)?);
+                    report.rows.push(Row { table, offset, line, row });
                 }
             }
         }
