@@ -4,10 +4,9 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use penstock_columns::{ColumnData, nested_groups};
 
-use super::arrays::least_bytes;
 use super::json_rows::{JsonRows, Problems};
 use super::reader::{ColumnReader, Misfit};
-use super::rows::{ChunkRows, Rows};
+use super::{ChunkRows, Rows, least_bytes};
 use crate::schema::Table;
 
 const MAX_REASON_BYTES: usize = 1024;

@@ -8,13 +8,11 @@ use wasmtime::component::{ComponentExportIndex, ComponentNamedList, Lift, Lower}
 use wasmtime::{OutOfMemory, Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
-use super::code::Code;
-use super::error::Interrupted;
 use super::instance::{Answers, State};
 use super::log::{Console, Log, printable, shorten};
-use super::lookups::Answer;
 use super::meter::{Exceeded, MemoryMeter, thread_time};
 use super::wasi::{Position, Skew, VirtualWasi};
+use super::{Answer, Code, Interrupted};
 
 const MAX_CAUSE_BYTES: usize = 200;
 

@@ -12,10 +12,9 @@ use wasmparser::{Parser, Payload};
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Linker, Lower};
 
-use super::abi;
-use super::error::{Interrupted, LoadError};
 use super::instance::State;
 use super::meter::Ticker;
+use super::{Interrupted, LoadError, abi};
 
 /// The major and minor version of `wit/plugin.wit`.
 const INTERFACE_VERSION: (u32, u32) = (1, 0);

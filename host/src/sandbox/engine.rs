@@ -9,10 +9,9 @@ use bytes::Bytes;
 use wasmtime::component::Linker;
 use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationConfig};
 
-use super::code::Code;
-use super::error::LoadError;
 use super::instance::{self, State};
 use super::meter::{MAX_TABLE_ELEMENTS, Ticker};
+use super::{Code, LoadError};
 use crate::digest::sha256_hex;
 
 /// Instances beyond one for each worker, for loading and replaying.

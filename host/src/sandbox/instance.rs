@@ -8,11 +8,10 @@ use wasmtime::{Engine, StoreContextMut};
 use wasmtime_wasi::{WasiCtxView, WasiView};
 
 use super::abi::HOST_INTERFACE;
-use super::error::Interrupted;
 use super::log::{Console, Level};
-use super::lookups::{Answer, Lookups};
 use super::meter::MemoryMeter;
 use super::wasi::{self, VirtualWasi};
+use super::{Answer, Interrupted, Lookups};
 
 const MAX_LOOKUP_NAME_BYTES: usize = 1024;
 /// For one instance. Each answer is stored with the block.

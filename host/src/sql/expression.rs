@@ -1,7 +1,6 @@
 //! Finds the columns that a default's expression mentions.
 
-use super::quote::quote_name;
-use super::tokens::{dotted_names, replace, tokens};
+use super::{dotted_names, quote_name, replace, tokens};
 
 #[derive(Debug)]
 pub struct Expression {

@@ -7,10 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::description::Replication;
-use super::graph::InsertGraph;
-use super::location::on_every_replica;
-use super::own_tables;
+use super::{InsertGraph, Replication, on_every_replica, own_tables};
 use crate::clickhouse::client::{Client, Error, Request, unless_refused};
 use crate::schema::TableName;
 use crate::sql::{is_table, quote_name, quote_text};

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::description::Description;
-use super::location::Location;
+use super::{Description, Location};
 use crate::schema::TableName;
 use crate::sql::{self, Token};
 

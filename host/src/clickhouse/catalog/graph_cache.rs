@@ -10,8 +10,7 @@ use serde::Deserialize;
 
 use super::clusters::KEPT_FOR;
 use super::description::{ALTERATION, Description, Replication, SERVER_ID, SERVER_TIMES, Storage, parts_select};
-use super::graph::{InsertGraph, Node, Role};
-use super::location::Location;
+use super::{InsertGraph, Location, Node, Role};
 use crate::clickhouse::client::{Client, Error};
 use crate::schema::TableName;
 use crate::sql::{comma_separated, quote_texts};

@@ -2,8 +2,7 @@
 
 use serde::Deserialize;
 
-use super::description::Description;
-use super::location::on_peers;
+use super::{Description, on_peers};
 use crate::clickhouse::client::{Client, Error, Request};
 use crate::schema::TableName;
 use crate::sql::quote_text;

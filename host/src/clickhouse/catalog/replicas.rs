@@ -10,9 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::clusters::Clusters;
-use super::description::{Description, Replication, SERVER_RUN};
-use super::graph::Node;
-use super::location::Location;
+use super::{Description, Location, Node, Replication, SERVER_RUN};
 use crate::clickhouse::client::{Client, Error, Request, unless_refused};
 use crate::commit::ReplicatedState;
 use crate::sql::{is_table, quote_texts};

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::fill;
 use super::guard::{UPGRADED, guard_condition, has_query_id, is_in_token_scope};
-use super::input_query::InputQuery;
 use super::outcome::outcome_of;
+use super::{InputQuery, fill};
 use crate::block::Body;
 use crate::clickhouse::catalog::Catalog;
 use crate::clickhouse::client::{Error, Request, settings};

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::input_query::InputQuery;
-use super::inserter::Inserter;
+use super::{InputQuery, Inserter};
 use crate::block::Body;
 use crate::clickhouse::catalog::{Catalog, DescribedColumn, InsertGraph, Node};
 use crate::clickhouse::client::{Error, Request, code, settings};

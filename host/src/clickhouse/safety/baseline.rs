@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::finding::Finding;
-use super::{rules, stability};
+use super::{Finding, rules, stability};
 use crate::clickhouse::catalog::{Description, InsertGraph, Location, Node, Replication, Role};
 use crate::clickhouse::client::Error;
 use crate::commit::{Baseline, History, Store, TokenScope};

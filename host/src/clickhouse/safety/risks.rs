@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::finding::Finding;
-use super::{divergence, self_reads, stability};
+use super::{Finding, divergence, self_reads, stability};
 use crate::clickhouse::catalog::{Catalog, InsertGraph};
 use crate::clickhouse::client::Error;
 use crate::schema::TableName;

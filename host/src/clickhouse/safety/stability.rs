@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::expression::{Causes, ExpressionCheck, Unstable, propagate};
-use super::finding::Finding;
-use super::view_query::ViewQuery;
+use super::{Finding, ViewQuery};
 use crate::clickhouse::catalog::{Description, Functions, InsertGraph, Node, Role};
 use crate::schema::HOST_COLUMNS;
 use crate::sql::{self, Token};
