@@ -10,8 +10,7 @@ use crate::schema::Table;
 
 /// One JSON object for each row, without the columns that it leaves out. `rows` were validated for `table`.
 pub fn render_rows(table: &Table, rows: &Rows) -> Vec<String> {
-    let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
-    let columns: Vec<_> = (seen.zip(&rows.columns))
+    let columns: Vec<_> = (table.plugin_columns().zip(&rows.columns))
         .filter_map(|(column, values)| {
             Some((&column.name, column.type_name.parse::<Type>().ok()?.plain(), values.as_ref()?))
         })

@@ -107,8 +107,8 @@ impl Validator {
 
 impl TableValidator {
     fn new(table: &Table) -> Result<Self, String> {
-        let seen = table.columns.iter().filter(|column| !column.is_filled_by_host());
-        let columns = seen.map(|column| ColumnReader::new(table, column)).collect::<Result<Vec<_>, _>>()?;
+        let reader = |column| ColumnReader::new(table, column);
+        let columns = table.plugin_columns().map(reader).collect::<Result<Vec<_>, _>>()?;
         let nested = nested_groups(columns.iter().map(ColumnReader::column).map(|column| (&*column.name, &column.ty)));
         Ok(Self { label: table.label.clone(), json: JsonRows::new(&columns, &nested), columns, nested })
     }

@@ -48,7 +48,7 @@ impl Setup {
         };
         let table = |table: &schema::Table| Table {
             name: table.label.clone(),
-            columns: table.columns.iter().filter(|column| !column.is_filled_by_host()).map(column).collect(),
+            columns: table.plugin_columns().map(column).collect(),
         };
         let config = if config.is_null() { "{}".to_owned() } else { config.to_string() };
         Self { config, tables: tables.iter().map(table).collect() }

@@ -60,7 +60,7 @@ pub struct Client {
 }
 
 #[derive(Default)]
-struct Response {
+struct Answer {
     bytes: Vec<u8>,
     /// From the header `X-ClickHouse-Summary`, which the library shows for all but uploads.
     read_rows: Option<u64>,
@@ -158,7 +158,7 @@ impl Client {
     }
 
     /// Nothing is sent twice: only a statement that has certainly not begun goes on to another URL.
-    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Response, Error> {
+    async fn send(&self, request: &Request, exchange: Exchange<'_>) -> Result<Answer, Error> {
         let mut untried = self.endpoints.len();
         loop {
             let (index, info) = self.connect(&mut untried).await?;
@@ -221,7 +221,7 @@ impl Client {
         request: &Request,
         exchange: &Exchange<'_>,
         info: Option<&ServerInfo>,
-    ) -> Result<Response, Error> {
+    ) -> Result<Answer, Error> {
         let mut all: Settings = settings::owned(settings::ALWAYS).chain(request.settings.clone()).collect();
         all.insert("log_comment".into(), format!("penstock:{}", request.step));
         all.insert("max_execution_time".into(), request.time_limit.as_secs().to_string());
@@ -241,7 +241,7 @@ impl Client {
         if let Some(id) = &request.query_id {
             http.set_setting("query_id", id);
         }
-        let (limit, url, mut answer) = (request.time_limit + GRACE, &endpoint.url, Response::default());
+        let (limit, url, mut answer) = (request.time_limit + GRACE, &endpoint.url, Answer::default());
         // The library records into the current span, which would grow with each request if it were the pipeline's.
         let transfer = transfer(http, &sql, exchange, layout, &mut answer).instrument(tracing::error_span!("request"));
         let outcome = tokio::time::timeout(limit, transfer).await.map_err(|_| Error::timed_out(url, limit))?;
@@ -253,7 +253,7 @@ impl Client {
                 Err(self.unknown_codes.classify(&request.step, error, Instant::now()))
             }
             (Ok(()), Some(layout)) if is_fetch && receipt.take_from(&mut answer.bytes) => {
-                Ok(Response { bytes: layout.restore(answer.bytes).map_err(Error::unreadable)?, ..answer })
+                Ok(Answer { bytes: layout.restore(answer.bytes).map_err(Error::unreadable)?, ..answer })
             }
             (Ok(()), _) if has_summary && !has_receipt => Ok(answer),
             (Ok(()), _) => {
@@ -305,7 +305,7 @@ async fn transfer(
     sql: &str,
     exchange: &Exchange<'_>,
     layout: Option<RowLayout>,
-    answer: &mut Response,
+    answer: &mut Answer,
 ) -> clickhouse::error::Result<()> {
     let format = match *exchange {
         Exchange::Fetch(format) => format,

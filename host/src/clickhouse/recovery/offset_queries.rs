@@ -33,11 +33,8 @@ impl OffsetQueries<'_> {
         };
         let with_time_limit = |request: Request| request.time_limit(TIME_LIMIT);
         let Some(node) = graph.stores().find(|node| graph.view_above(node).is_none()) else {
-            return self
-                .catalog
-                .client
-                .arrays(with_time_limit(Request::new("audit", select(&offsets.table, "1"))))
-                .await;
+            let request = Request::new("audit", select(&offsets.table, "1"));
+            return self.catalog.client.arrays(with_time_limit(request)).await;
         };
         let select = |is_chosen: &str| select(&node.table, is_chosen);
         self.catalog.replicas().read_caught_up("audit", node, RequiredReplicas::One, select, with_time_limit).await

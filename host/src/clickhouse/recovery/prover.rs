@@ -22,6 +22,12 @@ const LOG_DELAY: Duration = Duration::from_secs(10);
 /// Spares the replicas a search of their logs several times a second.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
+enum Logged {
+    Finished,
+    /// Why the log shows nothing.
+    Not(String),
+}
+
 pub struct Prover<'a> {
     pub(in crate::clickhouse) catalog: &'a Catalog,
     pub(in crate::clickhouse) blobs: &'a Blobs,
@@ -43,11 +49,11 @@ impl Prover<'_> {
         let graph = self.catalog.graph(STEP, &table.name).await?;
         let runs: BTreeSet<_> = graph.stores().flat_map(|node| &node.copies).map(|copy| &copy.server_run).collect();
         let has_restarted = asked.then.unsynced_stores().any(|(_, run)| !runs.contains(run));
-        let why_not_logged = match self.why_not_logged(asked, &id, peers.as_deref()).await? {
+        let why_not_logged = match self.logged(asked, &id, peers.as_deref()).await? {
             // A power cut can take a part and leave its line in a log, so a count goes first.
-            None if has_restarted => String::new(),
-            None => return Ok(Some(Proof::Landed)),
-            Some(why) => why,
+            Logged::Finished if has_restarted => String::new(),
+            Logged::Finished => return Ok(Some(Proof::Landed)),
+            Logged::Not(why) => why,
         };
         // A replica reads the ledger through a Keeper that may lag, so only the deadline shuts an old ticket out.
         if asked.may_be_running && peers.is_some() && since_ticket < SEND_DEADLINE + CLOCK_SKEW {
@@ -72,10 +78,12 @@ impl Prover<'_> {
             Proof::None(why) => {
                 // A sending may have ended since the first look.
                 self.catalog.client.flush_log(STEP, "query_log").await?;
-                if self.why_not_logged(asked, &id, peers.as_deref()).await?.is_none() {
-                    return Ok(Some(Proof::Landed));
-                }
-                Some(Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?)))
+                Some(match self.logged(asked, &id, peers.as_deref()).await? {
+                    Logged::Finished => Proof::Landed,
+                    Logged::Not(_) => {
+                        Proof::None(format!("{why_not_logged}, and {why}{}", risks.why_no_replay(STEP, &graph).await?))
+                    }
+                })
             }
             proof => Some(proof),
         })
@@ -119,21 +127,15 @@ impl Prover<'_> {
         Ok(false)
     }
 
-    /// `None` if the query log shows a finished insert.
     /// A body is one block, so an insert that finishes has taken all of it or, if it was cut off before that, none.
-    async fn why_not_logged(
-        &self,
-        asked: &ProofRequest,
-        id: &str,
-        peers: Option<&str>,
-    ) -> Result<Option<String>, Error> {
+    async fn logged(&self, asked: &ProofRequest, id: &str, peers: Option<&str>) -> Result<Logged, Error> {
         if asked.repair_since.is_some() {
-            return Ok(Some("the block is part of a repair".into()));
+            return Ok(Logged::Not("the block is part of a repair".into()));
         }
         // A split adds dead letters under the same query id, and a view's rows could make up the number.
         let dead_letters = self.catalog.dead_letters();
         if asked.body == dead_letters.to_string() && self.catalog.graph(STEP, &dead_letters).await?.nodes.len() > 1 {
-            return Ok(Some(format!("the query log counts the rows of the views of {dead_letters} too")));
+            return Ok(Logged::Not(format!("the query log counts the rows of the views of {dead_letters} too")));
         }
         // After an upgrade, the server keeps its old log under a numbered name.
         let here = format!(
@@ -146,12 +148,13 @@ impl Prover<'_> {
             fill::STEP
         );
         let request = Request::new(STEP, on_peers(peers, &here)).skip_unavailable().time_limit(Duration::from_secs(60));
-        match self.catalog.client.has_rows(request).await {
-            Ok(is_logged) => Ok((!is_logged).then(|| "the query log shows no finished insert".into())),
+        Ok(match self.catalog.client.has_rows(request).await {
+            Ok(true) => Logged::Finished,
+            Ok(false) => Logged::Not("the query log shows no finished insert".into()),
             Err(error @ Error::Exception { .. }) if !error.is_outage() => {
-                Ok(Some(format!("the query log cannot be read ({error})")))
+                Logged::Not(format!("the query log cannot be read ({error})"))
             }
-            Err(error) => Err(error),
-        }
+            Err(error) => return Err(error),
+        })
     }
 }

@@ -99,7 +99,7 @@ impl<'a> Expected<'a> {
             None => bail!("there are several tables, so a row needs `{TABLE}`"),
         };
         let table = &self.tables[index];
-        let is_column = |name: &str| table.column(name).is_some_and(|column| !column.is_filled_by_host());
+        let is_column = |name: &str| table.plugin_columns().any(|column| column.name == name);
         if let Some(name) = fields.keys().find(|name| !is_column(name)) {
             bail!("`{name}` is not a column that a plugin fills in `{}`", table.label);
         }
