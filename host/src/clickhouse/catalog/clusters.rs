@@ -7,10 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::description::Replication;
-use super::graph::InsertGraph;
-use super::location::on_every_replica;
-use super::own_tables;
+use super::{InsertGraph, Replication, on_every_replica, own_tables};
 use crate::clickhouse::client::{Client, Error, Request, unless_refused};
 use crate::schema::TableName;
 use crate::sql::{is_table, quote_name, quote_text};
@@ -89,6 +86,11 @@ impl Clusters {
         }
     }
 
+    /// The same for Penstock's own tables.
+    pub async fn state_peers(&self) -> Result<Option<String>, Error> {
+        self.peers(&self.client.config.state_database).await
+    }
+
     /// The cluster of a database that replicates its own DDL.
     pub async fn replicating_cluster(&self, database: &str) -> Result<Option<String>, Error> {
         let cloud = || Some("default".to_owned());
@@ -130,11 +132,8 @@ impl Clusters {
         };
         let is_on_cluster = dead_letters.engine_full.starts_with("Replicated")
             && self.replicating_cluster(&self.client.config.state_database).await?.is_none();
-        let found = if is_on_cluster {
-            self.cluster_of(&own_tables::name(&self.client, own_tables::DEAD_LETTERS)).await?
-        } else {
-            None
-        };
+        let table = own_tables::name(&self.client, own_tables::DEAD_LETTERS);
+        let found = if is_on_cluster { self.cluster_of(&table).await? } else { None };
         Ok(self.known().cluster.get_or_insert(found).clone())
     }
 
@@ -192,8 +191,8 @@ impl Clusters {
             let request = Request::new(STEP, on_every_replica(&cluster, &select)).skip_unavailable();
             let members: Vec<Member> = unless_refused(self.client.rows(request).await)?;
             let replicas = members.iter().filter(|member| member.keeper_path == own.keeper_path).count() as u64;
-            let silent = servers.saturating_sub(members.len() as u64);
-            if replicas == 0 || replicas + silent < own.active_replicas {
+            let unanswered = servers.saturating_sub(members.len() as u64);
+            if replicas == 0 || replicas + unanswered < own.active_replicas {
                 continue;
             } else if members.iter().all(|it| !it.keeper_path.is_empty()) {
                 return Ok(Some(cluster));

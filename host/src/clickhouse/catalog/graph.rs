@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use super::description::Description;
-use super::location::Location;
+use super::{Description, Location};
 use crate::schema::TableName;
 use crate::sql::{self, Token};
 
@@ -74,6 +73,11 @@ impl Node {
 
     pub fn is_view(&self) -> bool {
         matches!(self.role, Role::View)
+    }
+
+    /// Whether it has replicas that its location does not cover.
+    pub fn has_other_replicas(&self) -> bool {
+        self.location == Location::Local && self.described().storage.replicas > 1
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &[Description]> {

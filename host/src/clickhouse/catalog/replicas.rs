@@ -10,14 +10,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::clusters::Clusters;
-use super::description::{Description, Replication, SERVER_RUN};
-use super::graph::Node;
-use super::location::Location;
+use super::{Description, Location, Node, Replication, SERVER_RUN};
 use crate::clickhouse::client::{Client, Error, Request, unless_refused};
 use crate::commit::ReplicatedState;
 use crate::sql::{is_table, quote_texts};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// A replica that answered, and that has its session with Keeper.
@@ -79,8 +77,7 @@ pub struct Replicas<'a> {
 impl Replicas<'_> {
     /// The servers that hold the node's replicas.
     pub async fn location(&self, node: &Node) -> Result<Location, Error> {
-        let has_others = node.location == Location::Local && node.described().storage.replicas > 1;
-        if !has_others {
+        if !node.has_other_replicas() {
             return Ok(node.location.clone());
         }
         self.clusters.peers(&node.table.database).await?.map(Location::Cluster).ok_or_else(|| {
@@ -170,7 +167,9 @@ impl Replicas<'_> {
             }
             match goals.keys().find(|shard| !chosen.contains_key(shard)) {
                 None => return Ok(chosen.into_values().collect()),
-                Some(&shard) if began.elapsed() > PATIENCE => return Err(replicas_behind(&node.store_name(shard))),
+                Some(&shard) if began.elapsed() > CATCH_UP_TIMEOUT => {
+                    return Err(replicas_behind(&node.store_name(shard)));
+                }
                 Some(_) => tokio::time::sleep(pause).await,
             }
             pause = LONGEST_PAUSE.min(pause * 2);

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::fill;
 use super::guard::{UPGRADED, guard_condition, has_query_id, is_in_token_scope};
-use super::input_query::InputQuery;
 use super::outcome::outcome_of;
+use super::{InputQuery, fill};
 use crate::block::Body;
 use crate::clickhouse::catalog::Catalog;
 use crate::clickhouse::client::{Error, Request, settings};
@@ -39,8 +38,8 @@ impl Inserter<'_> {
                 if error.is_thrown(UPGRADED) {
                     client.forget_server_info();
                 }
-                let is_rationed = guard.is_some_and(|(_, insert)| insert.max_parts.is_some());
-                let (sent, error) = outcome_of(&error, &body.table.name, is_rationed);
+                let limits_parts = guard.is_some_and(|(_, insert)| insert.max_parts.is_some());
+                let (sent, error) = outcome_of(&error, &body.table.name, limits_parts);
                 return (if sent == Sent::NotStarted && sent_before > 0 { Sent::Unknown } else { sent }, Some(error));
             }
         }
@@ -118,7 +117,7 @@ impl Inserter<'_> {
         if body.table.name != self.catalog.dead_letters() {
             let now = self.catalog.table(&body.table.name).await?;
             if omit_gone_columns {
-                input.selects.retain(|(name, _)| now.columns.iter().any(|column| column.name == *name));
+                input.selects.retain(|(name, _)| now.column(name).is_some());
             }
             input.refuse_lossy_conversions(&body.table, &now);
         }

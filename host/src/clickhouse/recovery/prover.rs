@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-
 use super::repair_proof::prove_repair;
 use super::row_count_proof::RowCountProof;
 use super::row_counter::{PendingBody, RowCounter, STEP, or_reason};
@@ -73,11 +71,7 @@ impl Prover<'_> {
         let counted = match (&asked.counts_are_void, asked.repair_since) {
             (Some(why), _) => Ok(Proof::None(why.clone())),
             (None, Some(since)) => prove_repair(&counter, pending, since, asked.has_lost_rows).await,
-            (None, None) => {
-                let proof =
-                    RowCountProof { counter: &counter, request: asked, body: pending.body, expected: pending.expected };
-                proof.take(pending.ledger).await
-            }
+            (None, None) => RowCountProof { counter: &counter, request: asked, pending }.take().await,
         };
         Ok(match or_reason(counted)?.unwrap_or_else(Proof::None) {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,
@@ -154,13 +148,12 @@ impl Prover<'_> {
             fill::STEP
         );
         let request = Request::new(STEP, on_peers(peers, &here)).skip_unavailable().time_limit(Duration::from_secs(60));
-        Ok(match self.catalog.client.rows::<IgnoredAny>(request).await {
-            Ok(rows) if rows.is_empty() => Logged::Not("the query log shows no finished insert".into()),
-            Ok(_) => Logged::Finished,
-            Err(error) if error.is_outage() && error.code() != Some(code::CANNOT_EXTRACT_TABLE_STRUCTURE) => {
-                return Err(error);
+        Ok(match self.catalog.client.has_rows(request).await {
+            Ok(true) => Logged::Finished,
+            Ok(false) => Logged::Not("the query log shows no finished insert".into()),
+            Err(error @ Error::Exception { .. }) if !error.is_outage() => {
+                Logged::Not(format!("the query log cannot be read ({error})"))
             }
-            Err(error @ Error::Exception { .. }) => Logged::Not(format!("the query log cannot be read ({error})")),
             Err(error) => return Err(error),
         })
     }

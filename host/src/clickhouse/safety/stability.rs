@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::expression::{Causes, ExpressionCheck, Unstable, propagate};
-use super::finding::Finding;
-use super::view_query::ViewQuery;
+use super::{Finding, ViewQuery};
 use crate::clickhouse::catalog::{Description, Functions, InsertGraph, Node, Role};
 use crate::schema::HOST_COLUMNS;
 use crate::sql::{self, Token};
@@ -37,8 +36,7 @@ pub fn unstable_columns(graph: &InsertGraph, node: &Node, inherited: &Unstable, 
     match (&node.role, graph.parent(node)) {
         (Role::View, Some(source)) => {
             let within = format!(" in the view {}", node.table);
-            let queries = node.copies.iter().map(|view| ViewQuery::new(view, &source.table.name, source.described()));
-            queries.flat_map(|query| query.unstable(inherited, check, &within)).collect()
+            ViewQuery::of_copies(node, source).flat_map(|query| query.unstable(inherited, check, &within)).collect()
         }
         (_, source) => with_defaults(node, source, inherited, check),
     }
