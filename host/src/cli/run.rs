@@ -23,7 +23,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
     let stop = stop_on_signal()?;
     let config = config::load(&args.file)?;
     let http = config.http;
-    let telemetry = Telemetry::new();
+    let telemetry = Telemetry::default();
     let host = load_host(config)?;
     if let Some(address) = http {
         let address = telemetry

@@ -7,14 +7,14 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::chunker::ChunkRule;
-use super::client::{Client, Role, lock, spawn};
+use super::client::{Client, Role, spawn};
 use super::error::Error;
 use super::ffi::list::List;
 use super::ranges::RangeReader;
 use super::requests::{At, GroupClients, OUTAGE_TIMEOUT, Subscription, Topic, groups, offsets};
 use crate::commit::{GroupOffset, PartitionId, Range};
 use crate::config::Kafka;
-use crate::resources::Budget;
+use crate::resources::{Budget, lock};
 
 #[derive(Clone)]
 pub struct Cluster {

@@ -1,12 +1,14 @@
 //! What a pipeline is waiting for. An outage or a refusal gets one log line, however many kinds of work it holds up.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
 
 use super::fault::{Component, Fault};
 use super::retry::Retry;
-use crate::telemetry::OutageLog;
+use crate::resources::lock;
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -29,36 +31,47 @@ pub struct ActiveFaults(Arc<Mutex<Inner>>);
 #[derive(Default)]
 struct Inner {
     faults: BTreeMap<Activity, Fault>,
-    logs: BTreeMap<Component, OutageLog>,
+    outages: BTreeMap<Component, Outage>,
     /// When the refusal of each component was last logged.
     refusals: BTreeMap<Component, Instant>,
 }
 
-impl ActiveFaults {
-    fn inner(&self) -> MutexGuard<'_, Inner> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+struct Outage {
+    began: Instant,
+    logged: Instant,
+    failures: u64,
+}
 
+impl ActiveFaults {
     pub fn failed(&self, activity: Activity, fault: Fault) {
-        let mut inner = self.inner();
-        let component = fault.component();
+        let mut inner = lock(&self.0);
+        let (component, now) = (fault.component(), Instant::now());
         if matches!(fault, Fault::Outage(..)) {
-            inner.logs.entry(component).or_insert_with(|| OutageLog::new(component.name())).failed(&fault);
-        } else if inner.refusals.get(&component).is_none_or(|logged| logged.elapsed() >= REMINDER_INTERVAL) {
-            inner.refusals.insert(component, Instant::now());
-            tracing::warn!(cause = %fault, "{} needs attention; retrying", component.name());
+            let outage = inner.outages.entry(component).or_insert(Outage { began: now, logged: now, failures: 0 });
+            outage.failures += 1;
+            if outage.failures == 1 {
+                warn!(cause = %fault, "{component} is unavailable; retrying");
+            } else if now - outage.logged >= REMINDER_INTERVAL {
+                outage.logged = now;
+                let seconds = (now - outage.began).as_secs();
+                warn!(cause = %fault, seconds, failures = outage.failures, "{component} is still unavailable");
+            }
+        } else if inner.refusals.get(&component).is_none_or(|logged| now - *logged >= REMINDER_INTERVAL) {
+            inner.refusals.insert(component, now);
+            warn!(cause = %fault, "{component} needs attention; retrying");
         }
         inner.faults.insert(activity, fault);
     }
 
     pub fn clear(&self, activity: Activity) {
-        let mut inner = self.inner();
-        let Inner { faults, logs, refusals } = &mut *inner;
+        let Inner { faults, outages, refusals } = &mut *lock(&self.0);
         if faults.remove(&activity).is_some() {
             let works = |component: &Component| faults.values().all(|fault| fault.component() != *component);
-            logs.extract_if(.., |component, _| works(component)).for_each(|(_, log)| log.recovered());
+            for (component, Outage { began, failures, .. }) in outages.extract_if(.., |component, _| works(component)) {
+                info!(seconds = began.elapsed().as_secs(), failures, "{component} is available again");
+            }
             for (component, _) in refusals.extract_if(.., |component, _| works(component)) {
-                tracing::info!("{} works again", component.name());
+                info!("{component} works again");
             }
         }
     }
@@ -86,10 +99,10 @@ impl ActiveFaults {
 
     /// Whether waiting alone will not end them.
     pub fn has_refusal(&self) -> bool {
-        self.inner().faults.values().any(|fault| matches!(fault, Fault::Refusal(..)))
+        lock(&self.0).faults.values().any(|fault| matches!(fault, Fault::Refusal(..)))
     }
 
     pub fn first(&self) -> Option<String> {
-        self.inner().faults.values().next().map(|fault| format!("{}: {fault}", fault.component().name()))
+        lock(&self.0).faults.values().next().map(|fault| format!("{}: {fault}", fault.component()))
     }
 }

@@ -1,5 +1,7 @@
 //! Sorts every error into those that pass by waiting and those that do not.
 
+use std::fmt;
+
 use crate::sandbox::{Interrupted, LoadError};
 use crate::{clickhouse, kafka};
 
@@ -21,14 +23,14 @@ pub enum Component {
     Lookup,
 }
 
-impl Component {
-    pub fn name(self) -> &'static str {
-        match self {
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
             Self::ClickHouse => "ClickHouse",
             Self::Kafka => "Kafka",
             Self::Plugin => "the plugin",
             Self::Lookup => "a plugin's lookup",
-        }
+        })
     }
 }
 

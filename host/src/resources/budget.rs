@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
+
+use super::lock;
 
 #[derive(Clone)]
 pub struct Budget(Arc<Account>);
@@ -36,13 +38,7 @@ impl Budget {
     }
 
     fn with_parent(limit: Option<u64>, parent: Option<Budget>) -> Self {
-        Self(Arc::new(Account {
-            limit,
-            shares: AtomicU64::new(0),
-            used: AtomicU64::new(0),
-            parent,
-            waiters: Mutex::default(),
-        }))
+        Self(Arc::new(Account { limit, parent, shares: 0.into(), used: 0.into(), waiters: Mutex::default() }))
     }
 
     /// Never blocks, and may overdraw: work that has begun must be able to finish, as that is what frees memory.
@@ -77,7 +73,7 @@ impl Budget {
     pub fn unpark_when_freed(&self) {
         let current = thread::current();
         for account in self.accounts() {
-            let mut waiters = account.waiters.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut waiters = lock(&account.waiters);
             if waiters.iter().all(|waiter| waiter.id() != current.id()) {
                 waiters.push(current.clone());
             }
@@ -97,8 +93,7 @@ impl Budget {
     fn free(&self, bytes: u64) {
         for account in self.accounts() {
             if account.used.fetch_sub(bytes, SeqCst) - bytes < account.limit() {
-                let mut waiters = account.waiters.lock().unwrap_or_else(PoisonError::into_inner);
-                waiters.drain(..).for_each(|waiter| waiter.unpark());
+                lock(&account.waiters).drain(..).for_each(|waiter| waiter.unpark());
             }
         }
     }

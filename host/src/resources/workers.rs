@@ -4,13 +4,15 @@
 //! its own pipeline, and others get their share on extra threads.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use tokio::sync::oneshot;
 use tracing::Span;
+
+use super::lock;
 
 /// Plugins run on the workers' own stacks.
 const STACK_BYTES: usize = 8 << 20;
@@ -50,7 +52,7 @@ impl Workers {
                 let _ = reply.send(span.in_scope(job));
             }
         };
-        self.schedule().push(pipeline, Box::new(job));
+        lock(&self.schedule).push(pipeline, Box::new(job));
         loop {
             // Nothing else notices that a job has overrun.
             self.start_due();
@@ -60,17 +62,13 @@ impl Workers {
         }
     }
 
-    fn schedule(&self) -> MutexGuard<'_, Schedule<Job>> {
-        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn start_due(self: &Arc<Self>) {
         loop {
-            let Some((turn, job)) = self.schedule().start(Instant::now()) else { return };
+            let Some((turn, job)) = lock(&self.schedule).start(Instant::now()) else { return };
             let (workers, is_extra) = (self.clone(), turn.is_extra);
             let work = move || {
                 job();
-                workers.schedule().finish(&turn, Instant::now());
+                lock(&workers.schedule).finish(&turn, Instant::now());
                 workers.start_due();
             };
             if is_extra { self.on_extra_thread(Box::new(work)) } else { self.pool.spawn(work) }

@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 
-use super::stats::{PipelineStats, lock};
+use super::stats::PipelineStats;
+use crate::resources::lock;
 
 /// The figures of one host. Every view is computed from them when it is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct Telemetry {
     pipelines: Arc<Mutex<BTreeMap<String, PipelineStats>>>,
-    pub(super) memory: Arc<Mutex<Memory>>,
+    memory: Arc<Mutex<Memory>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -21,10 +22,6 @@ pub(super) struct Memory {
 }
 
 impl Telemetry {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The same figures for the same name, until [`Self::remove`].
     pub fn pipeline(&self, name: &str) -> PipelineStats {
         lock(&self.pipelines).entry(name.to_owned()).or_default().clone()
@@ -36,6 +33,10 @@ impl Telemetry {
 
     pub fn set_memory(&self, used: u64, budget: u64) {
         *lock(&self.memory) = Memory { used, budget };
+    }
+
+    pub(super) fn memory(&self) -> Memory {
+        *lock(&self.memory)
     }
 
     pub(super) fn pipelines(&self) -> BTreeMap<String, PipelineStats> {

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::host::Telemetry;
-use super::stats::{Figures, Incident, PartitionLag, PipelineStats, Stage, State, lock, now_ms};
+use super::stats::{Figures, Incident, PartitionLag, PipelineStats, Stage, State, now_ms};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -28,7 +28,7 @@ pub(super) fn render(telemetry: &Telemetry) -> Result<String, fmt::Error> {
 impl Collector for Telemetry {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut scrape = Scrape { encoder, pipelines: self.pipelines() };
-        let memory = *lock(&self.memory);
+        let memory = self.memory();
         scrape.host("memory_budget_used_bytes", "Records and blocks held.", memory.used)?;
         scrape.host(
             "memory_budget_bytes",

@@ -4,7 +4,6 @@ mod health;
 mod host;
 pub mod logs;
 mod metrics;
-mod outage;
 mod progress;
 mod report;
 mod server;
@@ -13,6 +12,5 @@ mod stats;
 mod tests;
 
 pub use host::Telemetry;
-pub use outage::OutageLog;
 pub use progress::Progress;
 pub use stats::{BlockStats, Incident, PipelineStats, Stage, State};

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::host::Telemetry;
-use super::stats::{Figures, Incident, State, lock, now_ms};
+use super::stats::{Figures, Incident, State, now_ms};
 
 pub(super) fn report(telemetry: &Telemetry) -> Value {
     let now = now_ms();
@@ -12,7 +12,7 @@ pub(super) fn report(telemetry: &Telemetry) -> Value {
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "now_ms": now,
-        "memory": *lock(&telemetry.memory),
+        "memory": telemetry.memory(),
         "pipelines": pipelines,
     })
 }

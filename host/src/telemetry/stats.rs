@@ -1,13 +1,14 @@
 //! One pipeline's figures, and the calls that keep them current.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
 use crate::commit::PartitionId;
+use crate::resources::lock;
 
 // Plugins choose their reasons and the names of their counters, so both are bounded.
 pub(super) const MAX_REASONS: usize = 20;
@@ -291,11 +292,6 @@ fn shorten(text: &str, max_bytes: usize) -> String {
     } else {
         format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
     }
-}
-
-/// Figures are still worth showing after a panic elsewhere.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Milliseconds since 1970, which is how Kafka stamps records.

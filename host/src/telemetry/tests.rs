@@ -13,7 +13,7 @@ fn partition(number: i32) -> PartitionId {
 }
 
 fn busy_host() -> (Telemetry, PipelineStats) {
-    let telemetry = Telemetry::new();
+    let telemetry = Telemetry::default();
     let stats = telemetry.pipeline("events");
     stats.set_state(State::Running);
     stats.set_plugin("json", "ab12");

@@ -4,7 +4,7 @@ mod oauth;
 mod options;
 
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,7 @@ use super::ffi::fetch;
 use super::ffi::handle::Handle;
 use crate::commit::PartitionId;
 use crate::config::{Kafka, OAuth, Secret};
+use crate::resources::lock;
 
 const SERVE_INTERVAL: Duration = Duration::from_millis(100);
 const TOKEN_RETRY: Duration = Duration::from_secs(2);
@@ -250,10 +251,6 @@ impl ConsumerContext for Context {
         let result = result.and_then(|()| offsets.elements().iter().try_for_each(|element| element.error()));
         self.notify(Notice::Committed(result.map_err(|error| error.rdkafka_error_code().unwrap_or(Code::Unknown))));
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<thread::Thread, Error> {

@@ -14,14 +14,14 @@ use tokio::sync::oneshot;
 
 use self::member::Member;
 use self::monitor::{TopicMonitor, TopicStatus};
-use super::client::{Client, Role, lock, refresh_interval, spawn};
+use super::client::{Client, Role, refresh_interval, spawn};
 use super::error::Error;
 use super::events::{ConsumerEvent, Read, Unreadable};
 use super::fetch::{Fetcher, extend_to_batch_end};
 use super::requests::Subscription;
 use crate::commit::PartitionId;
 use crate::config::{Kafka, Pipeline};
-use crate::resources::Budget;
+use crate::resources::{Budget, lock};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// How long records are taken before commands and the group get a turn.

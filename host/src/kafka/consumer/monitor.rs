@@ -8,9 +8,10 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::commit::PartitionId;
-use crate::kafka::client::{Client, lock, spawn};
+use crate::kafka::client::{Client, spawn};
 use crate::kafka::error::Error;
 use crate::kafka::requests::{At, Subscription, offsets};
+use crate::resources::lock;
 
 /// Also the interval while something is wrong.
 const STEP: Duration = Duration::from_secs(1);

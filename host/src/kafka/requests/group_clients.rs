@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::Kafka;
-use crate::kafka::client::{Client, Role, lock};
+use crate::kafka::client::{Client, Role};
 use crate::kafka::error::Error;
+use crate::resources::lock;
 
 /// Questions come in bursts, at a start or a rebalance. In between, a client would only hold threads and connections.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);

@@ -1,12 +1,13 @@
 //! Adds `key:TABLE` to what a plugin can look up. ClickHouse is asked only if the plugin does.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::runtime::Handle;
 
 use crate::clickhouse::Server;
 use crate::lookup::Sources;
+use crate::resources::lock;
 use crate::sandbox::{Answer, Lookups, Outage};
 use crate::schema::TableName;
 
@@ -21,10 +22,6 @@ pub struct KeyLookups {
 impl KeyLookups {
     pub fn new(sources: Arc<Sources>, server: Server, tables: Vec<(String, TableName)>) -> Self {
         Self { sources, server, tables, runtime: Handle::current(), known: Mutex::default() }
-    }
-
-    fn known(&self) -> MutexGuard<'_, BTreeMap<String, Answer>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn ask(&self, table: &TableName) -> Result<Answer, Outage> {
@@ -50,12 +47,12 @@ impl Lookups for KeyLookups {
         }
         // Not under the lock, which workers take.
         let answer = self.ask(table)?;
-        Ok(self.known().entry(label.to_owned()).or_insert(answer).clone())
+        Ok(lock(&self.known).entry(label.to_owned()).or_insert(answer).clone())
     }
 
     fn at_hand(&self, name: &str) -> Option<Answer> {
         match name.strip_prefix("key:") {
-            Some(label) => self.known().get(label).cloned(),
+            Some(label) => lock(&self.known).get(label).cloned(),
             None => self.sources.at_hand(name),
         }
     }
