@@ -3,6 +3,16 @@
 use super::chunker::{Chunk, ChunkRule};
 use crate::commit::{PartitionId, Range, Reading};
 
+pub enum ConsumerCommand {
+    /// Replaces any earlier reading of the partition. Ignored for a partition that is no longer assigned.
+    Start(Read),
+    Stop(PartitionId),
+    /// Cuts all open chunks short, after advancing over trailing markers and aborted records.
+    Flush,
+    /// With this mark. Failures are retried for a while, as long as the partition is assigned.
+    Commit(Vec<(PartitionId, i64)>, String),
+}
+
 #[derive(Clone, Debug)]
 pub struct Read {
     pub partition: PartitionId,

@@ -21,6 +21,6 @@ pub use client::check_options;
 pub use cluster::Cluster;
 pub use consumer::Consumer;
 pub use error::Error;
-pub use events::{ConsumerEvent, Read, Unreadable};
+pub use events::{ConsumerCommand, ConsumerEvent, Read, Unreadable};
 pub use records::{Header, Record, Records, Slices};
 pub use requests::{At, Topic};

@@ -3,7 +3,6 @@
 mod member;
 mod monitor;
 
-use std::mem;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, Thread};
@@ -16,10 +15,9 @@ use self::member::Member;
 use self::monitor::{TopicMonitor, TopicStatus};
 use super::client::{Client, Role, refresh_interval, spawn};
 use super::error::Error;
-use super::events::{ConsumerEvent, Read, Unreadable};
+use super::events::{ConsumerCommand, ConsumerEvent, Unreadable};
 use super::fetch::{Fetcher, extend_to_batch_end};
 use super::requests::Subscription;
-use crate::commit::PartitionId;
 use crate::config::{Kafka, Pipeline};
 use crate::resources::{Budget, lock};
 
@@ -30,22 +28,16 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_COMMITS_LIMIT: Duration = Duration::from_secs(3);
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
 
-enum Command {
-    Start(Read),
-    Stop(PartitionId),
-    Flush,
-    Commit(Vec<(PartitionId, i64)>, String),
-}
-
 /// Dropping it also leaves the group, but does not wait.
 pub struct Consumer {
-    commands: Sender<Command>,
+    commands: Sender<ConsumerCommand>,
     thread: Thread,
     left: oneshot::Receiver<()>,
 }
 
 impl Consumer {
     /// No records are taken while the budget is spent, or while the chunks that it gave out hold `read_ahead` bytes.
+    /// It does not block: the clients are made on the consumer's thread.
     pub fn join(
         kafka: &Kafka,
         pipeline: &Pipeline,
@@ -83,25 +75,6 @@ impl Consumer {
         Ok((Self { commands, thread, left }, receiver))
     }
 
-    /// Replaces any earlier reading of the partition. Ignored for a partition that is no longer assigned.
-    pub fn start(&self, read: Read) {
-        self.send(Command::Start(read));
-    }
-
-    pub fn stop(&self, partition: &PartitionId) {
-        self.send(Command::Stop(partition.clone()));
-    }
-
-    /// Cuts all open chunks short, after advancing over trailing markers and aborted records.
-    pub fn flush(&self) {
-        self.send(Command::Flush);
-    }
-
-    /// Does not wait. Failures are retried for a while, as long as the partition is assigned.
-    pub fn commit(&self, offsets: Vec<(PartitionId, i64)>, mark: &str) {
-        self.send(Command::Commit(offsets, mark.to_owned()));
-    }
-
     /// Finishes commits and leaves the group, or gives up after a few seconds.
     pub async fn leave(self) {
         drop(self.commands);
@@ -109,7 +82,7 @@ impl Consumer {
         drop(tokio::time::timeout(LEAVE_LIMIT, self.left).await);
     }
 
-    fn send(&self, command: Command) {
+    pub fn send(&self, command: ConsumerCommand) {
         // If the thread has ended, its events say so.
         drop(self.commands.send(command));
         self.thread.unpark();
@@ -139,7 +112,7 @@ struct Driver<'a> {
 }
 
 impl Driver<'_> {
-    fn run(&mut self, inbox: &Receiver<Command>) -> Result<(), Error> {
+    fn run(&mut self, inbox: &Receiver<ConsumerCommand>) -> Result<(), Error> {
         let mut next_report = Instant::now();
         loop {
             self.fetcher.client().serve();
@@ -164,13 +137,15 @@ impl Driver<'_> {
         }
     }
 
-    fn execute(&mut self, command: Command) {
+    fn execute(&mut self, command: ConsumerCommand) {
         match command {
-            Command::Start(read) if self.member.assigned().contains(&read.partition) => self.fetcher.start(read),
-            Command::Start(_) => {}
-            Command::Stop(partition) => self.fetcher.stop(&partition),
-            Command::Flush => self.flush(),
-            Command::Commit(offsets, mark) => self.member.commit(offsets, &mark),
+            ConsumerCommand::Start(read) if self.member.assigned().contains(&read.partition) => {
+                self.fetcher.start(read)
+            }
+            ConsumerCommand::Start(_) => {}
+            ConsumerCommand::Stop(partition) => self.fetcher.stop(&partition),
+            ConsumerCommand::Flush => self.flush(),
+            ConsumerCommand::Commit(offsets, mark) => self.member.commit(offsets, &mark),
         }
     }
 
@@ -234,7 +209,7 @@ impl Driver<'_> {
     fn forward(&mut self) {
         for mut event in self.fetcher.take_events() {
             if let ConsumerEvent::Chunk(_, chunk) = &mut event {
-                drop(mem::replace(&mut chunk.lease, self.budget.lease(chunk.records.footprint() as u64)));
+                chunk.lease = self.budget.lease(chunk.records.footprint() as u64);
             }
             match event {
                 ConsumerEvent::Unreadable(unreadable) => self.report_unreadable(unreadable),

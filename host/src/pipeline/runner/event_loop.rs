@@ -15,7 +15,7 @@ use super::shutdown::Shutdown;
 use super::state::ShownState;
 use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
 use crate::config::Delivery;
-use crate::kafka::{self, ConsumerEvent, Read, Unreadable};
+use crate::kafka::{ConsumerCommand, ConsumerEvent, Read, Unreadable};
 use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
 use crate::pipeline::context::Context;
@@ -23,7 +23,6 @@ use crate::pipeline::delivery::{AtLeastOnce, BlockDelivery, DeliveryEvent, Deliv
 use crate::pipeline::fault::{Component, Fault};
 use crate::pipeline::preflight::{ReadyPipeline, StopCondition};
 use crate::pipeline::transform::{ReplayInputs, Version};
-use crate::resources::run_blocking;
 use crate::telemetry::State;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -49,7 +48,6 @@ pub struct Runner {
     flush_timer: FlushTimer,
     /// Absent while halted or paused, so that commands can set the group's offsets.
     member: Option<GroupMember>,
-    joining: JoinSet<Result<GroupMember, kafka::Error>>,
     leaving: JoinSet<()>,
     /// One at a time, so that blocks are offered in order.
     sealing: JoinSet<SealOutcome>,
@@ -73,7 +71,6 @@ impl Runner {
             builder: BlockBuilder::new(context.clone()),
             flush_timer: FlushTimer::new(now),
             member: None,
-            joining: JoinSet::new(),
             leaving: JoinSet::new(),
             sealing: JoinSet::new(),
             join_at: now,
@@ -105,10 +102,6 @@ impl Runner {
                 () = self.builder.advance() => {}
                 () = self.delivery.advance() => {}
                 Some(sealing) = self.sealing.join_next() => self.take_sealed(sealing.expect("sealing panicked")),
-                Some(joined) = self.joining.join_next() => match joined.expect("joining panicked") {
-                    Ok(member) => self.member = Some(member),
-                    Err(error) => self.context.faults.failed(Activity::Consume, error.into()),
-                },
                 Some(_) = self.leaving.join_next() => {}
                 Ok(()) = versions.changed() => {
                     let version = versions.borrow_and_update().clone();
@@ -127,9 +120,6 @@ impl Runner {
                 }
             }
         };
-        if let Some(Ok(Ok(member))) = self.joining.join_next().await {
-            self.member = Some(member);
-        }
         self.leave();
         self.leaving.join_all().await;
         outcome
@@ -143,18 +133,21 @@ impl Runner {
                     let until = until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&partition)));
                     self.builder.start(partition.clone(), reading, self.version.clone(), from, until);
                     if until.is_none_or(|until| from < until) {
-                        let rule = self.version.recipe.chunk;
-                        member.consumer.start(Read { partition, reading, from, leader_epoch, until, rule });
+                        let read =
+                            Read { partition, reading, from, leader_epoch, until, rule: self.version.recipe.chunk };
+                        member.consumer.send(ConsumerCommand::Start(read));
                     }
                 }
                 DeliveryEvent::StopReading(partition) => {
                     self.builder.stop(&partition);
-                    self.member.iter().for_each(|member| member.consumer.stop(&partition));
+                    if let Some(member) = &self.member {
+                        member.consumer.send(ConsumerCommand::Stop(partition));
+                    }
                 }
                 DeliveryEvent::CommitOffsets(offsets, mark) => {
                     offsets.iter().for_each(|(id, next)| self.update(id, |progress| progress.next = Some(*next)));
                     if let Some(member) = self.member.as_ref().filter(|_| !offsets.is_empty()) {
-                        member.consumer.commit(offsets, &mark);
+                        member.consumer.send(ConsumerCommand::Commit(offsets, mark));
                     }
                 }
                 DeliveryEvent::BlockSettled { stats, newest_timestamps } => {
@@ -190,11 +183,12 @@ impl Runner {
                 State::Halted { cause: halt.to_string(), remedy }
             }
         });
-        let is_out = self.member.is_none() && self.joining.is_empty();
-        if belongs && is_out && self.shutdown.is_none() && self.join_at <= Instant::now() {
+        if belongs && self.member.is_none() && self.shutdown.is_none() && self.join_at <= Instant::now() {
             self.join_at = Instant::now() + REJOIN_PAUSE;
-            let (context, version) = (self.context.clone(), self.version.clone());
-            self.joining.spawn(run_blocking(move || GroupMember::join(&context, &version.pipeline)).in_current_span());
+            match GroupMember::join(&self.context, &self.version.pipeline) {
+                Ok(member) => self.member = Some(member),
+                Err(error) => self.context.faults.failed(Activity::Consume, error.into()),
+            }
         }
         !belongs && self.leave()
     }
@@ -280,7 +274,7 @@ impl Runner {
             is_nearly_full: self.builder.is_nearly_full(&self.version),
         };
         if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, load) {
-            member.consumer.flush();
+            member.consumer.send(ConsumerCommand::Flush);
         }
     }
 
@@ -322,7 +316,7 @@ impl Runner {
         self.shutdown = Some(Shutdown { began: Instant::now(), is_flushed: self.member.is_none() });
         if let Some(member) = &self.member {
             self.flush_timer.asked(Instant::now());
-            member.consumer.flush();
+            member.consumer.send(ConsumerCommand::Flush);
         }
     }
 

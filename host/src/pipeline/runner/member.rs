@@ -31,7 +31,6 @@ pub struct PartitionProgress {
 }
 
 impl GroupMember {
-    /// It blocks while Kafka's clients are made.
     pub fn join(Context { services, budget, stats, .. }: &Context, pipeline: &Pipeline) -> Result<Self, kafka::Error> {
         let read_ahead = memory::read_ahead(services.config.threads);
         let (consumer, feed) = Consumer::join(&services.config.kafka, pipeline, budget.clone(), read_ahead)?;
