@@ -37,13 +37,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Exit> {
         let pipelines: Vec<_> = verdicts.iter().map(|(name, verdict)| to_json(name, verdict)).collect();
         writeln!(out, "{:#}", json!({ "pipelines": pipelines }))?;
     } else {
+        let note = if args.offline { " (no server was asked)" } else { "" };
         for (name, verdict) in &verdicts {
-            writeln!(
-                out,
-                "{name}: {}{}",
-                summary(verdict).0,
-                if args.offline { " (no server was asked)" } else { "" }
-            )?;
+            writeln!(out, "{name}: {}{note}", summary(verdict).0)?;
             let details = match verdict {
                 Ok(findings) => findings.iter().map(Finding::to_string).collect(),
                 Err(outage) => vec![outage.clone()],

@@ -20,30 +20,15 @@ pub enum Command {
     /// Show each partition's owner, position, lag and pending block, and any halt
     Status(Target),
     /// Compare Kafka with the tables, and name missing and doubled offsets
-    Audit {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        args: AuditArgs,
-    },
+    Audit(WithTarget<AuditArgs>),
     /// Drain a pipeline on all hosts, and keep it still
     Pause(Target),
     /// End a pause or a halt
     Resume(Target),
     /// Move a pipeline backwards or forwards
-    Rewind {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        args: RewindArgs,
-    },
+    Rewind(WithTarget<RewindArgs>),
     /// Show what is known of a halted block, and decide it
-    Resolve {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        args: ResolveArgs,
-    },
+    Resolve(WithTarget<ResolveArgs>),
     /// Show rejected records, or run them through today's plugin
     #[command(subcommand)]
     DeadLetters(DeadLetters),
@@ -52,19 +37,9 @@ pub enum Command {
 #[derive(clap::Subcommand)]
 pub enum DeadLetters {
     /// Count them by reason, and show the first
-    List {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        args: ListArgs,
-    },
+    List(WithTarget<ListArgs>),
     /// Load those that today's plugin accepts, each once, and mark them as replayed
-    Replay {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        selection: DeadLetterArgs,
-    },
+    Replay(WithTarget<DeadLetterArgs>),
 }
 
 #[derive(clap::Args)]
@@ -79,21 +54,33 @@ pub struct Target {
     json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct WithTarget<A: clap::Args> {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    args: A,
+}
+
 impl Command {
     pub(super) async fn run(self) -> Result<Exit> {
         match self {
             Self::Init(options) => print(&operator::init(&options).await?, options.json),
             Self::Status(target) => target.print(operator::status(&target.handles()?).await?),
-            Self::Audit { target, args } => target.print(operator::audit(&target.handle()?, &args).await?),
+            Self::Audit(WithTarget { target, args }) => target.print(operator::audit(&target.handle()?, &args).await?),
             Self::Pause(target) => target.print(operator::pause(&target.handle()?).await?),
             Self::Resume(target) => target.print(operator::resume(&target.handle()?).await?),
-            Self::Rewind { target, args } => target.print(operator::rewind(&target.handle()?, &args).await?),
-            Self::Resolve { target, args } => target.print(operator::resolve(&target.handle()?, &args).await?),
-            Self::DeadLetters(DeadLetters::List { target, args }) => {
+            Self::Rewind(WithTarget { target, args }) => {
+                target.print(operator::rewind(&target.handle()?, &args).await?)
+            }
+            Self::Resolve(WithTarget { target, args }) => {
+                target.print(operator::resolve(&target.handle()?, &args).await?)
+            }
+            Self::DeadLetters(DeadLetters::List(WithTarget { target, args })) => {
                 target.print(operator::list_dead_letters(&target.handle()?, &args).await?)
             }
-            Self::DeadLetters(DeadLetters::Replay { target, selection }) => {
-                target.print(operator::replay_dead_letters(&target.handle()?, &selection).await?)
+            Self::DeadLetters(DeadLetters::Replay(WithTarget { target, args })) => {
+                target.print(operator::replay_dead_letters(&target.handle()?, &args).await?)
             }
         }
     }

@@ -12,10 +12,10 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::json;
 
 use super::scalars::{
-    Address, Broker, Count, DraftRange, Endpoint, List, Offset, Partition, PipelineName, Sha256, Size, Table, Text,
-    Topic, Wait,
+    Address, Broker, Count, Endpoint, List, Offset, Partition, PipelineName, Sha256, Share, Size, Table, Text, Topic,
+    Wait,
 };
-use super::{Compression, Delivery, End, Start, WhenUnsure, WireFormat, parse_time, suggest};
+use super::{Compression, Delivery, End, Start, Tls, WhenUnsure, WireFormat, parse_time, suggest};
 
 pub fn json_schema() -> Schema {
     let allow_extras = |schema: &mut Schema| {
@@ -92,16 +92,6 @@ pub(super) struct ClickHouse {
     pub settings: Option<BTreeMap<String, Text>>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-pub(super) struct Tls {
-    /// A PEM file of authorities to trust as well as the system's.
-    pub ca: Option<PathBuf>,
-    /// A PEM file with the client's certificate.
-    pub certificate: Option<PathBuf>,
-    /// A PEM file with the client's PKCS #8 key.
-    pub key: Option<PathBuf>,
-}
-
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Registry {
     pub url: Endpoint,
@@ -162,7 +152,7 @@ pub(super) struct Block {
 #[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct DeadLetters {
     /// The share of rejected records past which the pipeline halts. 0 halts at the first. Default: 0.5.
-    pub max_share: Option<DraftRange>,
+    pub max_share: Option<Share>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

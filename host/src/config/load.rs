@@ -169,11 +169,8 @@ impl Loader<'_> {
     fn registry(&self, registry: file::Registry) -> Result<Registry, Problem> {
         let login = registry.url.0;
         let (user, token) = (text(registry.user).or(login.user), text(registry.token));
-        self.require(
-            user.is_none() || token.is_none(),
-            &["schema_registry", "token"],
-            "give a token or a user, not both",
-        )?;
+        let has_both = user.is_some() && token.is_some();
+        self.require(!has_both, &["schema_registry", "token"], "give a token or a user, not both")?;
         Ok(Registry {
             url: login.url,
             user,
@@ -183,8 +180,8 @@ impl Loader<'_> {
         })
     }
 
-    fn tls(&self, tls: Option<file::Tls>, keys: &[&str]) -> Result<Tls, Problem> {
-        let file::Tls { ca, certificate, key } = tls.unwrap_or_default();
+    fn tls(&self, tls: Option<Tls>, keys: &[&str]) -> Result<Tls, Problem> {
+        let Tls { ca, certificate, key } = tls.unwrap_or_default();
         self.require(certificate.is_some() == key.is_some(), keys, "give both `certificate` and `key`")?;
         let existing = |name: &str, path: Option<PathBuf>| match path.map(|path| self.path(path)) {
             Some(path) if !path.is_file() => {

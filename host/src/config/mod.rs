@@ -6,7 +6,6 @@ mod load;
 mod model;
 mod reader;
 mod scalars;
-mod suggest;
 #[cfg(test)]
 mod tests;
 pub mod text_file;
@@ -14,10 +13,9 @@ mod units;
 mod variables;
 mod yaml;
 
-pub use error::ConfigError;
+pub use error::{ConfigError, suggest};
 pub use file::json_schema;
 pub use load::{blame, default_cache_dir, load, load_plugin_config};
 pub use model::*;
-pub use suggest::suggest;
 pub use units::{parse_duration, parse_size, parse_time};
 pub use variables::expand_json;

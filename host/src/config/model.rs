@@ -133,11 +133,13 @@ impl Compression {
     }
 }
 
-/// PEM files.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 pub struct Tls {
+    /// A PEM file of authorities to trust as well as the system's.
     pub ca: Option<PathBuf>,
+    /// A PEM file with the client's certificate.
     pub certificate: Option<PathBuf>,
+    /// A PEM file with the client's PKCS #8 key.
     pub key: Option<PathBuf>,
 }
 

@@ -47,7 +47,7 @@ scalar!(Size(u64), ["string", "integer"], size);
 scalar!(Wait(Duration), "string", wait);
 scalar!(Count(u64), ["string", "integer"], count);
 scalar!(Offset(i64), ["string", "integer"], offset);
-scalar!(DraftRange(f64), ["string", "number"], share);
+scalar!(Share(f64), ["string", "number"], share);
 scalar!(Address(SocketAddr), ["string", "integer"], address);
 scalar!(Broker(String), "string", broker);
 scalar!(Topic(String), ["string", "number"], topic);

@@ -42,9 +42,12 @@ impl Error {
         }
     }
 
-    pub(super) fn from_library(doing: &str, error: &KafkaError) -> Self {
-        let code = error.rdkafka_error_code().unwrap_or(Code::InvalidArgument);
+    pub(super) fn from_code(doing: &str, code: Code) -> Self {
         Self::answer(doing, code, &code.to_string())
+    }
+
+    pub(super) fn from_library(doing: &str, error: &KafkaError) -> Self {
+        Self::from_code(doing, error.rdkafka_error_code().unwrap_or(Code::InvalidArgument))
     }
 
     /// Why a connection failed, if that is what librdkafka reports. Its codes do not tell a refused handshake from

@@ -144,7 +144,7 @@ impl Cluster {
         while let Some(chunk) = reader.next().await? {
             let Some(queue) = unread.get_mut(&chunk.range.partition) else { continue };
             let Some((index, last)) = queue.front_mut() else { continue };
-            *last = chunk.records.len().checked_sub(1).map(|at| fingerprint(chunk.records.get(at))).or(*last);
+            *last = chunk.records.iter().next_back().map(fingerprint).or(*last);
             if chunk.range.end == ranges[*index].end {
                 let leader_epoch = chunk.leader_epoch.filter(|&epoch| epoch >= 0);
                 ends[*index] = Some(Position { offset: chunk.range.end, leader_epoch, fingerprint: *last });

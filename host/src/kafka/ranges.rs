@@ -23,10 +23,7 @@ const CHUNKS_AHEAD: usize = 2;
 /// `None` marks the end, so that a thread which died is not taken for one that finished.
 type Item = Result<Option<Chunk>, Error>;
 
-pub struct RangeReader {
-    chunks: mpsc::Receiver<Item>,
-    finished: bool,
-}
+pub struct RangeReader(mpsc::Receiver<Item>);
 
 impl RangeReader {
     pub(super) fn new(kafka: Arc<Kafka>, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
@@ -38,17 +35,12 @@ impl RangeReader {
                 Err(error) => end(Err(error)),
             }
         })?;
-        Ok(Self { chunks, finished: false })
+        Ok(Self(chunks))
     }
 
-    /// `None` once all ranges are covered.
+    /// `None` once all ranges are covered, after which it must not be called again.
     pub async fn next(&mut self) -> Result<Option<Chunk>, Error> {
-        if self.finished {
-            return Ok(None);
-        }
-        let chunk = self.chunks.recv().await.ok_or_else(|| Error::outage("reading from Kafka has stopped"))??;
-        self.finished = chunk.is_none();
-        Ok(chunk)
+        self.0.recv().await.ok_or_else(|| Error::outage("reading from Kafka has stopped"))?
     }
 }
 

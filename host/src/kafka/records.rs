@@ -150,6 +150,10 @@ impl Records {
         }
     }
 
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
     pub fn headers(&self, index: usize) -> impl Iterator<Item = Header<'_>> {
         (self.header_offsets[index] as usize..self.header_offsets[index + 1] as usize)
             .map(|header| (self.header_names.get(header).unwrap_or_default(), self.header_values.get(header)))

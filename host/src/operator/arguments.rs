@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::handle::PipelineHandle;
-use super::usage_error::UsageError;
+use super::report::UsageError;
 use crate::commit::PartitionId;
 use crate::config::{Start, parse_time, suggest};
 use crate::kafka::{At, Topic};
@@ -31,10 +31,8 @@ impl PartitionArgs {
         let names: Vec<_> = topics.keys().map(String::as_str).collect();
         if let Some(unknown) = self.topics.iter().find(|topic| !topics.contains_key(*topic)) {
             let near = suggest(unknown, &names).map(|near| format!(" did you mean `{near}`?")).unwrap_or_default();
-            return Err(UsageError(format!(
-                "the pipeline has no topic `{unknown}`;{near} It has: {}",
-                names.join(", ")
-            )));
+            let names = names.join(", ");
+            return Err(UsageError(format!("the pipeline has no topic `{unknown}`;{near} It has: {names}")));
         }
         let mut all = partitions_of(topics);
         all.retain(|id| self.topics.is_empty() || self.topics.contains(&id.topic));
@@ -104,9 +102,7 @@ impl OffsetSpec {
                 if let Start::Group(group) = &handle.pipeline.start
                     && cluster.group_offsets(group, partitions).await?.is_empty()
                 {
-                    return Err(
-                        UsageError(format!("`start` names the group {group}, which has no offsets here")).into()
-                    );
+                    bail!(UsageError(format!("`start` names the group {group}, which has no offsets here")));
                 }
                 return Ok(start_offsets(&handle.services, &handle.pipeline.start, partitions).await?);
             }

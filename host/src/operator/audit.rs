@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::arguments::{OffsetSpec, PartitionArgs};
 use super::handle::PipelineHandle;
+use super::report::UsageError;
 use super::report::{Report, progress};
-use super::usage_error::UsageError;
 use crate::clickhouse::OffsetColumns;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;
@@ -123,9 +123,7 @@ async fn ranges(
     if let Some(OffsetSpec::Offset(offset)) = args.from
         && log_ends.values().all(|end| offset > *end)
     {
-        return Err(
-            UsageError(format!("no partition has the offset {offset}; write a time as 2026-01-31T09:00:00Z")).into()
-        );
+        bail!(UsageError(format!("no partition has the offset {offset}; write a time as 2026-01-31T09:00:00Z")));
     }
     let committed = OffsetSpec::Group.offsets(handle, &partitions).await?;
     let ends = args.to.unwrap_or(OffsetSpec::Latest).offsets(handle, &partitions).await?;

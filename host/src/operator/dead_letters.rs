@@ -119,11 +119,8 @@ impl fmt::Display for DeadLetterList {
         if self.total == 0 {
             return Ok(());
         }
-        table(
-            f,
-            ["COUNT", "REASON, FOR EXAMPLE"],
-            self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]),
-        )?;
+        let reasons = self.reasons.iter().map(|it| [it.count.to_string(), it.example.clone()]);
+        table(f, ["COUNT", "REASON, FOR EXAMPLE"], reasons)?;
         writeln!(f, "\nThe first {}:", self.letters.len())?;
         let rows = self.letters.iter().map(|ListedDeadLetter { key, reason, replayed, value }| {
             let time =

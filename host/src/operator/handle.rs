@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use super::usage_error::UsageError;
+use super::report::UsageError;
 use crate::clickhouse::{Ledger, OffsetColumns};
 use crate::commit::{Edit, Halt, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
-use crate::pipeline::{Context, Retry, Services, replay_ledger};
+use crate::pipeline::{Context, Retry, Services, replay_pipeline};
 use crate::schema::Table;
 use crate::telemetry::PipelineStats;
 
@@ -27,7 +27,7 @@ impl PipelineHandle {
 
     /// The same, with the ledger of the pipeline's dead-letter replays.
     pub fn for_replays(&self) -> Self {
-        let ledger = replay_ledger(&self.services, &self.pipeline);
+        let ledger = self.services.server.ledger(&replay_pipeline(&self.pipeline));
         Self { services: self.services.clone(), pipeline: self.pipeline.clone(), ledger }
     }
 

@@ -5,7 +5,6 @@
 mod arguments;
 mod audit;
 mod dead_letters;
-mod drain;
 mod handle;
 mod init;
 mod pause;
@@ -14,15 +13,13 @@ mod resolve;
 mod rewind;
 mod split;
 mod status;
-mod usage_error;
 
 pub use audit::{AuditArgs, audit};
 pub use dead_letters::{DeadLetterArgs, ListArgs, list_dead_letters, replay_dead_letters};
 pub use handle::PipelineHandle;
 pub use init::{Init, init};
 pub use pause::{pause, resume};
-pub use report::Report;
+pub use report::{Report, UsageError};
 pub use resolve::{ResolveArgs, resolve};
 pub use rewind::{RewindArgs, rewind};
 pub use status::status;
-pub use usage_error::UsageError;

@@ -1,14 +1,20 @@
 //! `penstock pause` and `penstock resume`
 
 use std::fmt;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 
-use super::drain::drain;
 use super::handle::PipelineHandle;
-use super::report::Report;
-use crate::commit::{Edit, Snapshot};
+use super::report::{Report, progress};
+use crate::commit::{DrainStatus, Edit, Snapshot};
+use crate::pipeline::{Retry, finish_pending_blocks};
+
+/// Running hosts get this long to finish their own blocks, before the command does it for them.
+const HOSTS_TIMEOUT: Duration = Duration::from_secs(3);
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(15);
+const READ_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Serialize)]
 pub struct PauseReport {
@@ -18,7 +24,6 @@ pub struct PauseReport {
     ended_halt: Option<String>,
 }
 
-/// Returns once no block is pending, and none can be prepared.
 pub async fn pause(handle: &PipelineHandle) -> Result<PauseReport> {
     handle.require_ledger("pause")?;
     handle.services.server.setup().create_tables(handle.pipeline.delivery).await?;
@@ -37,6 +42,45 @@ pub async fn resume(handle: &PipelineHandle) -> Result<PauseReport> {
     };
     handle.change(resume).await?;
     Ok(PauseReport { pipeline: handle.pipeline.name.clone(), state: "resumed", ended_halt })
+}
+
+/// Returns once no block is pending, and none can be prepared.
+pub async fn drain(handle: &PipelineHandle) -> Result<()> {
+    let _shown = progress("draining", None);
+    stop_replays(handle).await?;
+    let (fence, mut retry) = (fastrand::u64(1..), None);
+    loop {
+        match handle.change(|_, edit| edit.drain(fence)).await? {
+            DrainStatus::Done => return Ok(()),
+            DrainStatus::Fencing => {}
+            DrainStatus::Resumed => bail!("the pipeline was resumed by someone else"),
+            DrainStatus::Halted(halt) => {
+                let remedy = handle.remedy(&halt);
+                bail!("the pipeline is paused, but a block stays pending because of a halt: {halt}; {remedy}");
+            }
+            DrainStatus::Pending => {
+                if !retry.get_or_insert_with(|| Retry::every(READ_INTERVAL, HOSTS_TIMEOUT)).wait().await {
+                    let finished = finish_pending_blocks(handle.context(), &handle.pipeline).await;
+                    finished
+                        .map_err(|cause| anyhow!("the pipeline is paused, but a block stays pending: {cause:#}"))?;
+                    retry = None;
+                }
+            }
+        }
+    }
+}
+
+/// A replay that is fenced chooses its dead letters anew, and then sees the pause.
+async fn stop_replays(handle: &PipelineHandle) -> Result<()> {
+    let (replays, mut retry) = (handle.for_replays(), Retry::every(READ_INTERVAL, REPLAY_TIMEOUT));
+    replays.change(|view, edit| view.partitions.keys().for_each(|id| edit.fence(id, fastrand::u64(1..)))).await?;
+    while replays.read().await?.has_pending() {
+        if !retry.wait().await {
+            let replay = handle.command("dead-letters replay");
+            bail!("the pipeline is paused, but a replay was cut off; finish it with `{replay}`, and try again");
+        }
+    }
+    Ok(())
 }
 
 impl Report for PauseReport {}

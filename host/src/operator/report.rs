@@ -1,4 +1,4 @@
-//! What a command prints.
+//! What a command prints, or fails with.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,6 +14,11 @@ pub trait Report: fmt::Display + serde::Serialize {
         true
     }
 }
+
+/// An argument that is wrong in a way that parsing cannot see. Nothing has been changed, and the exit code is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
 
 /// Left-aligned columns under a header.
 pub fn table<const N: usize>(

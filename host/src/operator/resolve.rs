@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::handle::PipelineHandle;
+use super::report::UsageError;
 use super::report::{Report, or_dash, table};
 use super::split::{RefusedRecord, plan_split};
-use super::usage_error::UsageError;
 use crate::block::{Encoder, Recipe};
 use crate::commit::{Edit, InsertState, PendingBlock, Range, Resolution, Snapshot};
 use crate::pipeline::fetch_blob;

@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::arguments::{OffsetSpec, PartitionArgs};
-use super::drain::drain;
 use super::handle::PipelineHandle;
+use super::pause::drain;
+use super::report::UsageError;
 use super::report::{Report, or_dash, progress, table};
-use super::usage_error::UsageError;
 use crate::commit::{AT_LEAST_ONCE_MARK, Edit, MAX_ROWS_PER_WRITE, PartitionId, Probe, Range, Snapshot};
 use crate::kafka::Topic;
 use crate::pipeline::{Retry, end_offsets, overlaps_after};
@@ -107,7 +107,7 @@ async fn plan(handle: &PipelineHandle, args: &RewindArgs, paused: bool) -> Resul
     for (id, to) in args.to.offsets(handle, &partitions).await? {
         let (start, end, topic_id) = (starts[&id], ends[&id], topics[&id.topic].id.clone());
         if !(start..=end).contains(&to) {
-            return Err(UsageError(format!("{id} has no offset {to}; choose one from {start} to {end}")).into());
+            bail!(UsageError(format!("{id} has no offset {to}; choose one from {start} to {end}")));
         }
         let repair_end = view.row(&id).filter(|_| !args.forward_only).and_then(|row| Some(row.repair?.end));
         let (from, end) = (nexts.get(&id).map(|&next| repair_end.unwrap_or(next)), bounds.get(&id).copied());

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::handle::PipelineHandle;
 use super::report::progress;
 use crate::commit::{InsertState, PartitionId, PendingBlock, Range, Records, Snapshot};
-use crate::pipeline::{EncodedBlock, SplitRecords, rebuild, store_json};
+use crate::pipeline::{EncodedBlock, SplitRecords, rebuild};
 
 /// With more than this many, the table is at fault, not the records.
 const MAX_REFUSED: usize = 500;
@@ -96,6 +96,6 @@ impl SplitPlan {
     pub async fn store(&self, handle: &PipelineHandle, block: &PendingBlock) -> Result<String> {
         let mut split = SplitRecords::fetch(&handle.services.server, &block.plan).await?;
         split.records.extend(self.refused.iter().map(|it| (it.id.clone(), it.offset, it.reason.clone())));
-        Ok(store_json(&handle.services.server, &split).await?)
+        Ok(split.store(&handle.services.server).await?)
     }
 }

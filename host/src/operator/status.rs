@@ -146,15 +146,13 @@ async fn ask_tables(handle: &PipelineHandle, view: &Snapshot) -> (Vec<String>, V
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
     let mut damage: Vec<_> = lacking.map(|(store, _)| replicas_behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
-        // Fewer parts may be a person's doing, which only a host looks into.
-        let signs = view
-            .compare(&inspection)
-            .1
-            .into_values()
-            .flatten()
-            .filter(|(_, sign)| !matches!(sign, LossSign::FewerParts { .. }));
-        damage
-            .extend(signs.map(|(store, sign)| format!("{store} {}; a host will look for lost rows", sign.describe())));
+        let (_, signs) = view.compare(&inspection);
+        for (store, sign) in signs.into_values().flatten() {
+            // Fewer parts may be a person's doing, which only a host looks into.
+            if !matches!(sign, LossSign::FewerParts { .. }) {
+                damage.push(format!("{store} {}; a host will look for lost rows", sign.describe()));
+            }
+        }
     }
     if view.partitions.values().any(|stamped| view.needs_repair(&stamped.row)) {
         damage.push("ClickHouse has lost parts, and hosts have yet to load their rows again".into());
@@ -192,9 +190,7 @@ async fn plugins(handle: &PipelineHandle, view: &Snapshot) -> Result<BTreeMap<St
 
 impl Report for Status {
     fn is_success(&self) -> bool {
-        self.pipelines
-            .iter()
-            .all(|pipeline| pipeline.halt.is_none() && pipeline.kafka_error.is_none() && pipeline.damage.is_empty())
+        self.pipelines.iter().all(|it| it.halt.is_none() && it.kafka_error.is_none() && it.damage.is_empty())
     }
 }
 
@@ -210,12 +206,8 @@ impl fmt::Display for Status {
                 writeln!(f, "  Kafka did not answer: {error}")?;
             }
             pipeline.damage.iter().try_for_each(|damage| writeln!(f, "  Damage: {}", printable(damage)))?;
-            for store in &pipeline.single_copy {
-                writeln!(
-                    f,
-                    "  Only one replica of {} is active and in sync, so inserts get no second copy.",
-                    printable(store)
-                )?;
+            for store in pipeline.single_copy.iter().map(|store| printable(store)) {
+                writeln!(f, "  Only one replica of {store} is active and in sync, so inserts get no second copy.")?;
             }
             if pipeline.replay_pending {
                 writeln!(f, "  A replay of dead letters is not finished. If it was cut off, run it again.")?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::assembly::{BlockChunks, SealOutcome, SealedBlock, seal};
 use super::context::Context;
-use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce, replay_partition, replay_pipeline};
+use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, replay_partition, replay_pipeline};
 use super::one_shot::OneShotRun;
 use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
@@ -63,8 +63,7 @@ pub async fn load_dead_letters(
         return Ok(replay.outcome);
     }
 
-    let delivery = ExactlyOnce::new(context.clone(), &replay_pipeline(pipeline), RecordSource::DeadLetters);
-    let mut run = OneShotRun::new(&context, delivery);
+    let mut run = OneShotRun::new(&context, &replay_pipeline(pipeline), RecordSource::DeadLetters);
     run.delivery.assigned(vec![replay_partition()]);
     let mut position: Option<(Reading, i64)> = None;
     loop {

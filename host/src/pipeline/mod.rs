@@ -3,7 +3,6 @@
 
 mod active_faults;
 mod assembly;
-mod blobs;
 mod context;
 mod dead_letter_replay;
 mod delivery;
@@ -18,10 +17,9 @@ mod transform;
 
 pub use active_faults::{ActiveFaults, Activity};
 pub use assembly::EncodedBlock;
-pub use blobs::{fetch_blob, store_json};
 pub use context::{Context, Services};
 pub use dead_letter_replay::{ReplayOutcome, load_dead_letters};
-pub use delivery::replay_ledger;
+pub use delivery::replay_pipeline;
 pub use fault::Component;
 pub use offsets::{end_offsets, partitions_of, start_offsets};
 pub use one_shot::finish_pending_blocks;
@@ -29,4 +27,4 @@ pub use preflight::{CheckResult, Purpose, ReadyPipeline, check, overlaps_after};
 pub use recovery::{Reread, rebuild, reread};
 pub use retry::Retry;
 pub use runner::{RunOutcome, Runner};
-pub use transform::{ExpectedRows, SplitRecords, Version};
+pub use transform::{ExpectedRows, SplitRecords, Version, fetch_blob};

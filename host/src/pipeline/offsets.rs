@@ -40,10 +40,8 @@ pub async fn end_offsets(
 ) -> Result<Option<BTreeMap<PartitionId, i64>>, Fault> {
     Ok(match &pipeline.end {
         Some(End::Time(time)) if *time > jiff::Timestamp::now().as_millisecond() => {
-            return Err(Fault::Refusal(
-                Component::Kafka,
-                "`end` is in the future, so its offsets are not known yet".into(),
-            ));
+            let cause = "`end` is in the future, so its offsets are not known yet";
+            return Err(Fault::Refusal(Component::Kafka, cause.into()));
         }
         Some(End::Time(time)) => Some(services.cluster.offsets(partitions, At::Time(*time)).await?),
         Some(End::Offsets(offsets)) => Some(offsets.clone()),

@@ -20,7 +20,8 @@ pub struct OneShotRun {
 }
 
 impl OneShotRun {
-    pub fn new(context: &Context, delivery: ExactlyOnce) -> Self {
+    pub fn new(context: &Context, pipeline: &Pipeline, source: RecordSource) -> Self {
+        let delivery = ExactlyOnce::new(context.clone(), pipeline, source);
         Self { delivery, faults: context.faults.clone(), healthy_at: Instant::now() }
     }
 
@@ -55,7 +56,7 @@ impl OneShotRun {
 
 /// Does a host's work for a paused pipeline. Returns when no block is pending, or at a halt.
 pub async fn finish_pending_blocks(context: Context, pipeline: &Pipeline) -> Result<()> {
-    let mut run = OneShotRun::new(&context, ExactlyOnce::new(context.clone(), pipeline, RecordSource::Topics));
+    let mut run = OneShotRun::new(&context, pipeline, RecordSource::Topics);
     loop {
         run.delivery.poll();
         if run.delivery.is_idle() && !matches!(run.delivery.status(), DeliveryStatus::Starting) {

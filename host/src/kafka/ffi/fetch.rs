@@ -58,7 +58,7 @@ impl<C: ConsumerContext> Stream<C> {
 
     /// The partition must not be started already, and must be stopped before the stream is dropped.
     pub fn start(&mut self, id: &PartitionId, offset: i64) -> Result<(), Error> {
-        let failed = |code: Code| Error::answer(&format!("read {id}"), code, &code.to_string());
+        let failed = |code: Code| Error::from_code(&format!("read {id}"), code);
         // SAFETY: the call only reads a variable of this thread.
         let last_error = || failed(unsafe { c::rd_kafka_last_error() }.into());
         // Negative offsets are codes, such as "the end".

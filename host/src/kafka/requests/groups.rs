@@ -37,7 +37,7 @@ pub fn offsets(client: &Client, doing: &str, partitions: &List) -> Result<Vec<En
             Err(code) => return Err(timeout::explain(client, doing, code, &code.to_string())),
         }
         if let Some(code) = client.group_refusal() {
-            return Err(Error::answer(doing, code, &code.to_string()));
+            return Err(Error::from_code(doing, code));
         }
     }
     Err(timeout::expired(client, doing))
@@ -52,7 +52,7 @@ pub fn reach_coordinator(client: &Client, doing: &str) -> Result<(), Error> {
 pub fn set_offsets(client: &Client, doing: &str, new: &List) -> Result<(), Error> {
     // A commit would wait for the coordinator, and might be sent long after this call has given up.
     offsets(client, doing, new)?;
-    let failed = |code: Code| Error::answer(doing, code, &code.to_string());
+    let failed = |code| Error::from_code(doing, code);
     let request = admin::commit(client.handle(), new).map_err(failed)?;
     without_errors(timeout::wait_for(client, doing, &request)?).map(drop).map_err(failed)
 }

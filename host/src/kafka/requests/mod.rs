@@ -3,12 +3,10 @@
 mod group_clients;
 pub mod groups;
 mod offsets;
-mod subscription;
 mod timeout;
 mod topics;
 
 pub use group_clients::GroupClients;
 pub use offsets::{At, offsets};
-pub use subscription::Subscription;
 pub use timeout::OUTAGE_TIMEOUT;
-pub use topics::Topic;
+pub use topics::{Subscription, Topic};

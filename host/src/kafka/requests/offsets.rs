@@ -59,10 +59,7 @@ fn look_up(client: &Client, partitions: &BTreeSet<PartitionId>, query: i64, stab
     let mut offsets = Offsets::default();
     for Entry { partition, offset, error, .. } in timeout::wait_for(client, "list Kafka's offsets", &request)? {
         match error {
-            Some(code) => {
-                let doing = format!("list the offsets of {partition}");
-                offsets.failure = Some(Error::answer(&doing, code, &code.to_string()));
-            }
+            Some(code) => offsets.failure = Some(Error::from_code(&format!("list the offsets of {partition}"), code)),
             // Only a time may match no offset.
             None if offset >= 0 || query >= 0 => drop(offsets.found.insert(partition, offset)),
             None => {}
@@ -74,6 +71,6 @@ fn look_up(client: &Client, partitions: &BTreeSet<PartitionId>, query: i64, stab
         stale_topics.insert(&partition.topic);
     }
     // For the next question: the cache of leaders may predate an election, or a new partition.
-    stale_topics.into_iter().try_for_each(|topic| topics::names(client, Some(topic)).map(drop))?;
+    stale_topics.into_iter().try_for_each(|topic| topics::list_names(client, Some(topic)).map(drop))?;
     Ok(offsets)
 }

@@ -1,16 +1,22 @@
-//! Which topics exist.
+//! Which topics exist, by name and by pattern.
+//!
+//! Patterns are matched here, because librdkafka and the brokers each have a dialect of their own, and the group
+//! protocol would decide which one applies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
+use regex::RegexSet;
 
 use super::timeout;
 use crate::kafka::client::Client;
 use crate::kafka::error::Error;
 use crate::kafka::ffi::admin::{self, TopicDescription};
+
+const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -18,8 +24,48 @@ pub struct Topic {
     pub partitions: i32,
 }
 
+pub struct Subscription {
+    names: BTreeSet<String>,
+    patterns: RegexSet,
+}
+
+impl Subscription {
+    pub fn new(entries: &[String]) -> Result<Self, Error> {
+        let (patterns, names): (BTreeSet<_>, _) = entries.iter().cloned().partition(|entry| entry.starts_with('^'));
+        let patterns =
+            RegexSet::new(patterns).map_err(|cause| Error::refusal(format!("bad topic pattern: {cause}")))?;
+        Ok(Self { names, patterns })
+    }
+
+    /// The topics that exist now.
+    pub fn resolve(&self, client: &Client) -> Result<BTreeMap<String, Topic>, Error> {
+        let mut names = self.names.clone();
+        if !self.patterns.is_empty() {
+            names.extend(list_names(client, None)?.into_iter().filter(|name| self.matches(name)));
+        }
+        describe(client, &Vec::from_iter(names))
+    }
+
+    /// The names that the config spells out.
+    pub fn names(&self) -> &BTreeSet<String> {
+        &self.names
+    }
+
+    /// Says what the config asks for in vain.
+    pub fn missing(&self, found: &BTreeMap<String, Topic>) -> Option<String> {
+        match self.names.iter().find(|name| !found.contains_key(*name)) {
+            Some(name) => Some(format!("topic `{name}` does not exist")),
+            None => found.is_empty().then(|| format!("no topic matches `{}`", self.patterns.patterns().join("` or `"))),
+        }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.patterns.is_match(name) && !INTERNAL_TOPICS.contains(&name)
+    }
+}
+
 /// Of all topics that the user may see, or of one. This also renews the client's cache of leaders.
-pub fn names(client: &Client, only: Option<&str>) -> Result<Vec<String>, Error> {
+pub fn list_names(client: &Client, only: Option<&str>) -> Result<Vec<String>, Error> {
     let metadata = client.native.fetch_metadata(only, timeout::current(client)).map_err(|error| {
         let code = error.rdkafka_error_code().unwrap_or(Code::InvalidArgument);
         timeout::explain(client, "list Kafka's topics", code, &code.to_string())
@@ -29,15 +75,14 @@ pub fn names(client: &Client, only: Option<&str>) -> Result<Vec<String>, Error> 
 }
 
 /// Leaves out topics that do not exist. The names must be distinct.
-pub fn describe(client: &Client, names: &[String]) -> Result<BTreeMap<String, Topic>, Error> {
+fn describe(client: &Client, names: &[String]) -> Result<BTreeMap<String, Topic>, Error> {
     let mut topics = BTreeMap::new();
     if names.is_empty() {
         return Ok(topics);
     }
     let request = admin::describe_topics(client.handle(), names, timeout::longest(client))?;
-    for TopicDescription { name, id, partitions, failure } in
-        timeout::wait_for(client, "describe Kafka's topics", &request)?
-    {
+    let described = timeout::wait_for(client, "describe Kafka's topics", &request)?;
+    for TopicDescription { name, id, partitions, failure } in described {
         match failure {
             Some((Code::UnknownTopicOrPartition, _)) => {}
             Some((code, detail)) => return Err(Error::answer(&format!("describe topic `{name}`"), code, &detail)),
@@ -49,4 +94,17 @@ pub fn describe(client: &Client, names: &[String]) -> Result<BTreeMap<String, To
         }
     }
     Ok(topics)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_a_prefix_and_never_kafkas_own_topics() {
+        let subscription = Subscription::new(&[r"^logs\.\d".into(), "^_".into(), "a.b".into()]).unwrap();
+        let names = ["logs.1", "logs.1.eu", "logs.x", "my.logs.1", "_audit", "__consumer_offsets", "axb"];
+        let matched: Vec<_> = names.into_iter().filter(|name| subscription.matches(name)).collect();
+        assert_eq!(matched, ["logs.1", "logs.1.eu", "_audit"]);
+    }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::format::{Format, is_most};
 use super::infer::Fields;
 use super::{declared, types};
-use crate::kafka::{Chunk, Record};
+use crate::kafka::Chunk;
 use crate::schema::Column;
 
 const ENVELOPE: [&str; 3] = ["after", "source", "op"];
@@ -31,12 +31,8 @@ pub fn format(name: &'static str, mut columns: Vec<Column>, key: Vec<String>) ->
     Format { engine, order: key, ..Format::new(name, "debezium", Value::Null, columns) }
 }
 
-fn records(chunks: &[Chunk]) -> impl Iterator<Item = Record<'_>> {
-    chunks.iter().flat_map(|chunk| (0..chunk.records.len()).map(|index| chunk.records.get(index)))
-}
-
-/// Its schema, or null, and its payload.
-fn opened(message: &[u8]) -> Option<(Value, Value)> {
+/// The schema is null if the message has none.
+fn schema_and_payload(message: &[u8]) -> Option<(Value, Value)> {
     let mut json: Value = serde_json::from_slice(&penstock_formats::message::bare(message).ok()?).ok()?;
     let is_envelope = json.get("schema").is_some() && json.get("payload").is_some();
     Some(if is_envelope { (json["schema"].take(), json["payload"].take()) } else { (Value::Null, json) })
@@ -44,7 +40,8 @@ fn opened(message: &[u8]) -> Option<(Value, Value)> {
 
 /// The names of the key's fields.
 pub fn json_keys(chunks: &[Chunk]) -> Vec<String> {
-    let key = records(chunks).find_map(|record| penstock_formats::message::bare(record.key?).ok());
+    let mut records = chunks.iter().flat_map(|chunk| chunk.records.iter());
+    let key = records.find_map(|record| penstock_formats::message::bare(record.key?).ok());
     let Some(key) = key.as_deref().and_then(|key| penstock_columns::json::Json::parse(key).ok()) else {
         return Vec::new();
     };
@@ -52,10 +49,10 @@ pub fn json_keys(chunks: &[Chunk]) -> Vec<String> {
     payload.members().map(|(name, _)| name.into_owned()).collect()
 }
 
-/// `None` unless most of the `count` values are change events in JSON.
-pub fn in_json(chunks: &[Chunk], count: usize) -> Option<Format> {
+/// `None` unless most of the values are change events in JSON.
+pub fn in_json(chunks: &[Chunk], values: &[&[u8]]) -> Option<Format> {
     let (mut events, mut envelopes, mut fields) = (0, Vec::new(), Fields::default());
-    for (schema, event) in records(chunks).filter_map(|record| opened(record.value?)) {
+    for (schema, event) in values.iter().filter_map(|value| schema_and_payload(value)) {
         if ENVELOPE.iter().all(|name| event.get(name).is_some()) {
             events += 1;
             // A delete may have nothing but the key.
@@ -67,5 +64,5 @@ pub fn in_json(chunks: &[Chunk], count: usize) -> Option<Format> {
         }
     }
     let columns = if envelopes.is_empty() { fields.columns() } else { columns(&envelopes) };
-    is_most(events, count).then(|| format("Debezium's change events in JSON", columns, json_keys(chunks)))
+    is_most(events, values.len()).then(|| format("Debezium's change events in JSON", columns, json_keys(chunks)))
 }

@@ -15,16 +15,12 @@ use crate::schema::Column;
 const SEPARATORS: [char; 4] = [',', '\t', ';', '|'];
 
 pub async fn detect(services: &Services, chunks: &[Chunk]) -> Result<Format> {
-    let values = chunks.iter().flat_map(|chunk| (0..chunk.records.len()).filter_map(|at| chunk.records.get(at).value));
-    let values: Vec<_> = values.collect();
+    let values: Vec<_> = chunks.iter().flat_map(|chunk| chunk.records.iter()).filter_map(|it| it.value).collect();
     if let Some(format) = registered::detect(services, chunks, values.len()).await? {
         return Ok(format);
     }
-    if let Some(format) = debezium::in_json(chunks, values.len()) {
-        return Ok(format);
-    }
     let raw = || Format::new("plain text or bytes", "raw", Value::Null, vec![Column::new("value", "String")]);
-    Ok(as_json(&values).or_else(|| as_csv(&values)).unwrap_or_else(raw))
+    Ok(debezium::in_json(chunks, &values).or_else(|| as_json(&values)).or_else(|| as_csv(&values)).unwrap_or_else(raw))
 }
 
 fn as_json(values: &[&[u8]]) -> Option<Format> {
@@ -71,7 +67,7 @@ fn as_csv(values: &[&[u8]]) -> Option<Format> {
     let names = header.unwrap_or_else(|| (1..=rows[0].len()).map(|number| format!("c{number}")).collect());
     let mut fields = Fields::default();
     for row in rows {
-        fields.see_in_order(names.iter().zip(&row.iter().map(|field| typed(field)).collect::<Vec<_>>()));
+        fields.see(names.iter().zip(&row.iter().map(|field| typed(field)).collect::<Vec<_>>()));
     }
     let config = json!({ "separator": separator, "fields": names });
     Some(Format::new("CSV", "csv", config, fields.columns()))

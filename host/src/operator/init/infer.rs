@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use penstock_columns::Type;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::types::{self, instant, optional, record, symbol};
 use crate::schema::Column;
@@ -52,11 +52,7 @@ enum Kind {
 }
 
 impl Fields {
-    pub fn see(&mut self, object: &Map<String, Value>) {
-        self.see_in_order(object);
-    }
-
-    pub fn see_in_order<'a>(&mut self, object: impl IntoIterator<Item = (&'a String, &'a Value)>) {
+    pub fn see<'a>(&mut self, object: impl IntoIterator<Item = (&'a String, &'a Value)>) {
         self.objects += 1;
         for (name, value) in object {
             if self.fields.len() < MAX_FIELDS && !name.is_empty() && self.fields.iter().all(|(known, _)| known != name)

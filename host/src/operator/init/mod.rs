@@ -15,7 +15,7 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 
 use self::detect::detect;
@@ -23,7 +23,7 @@ use self::format::Format;
 use self::proposed_config::ProposedConfig;
 use self::sample::{SampleFit, sample, try_plugin};
 use super::Report;
-use super::usage_error::UsageError;
+use super::report::UsageError;
 use crate::clickhouse::add_column;
 use crate::pipeline::Services;
 use crate::sandbox::printable;
@@ -99,13 +99,13 @@ struct Advice {
 
 pub async fn init(args: &Init) -> Result<Proposal> {
     if let Some(path) = args.output.as_ref().filter(|path| path.exists()) {
-        return Err(UsageError(format!("{} exists already; choose another file", path.display())).into());
+        bail!(UsageError(format!("{} exists already; choose another file", path.display())));
     }
     let mut proposed = ProposedConfig::new(args)?;
     let services = Arc::new(Services::new(proposed.load()?)?);
     let chunks = sample(&services, &args.topic, args.sample).await?;
     let format = detect(&services, &chunks).await?;
-    proposed.set_plugin(format.plugin, format.config.clone());
+    (proposed.plugin, proposed.config) = (format.plugin, format.config.clone());
     let config = proposed.load()?;
     let pipeline = config.pipeline(None)?;
     let (label, name) = pipeline.tables[0].clone();
@@ -126,21 +126,13 @@ pub async fn init(args: &Init) -> Result<Proposal> {
     if let Some(statement) = create.as_ref().filter(|_| args.create) {
         services.server.ddl().run(statement.clone()).await?;
     }
-    if let Some(path) = &args.output {
-        let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(proposed.text().as_bytes()));
+    let (config, written_to) = (proposed.text(), args.output.clone());
+    if let Some(path) = &written_to {
+        let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(config.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let (created, written_to) = (args.create && create.is_some(), args.output.clone());
-    Ok(Proposal {
-        format: format.name,
-        table: name.to_string(),
-        create,
-        created,
-        advice,
-        config: proposed.text(),
-        written_to,
-        fit,
-    })
+    let created = args.create && create.is_some();
+    Ok(Proposal { format: format.name, table: name.to_string(), create, created, advice, config, written_to, fit })
 }
 
 /// With the columns by which `audit` and proofs find a record's rows.
@@ -170,13 +162,8 @@ impl Report for Proposal {}
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let SampleFit { sampled, rejected, first_reason } = &self.fit;
-        writeln!(
-            f,
-            "The topic holds {}. Of {sampled} records, {} fit {}.",
-            self.format,
-            sampled - rejected,
-            self.table
-        )?;
+        let Self { format, table, .. } = self;
+        writeln!(f, "The topic holds {format}. Of {sampled} records, {} fit {table}.", sampled - rejected)?;
         if let Some(reason) = first_reason {
             writeln!(f, "The other {rejected} would be dead letters. For example: {}", printable(reason))?;
         }

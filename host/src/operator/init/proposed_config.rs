@@ -12,8 +12,8 @@ use crate::operator::UsageError;
 pub struct ProposedConfig {
     /// All but the plugin and its config.
     head: String,
-    plugin: &'static str,
-    config: Value,
+    pub plugin: &'static str,
+    pub config: Value,
 }
 
 pub fn parse_option(text: &str) -> Result<(String, String), String> {
@@ -40,10 +40,6 @@ impl ProposedConfig {
             format!("    tables: [{}]", scalar(args.table.as_ref().unwrap_or(&name))),
         ]);
         Ok(Self { head: lines.join("\n"), plugin: "raw", config: Value::Null })
-    }
-
-    pub fn set_plugin(&mut self, plugin: &'static str, config: Value) {
-        (self.plugin, self.config) = (plugin, config);
     }
 
     pub fn text(&self) -> String {

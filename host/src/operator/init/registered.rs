@@ -32,7 +32,7 @@ pub async fn detect(services: &Services, chunks: &[Chunk], count: usize) -> Resu
         return Ok(None);
     }
     if services.config.schema_registry.is_none() {
-        return Err(UsageError("the topic's records carry a schema registry's ids: add --registry URL".into()).into());
+        bail!(UsageError("the topic's records carry a schema registry's ids: add --registry URL".into()));
     }
     let (kind, types) = root_types(services, values).await?;
     let (name, plugin) = if kind == "AVRO" { ("Avro", "avro") } else { ("Protobuf", "protobuf") };

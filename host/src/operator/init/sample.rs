@@ -34,7 +34,7 @@ pub async fn sample(services: &Services, topic: &str, count: u32) -> Result<Vec<
         let names: Vec<_> = all.keys().map(String::as_str).collect();
         let near = suggest(topic, &names).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
         let some = names[..names.len().min(30)].join(", ");
-        return Err(UsageError(format!("there is no topic `{topic}`.{near} Kafka has: {some}")).into());
+        bail!(UsageError(format!("there is no topic `{topic}`.{near} Kafka has: {some}")));
     }
     let (starts, ends) =
         (cluster.offsets(&partitions, At::Earliest).await?, cluster.offsets(&partitions, At::LastStable).await?);

@@ -38,8 +38,8 @@ struct OpenReading {
     version: Arc<Version>,
     is_at_end: bool,
     until: Option<i64>,
-    ended: CancellationToken,
-    _ends_when_dropped: DropGuard,
+    /// Cancels the reading's transforms when it is dropped.
+    ended: DropGuard,
 }
 
 enum Queued {
@@ -63,10 +63,9 @@ impl BlockBuilder {
 
     pub fn start(&mut self, id: PartitionId, reading: Reading, version: Arc<Version>, from: i64, until: Option<i64>) {
         self.stop(&id);
-        let ended = CancellationToken::new();
+        let ended = CancellationToken::new().drop_guard();
         let is_at_end = until.is_some_and(|until| from >= until);
-        let _ends_when_dropped = ended.clone().drop_guard();
-        self.readings.insert(id, OpenReading { reading, version, is_at_end, until, ended, _ends_when_dropped });
+        self.readings.insert(id, OpenReading { reading, version, is_at_end, until, ended });
     }
 
     /// Drops all that was read of the partition.
@@ -96,7 +95,7 @@ impl BlockBuilder {
             return;
         };
         current.is_at_end = current.until.is_some_and(|until| chunk.range.end >= until);
-        let (version, ended, context) = (current.version.clone(), current.ended.clone(), self.context.clone());
+        let (version, ended, context) = (current.version.clone(), current.ended.token().clone(), self.context.clone());
         let transform = async move {
             let chunk = ended.run_until_cancelled(version.transform(&context, reading, chunk)).await;
             chunk.map_or(Queued::Void, |chunk| Queued::Chunk(Box::new(chunk)))

@@ -1,11 +1,9 @@
 //! Transformed chunks in, sealed blocks out.
 
 mod builder;
-mod encoded;
 mod flush_timer;
 mod seal;
 
 pub use builder::{BlockBuilder, BlockChunks};
-pub use encoded::EncodedBlock;
 pub use flush_timer::{FlushConditions, FlushTimer};
-pub use seal::{SealOutcome, SealedBlock, seal};
+pub use seal::{EncodedBlock, SealOutcome, SealedBlock, seal};

@@ -7,16 +7,45 @@ use std::time::Instant;
 use futures_util::future::try_join_all;
 
 use super::builder::BlockChunks;
-use super::encoded::EncodedBlock;
-use crate::block::Block;
-use crate::commit::{Draft, DraftBody, DraftRange, Range};
+use crate::block::{Block, Body, Encoder};
+use crate::commit::{Draft, DraftBody, DraftRange, PartitionId, Range, RejectionCount};
 use crate::config::Delivery;
 use crate::pipeline::active_faults::Activity;
 use crate::pipeline::context::{Context, Services};
 use crate::pipeline::fault::Fault;
 use crate::pipeline::transform::{ReplayInputs, Version};
 use crate::resources::run_blocking;
-use crate::telemetry::Stage;
+use crate::schema::Table;
+use crate::telemetry::{BlockStats, Stage};
+
+/// A block's bytes, as a host holds them until it is done with the block.
+pub struct EncodedBlock {
+    pub block: Block,
+    pub encoder: Arc<Encoder>,
+    pub rejections: RejectionCount,
+    pub newest_timestamps: BTreeMap<PartitionId, i64>,
+}
+
+impl EncodedBlock {
+    pub fn table(&self, body: &str) -> Result<&Table, Fault> {
+        let table = self.encoder.tables().find_map(|(name, table)| (name == body).then_some(table));
+        table.ok_or_else(|| Fault::plugin(format!("the pending block's recipe has no table `{body}`")))
+    }
+
+    pub fn body(&self, name: &str) -> Option<&Body> {
+        self.block.bodies().iter().find(|body| body.name == name)
+    }
+
+    pub fn stats(&self) -> BlockStats {
+        let bodies = self.block.bodies();
+        BlockStats {
+            records: self.rejections.records,
+            rows: bodies.iter().map(|body| body.rows).sum::<u64>().saturating_sub(self.rejections.rejected),
+            bytes: bodies.iter().map(Body::size).sum(),
+            dead_letters: self.rejections.rejected,
+        }
+    }
+}
 
 pub struct SealedBlock {
     pub encoded: EncodedBlock,

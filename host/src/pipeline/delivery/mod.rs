@@ -11,4 +11,4 @@ mod requests;
 pub use at_least_once::AtLeastOnce;
 pub use exactly_once::ExactlyOnce;
 pub use interface::{BlockDelivery, DeliveryEvent, DeliveryStatus};
-pub use replay_ledger::{replay_ledger, replay_partition, replay_pipeline};
+pub use replay_ledger::{replay_partition, replay_pipeline};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::clickhouse::{Ledger, REPLAY_TOPIC};
+use crate::clickhouse::REPLAY_TOPIC;
 use crate::commit::{LogFacts, PartitionId, Probed};
 use crate::config::Pipeline;
 use crate::pipeline::context::Services;
@@ -11,10 +11,6 @@ use crate::pipeline::transform::ReplayInputs;
 
 pub fn replay_pipeline(pipeline: &Pipeline) -> Pipeline {
     Pipeline { name: format!("{}/{REPLAY_TOPIC}", pipeline.name), ..pipeline.clone() }
-}
-
-pub fn replay_ledger(services: &Services, pipeline: &Pipeline) -> Ledger {
-    services.server.ledger(&replay_pipeline(pipeline))
 }
 
 pub fn replay_partition() -> PartitionId {

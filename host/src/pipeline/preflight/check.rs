@@ -89,8 +89,7 @@ async fn missing_topics(
     let mut findings = Vec::new();
     for name in pipeline.topics.iter().filter(|name| !name.starts_with('^') && !topics.contains_key(*name)) {
         let all = services.cluster.topics(&["^.*".to_owned()]).await?;
-        let names: Vec<_> = all.keys().map(String::as_str).collect();
-        let remedy = suggest(name, &names).map_or("create it".into(), |near| format!("did you mean `{near}`?"));
+        let remedy = suggest(name, all.keys()).map_or("create it".into(), |near| format!("did you mean `{near}`?"));
         let problem = format!("the topic `{name}` does not exist");
         findings.push(Finding { refusal: !can_wait, problem, remedy: Some(remedy) });
     }
@@ -103,12 +102,8 @@ async fn missing_topics(
 
 fn second_ledger(services: &Services, pipeline: &Pipeline) -> Finding {
     let (group, name, file) = (&pipeline.group, &pipeline.name, services.config.path.display());
-    Finding {
-        refusal: true,
-        problem: format!("the offsets of the group {group} were committed by another ledger"),
-        remedy: Some(format!(
-            "to load a second ClickHouse, give this pipeline its own `group`; if the ledger was lost, run \
-             `penstock rewind {file} --pipeline {name} --to group` to go on from the group's offsets"
-        )),
-    }
+    Finding::refusal(format!("the offsets of the group {group} were committed by another ledger")).remedy(format!(
+        "to load a second ClickHouse, give this pipeline its own `group`; if the ledger was lost, run \
+         `penstock rewind {file} --pipeline {name} --to group` to go on from the group's offsets"
+    ))
 }

@@ -45,10 +45,8 @@ impl LoadedOffsets {
         let current = rows()
             .filter(|(id, row)| topics.get(&id.topic).is_some_and(|topic| may_be_same_topic(&row.topic_id, &topic.id)));
         let loaded = current.map(|(id, row)| {
-            (
-                id.clone(),
-                LoadedRange { from: row.loaded_from, next: row.next, was_rewound: row.loaded_before.is_some() },
-            )
+            let was_rewound = row.loaded_before.is_some();
+            (id.clone(), LoadedRange { from: row.loaded_from, next: row.next, was_rewound })
         });
         Self {
             first_start: view.pipeline.as_ref().and_then(|pipeline| pipeline.row.first_start.clone()),
@@ -157,12 +155,11 @@ impl LoadedOffsets {
         let mismatched: Vec<_> = mismatched.collect();
         let (file, name) = (services.config.path.display(), &pipeline.name);
         Ok((!mismatched.is_empty()).then(|| {
-            Finding::refusal(format!("the pipeline has run with another `start`: {}", some_of(&mismatched))).remedy(
-                format!(
-                    "run `penstock rewind {file} --pipeline {name} --to start` to load the new range, \
+            let problem = format!("the pipeline has run with another `start`: {}", some_of(&mismatched));
+            Finding::refusal(problem).remedy(format!(
+                "run `penstock rewind {file} --pipeline {name} --to start` to load the new range, \
                  or restore `start` and `end`"
-                ),
-            )
+            ))
         }))
     }
 }

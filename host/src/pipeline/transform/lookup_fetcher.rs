@@ -16,7 +16,6 @@ use crate::sandbox::{Answer, Interrupted, Lookups, Outage};
 const MAX_RESTARTS: usize = 4;
 
 /// One pipeline's lookups.
-#[derive(Clone)]
 pub struct LookupFetcher {
     source: Arc<dyn Lookups>,
     /// One fetch at a time, so that a server which hangs holds one thread, however many chunks wait.
@@ -36,10 +35,6 @@ impl LookupFetcher {
         Self { source, permit: Arc::default() }
     }
 
-    pub fn source(&self) -> Arc<dyn Lookups> {
-        self.source.clone()
-    }
-
     pub async fn run_with_lookups<T, Run>(&self, mut run: impl FnMut(Arc<dyn Lookups>) -> Run) -> Result<T, Fault>
     where
         Run: Future<Output = Result<T, Fault>>,
@@ -47,12 +42,12 @@ impl LookupFetcher {
         let mut fetched = BTreeMap::new();
         loop {
             let at_hand =
-                Arc::new(RunLookups { source: self.source(), fetched: fetched.clone(), missed: OnceLock::new() });
+                Arc::new(RunLookups { source: self.source.clone(), fetched: fetched.clone(), missed: OnceLock::new() });
             let name = match (run(at_hand.clone()).await, at_hand.missed.get()) {
                 (Err(_), Some(name)) => name.clone(),
                 (outcome, _) => return outcome,
             };
-            let (source, wanted, permit) = (self.source(), name.clone(), self.permit.clone().lock_owned().await);
+            let (source, wanted, permit) = (self.source.clone(), name.clone(), self.permit.clone().lock_owned().await);
             let answer = run_blocking(move || {
                 let _permit = permit;
                 source.fetch(&wanted)

@@ -5,5 +5,5 @@ mod lookup_fetcher;
 mod replay_inputs;
 mod version;
 
-pub use replay_inputs::{ChunkInputs, ReplayInputs, SplitRecords};
+pub use replay_inputs::{ChunkInputs, ReplayInputs, SplitRecords, fetch_blob};
 pub use version::{ExpectedRows, TransformedChunk, Version, load_plugin};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clickhouse::{DeadLetterKey, Server};
 use crate::commit::{PartitionId, Plan, Range};
-use crate::pipeline::blobs::{fetch_blob, fetch_json, store_json};
-use crate::pipeline::fault::Fault;
+use crate::pipeline::fault::{Component, Fault};
 use crate::sandbox::Answer;
 
 /// What the first run of one chunk looked up, and what the host decided about it.
@@ -56,6 +56,11 @@ impl SplitRecords {
             Some(digest) => fetch_json(server, digest, "split").await,
             None => Ok(Self::default()),
         }
+    }
+
+    /// Returns the digest.
+    pub async fn store(&self, server: &Server) -> Result<String, Fault> {
+        store_json(server, self).await
     }
 }
 
@@ -129,6 +134,22 @@ impl ReplayInputs {
         }
         Ok(stored.map(|digest| blobs[digest].clone()))
     }
+}
+
+async fn store_json(server: &Server, value: &impl Serialize) -> Result<String, Fault> {
+    Ok(server.blobs().put(serde_json::to_vec(value).expect("only text keys a map").into()).await?)
+}
+
+async fn fetch_json<T: DeserializeOwned>(server: &Server, digest: &str, what: &str) -> Result<T, Fault> {
+    serde_json::from_slice(&fetch_blob(server, digest, what).await?).map_err(|error| {
+        Fault::Refusal(Component::ClickHouse, format!("the pending block's {what} {digest} cannot be read: {error}"))
+    })
+}
+
+/// A replica may not have it yet, so its absence is an outage.
+pub async fn fetch_blob(server: &Server, digest: &str, what: &str) -> Result<Bytes, Fault> {
+    let absent = || Fault::Outage(Component::ClickHouse, format!("the pending block's {what} {digest} is not stored"));
+    server.blobs().get(digest).await?.ok_or_else(absent)
 }
 
 #[cfg(test)]

@@ -105,8 +105,8 @@ impl Version {
             limits: pipeline.limits.into(),
             wire: pipeline.block.format,
         };
-        let lookups = Arc::new(KeyLookups::new(sources.clone(), services.server.clone(), pipeline.tables.clone()));
-        let lookups = LookupFetcher::new(lookups);
+        let source = Arc::new(KeyLookups::new(sources.clone(), services.server.clone(), pipeline.tables.clone()));
+        let lookups = LookupFetcher::new(source.clone());
         let load = |lookups| {
             let (code, recipe) = (code.clone(), recipe.clone());
             run_blocking(move || load_plugin(&code, &recipe, lookups))
@@ -114,7 +114,7 @@ impl Version {
         let copy = recipe.clone();
         let prepare = move || Encoder::new(&copy).map(|encoder| (Arc::new(encoder), sha256_hex(&copy.to_bytes())));
         let (encoder, recipe_digest) = run_blocking(prepare).await.map_err(Fault::plugin)?;
-        let plugin = lookups.run_with_lookups(load).await?.with_lookups(lookups.source());
+        let plugin = lookups.run_with_lookups(load).await?.with_lookups(source);
         let stored_at = Mutex::new(None);
         Ok(Arc::new(Self { pipeline, recipe, recipe_digest, encoder, code, sources, plugin, lookups, stored_at }))
     }
