@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::chunker::ChunkRule;
 use super::client::{Client, Role, spawn};
 use super::error::Error;
-use super::ffi::list::List;
+use super::ffi::List;
 use super::ranges::RangeReader;
 use super::requests::{At, GroupClients, OUTAGE_TIMEOUT, Subscription, Topic, groups, offsets};
 use crate::commit::{GroupOffset, PartitionId, Range};

@@ -16,7 +16,7 @@ mod ranges;
 mod records;
 mod requests;
 
-pub use chunker::{Chunk, ChunkRule, Chunker};
+pub use chunker::{Chunk, ChunkRule, Chunker, UNKNOWN_EPOCH};
 pub use client::check_options;
 pub use cluster::Cluster;
 pub use consumer::Consumer;

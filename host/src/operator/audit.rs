@@ -8,8 +8,7 @@ use serde::Serialize;
 
 use super::arguments::{OffsetSpec, PartitionArgs};
 use super::handle::PipelineHandle;
-use super::report::UsageError;
-use super::report::{Report, progress};
+use super::report::{Report, UsageError, progress};
 use crate::clickhouse::OffsetColumns;
 use crate::commit::{PartitionId, Range, may_be_same_topic};
 use crate::config::Start;

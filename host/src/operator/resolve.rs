@@ -6,8 +6,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::handle::PipelineHandle;
-use super::report::UsageError;
-use super::report::{Report, or_dash, table};
+use super::report::{Report, UsageError, or_dash, table};
 use super::split::{RefusedRecord, plan_split};
 use crate::block::{Encoder, Recipe};
 use crate::commit::{Edit, InsertState, PendingBlock, Range, Resolution, Snapshot};

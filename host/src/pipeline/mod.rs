@@ -20,7 +20,7 @@ pub use assembly::EncodedBlock;
 pub use context::{Context, Services};
 pub use dead_letter_replay::{ReplayOutcome, load_dead_letters};
 pub use delivery::replay_pipeline;
-pub use fault::Component;
+pub use fault::{Component, Fault};
 pub use offsets::{end_offsets, partitions_of, start_offsets};
 pub use one_shot::finish_pending_blocks;
 pub use preflight::{CheckResult, Purpose, ReadyPipeline, check, overlaps_after};

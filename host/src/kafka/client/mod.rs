@@ -19,8 +19,7 @@ pub use self::options::{
     FetchSettings, MIN_FETCH_BYTES, RECORD_OVERHEAD, Role, check_options, number_option, refresh_interval,
 };
 use super::error::Error;
-use super::ffi::fetch;
-use super::ffi::handle::Handle;
+use super::ffi::{Handle, fetch};
 use crate::commit::PartitionId;
 use crate::config::{Kafka, OAuth, Secret};
 use crate::resources::lock;

@@ -12,7 +12,7 @@ use url::form_urlencoded;
 
 use crate::config::{OAuth, Secret};
 use crate::http;
-use crate::kafka::error::Error;
+use crate::kafka::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_ANSWER_BYTES: usize = 1 << 20;

@@ -12,9 +12,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::commit::PartitionId;
 use crate::kafka::client::{Client, Notice};
-use crate::kafka::error::Error;
-use crate::kafka::events::ConsumerEvent;
-use crate::kafka::ffi::list::List;
+use crate::kafka::ffi::List;
+use crate::kafka::{ConsumerEvent, Error};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(500);
 /// An offset that could not be committed for this long waits for the next.

@@ -8,8 +8,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::commit::PartitionId;
+use crate::kafka::Error;
 use crate::kafka::client::{Client, spawn};
-use crate::kafka::error::Error;
 use crate::kafka::requests::{At, Subscription, offsets};
 use crate::resources::lock;
 

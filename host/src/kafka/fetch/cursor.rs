@@ -9,10 +9,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::unreadable;
 use crate::commit::{Range, Reading};
-use crate::kafka::chunker::{Chunker, UNKNOWN_EPOCH};
-use crate::kafka::error::Error;
-use crate::kafka::events::{ConsumerEvent, Read, Unreadable};
 use crate::kafka::ffi::fetch::{Message, NO_OFFSET};
+use crate::kafka::{Chunker, ConsumerEvent, Error, Read, UNKNOWN_EPOCH, Unreadable};
 use crate::resources::Budget;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);

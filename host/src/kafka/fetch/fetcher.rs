@@ -14,12 +14,10 @@ use super::size::FetchSize;
 use super::wait::FetchWait;
 use crate::commit::PartitionId;
 use crate::config::Kafka;
-use crate::kafka::chunker::UNKNOWN_EPOCH;
 use crate::kafka::client::{Client, FetchSettings, Role, Stream, spawn};
-use crate::kafka::error::Error;
-use crate::kafka::events::{ConsumerEvent, Read};
-use crate::kafka::ffi::list::List;
+use crate::kafka::ffi::List;
 use crate::kafka::requests::{At, offsets};
+use crate::kafka::{ConsumerEvent, Error, Read, UNKNOWN_EPOCH};
 use crate::resources::Budget;
 
 /// How long nothing must come before larger fetches are tried.

@@ -20,8 +20,7 @@ use super::handle::Handle;
 use super::list::{Entry, List};
 use super::pointers::{Owned, c_string, items, text};
 use crate::commit::PartitionId;
-use crate::kafka::error::Error;
-use crate::kafka::records::{Header, Record};
+use crate::kafka::{Error, Header, Record};
 
 /// The offset of an error that has none.
 pub const NO_OFFSET: i64 = c::RD_KAFKA_OFFSET_INVALID as i64;

@@ -2,6 +2,9 @@
 
 pub mod admin;
 pub mod fetch;
-pub mod handle;
-pub mod list;
+mod handle;
+mod list;
 mod pointers;
+
+pub use handle::Handle;
+pub use list::{Entry, List};

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::Kafka;
+use crate::kafka::Error;
 use crate::kafka::client::{Client, Role};
-use crate::kafka::error::Error;
 use crate::resources::lock;
 
 /// Questions come in bursts, at a start or a rebalance. In between, a client would only hold threads and connections.

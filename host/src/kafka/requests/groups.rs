@@ -10,10 +10,10 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::timeout;
+use crate::kafka::Error;
 use crate::kafka::client::Client;
-use crate::kafka::error::Error;
 use crate::kafka::ffi::admin::{self, GroupState};
-use crate::kafka::ffi::list::{Entry, List};
+use crate::kafka::ffi::{Entry, List};
 
 /// A fetch of offsets cannot be interrupted, so it gets this long at first, and twice as long each time after.
 const FIRST_WAIT: Duration = Duration::from_millis(250);

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{timeout, topics};
 use crate::commit::PartitionId;
+use crate::kafka::Error;
 use crate::kafka::client::Client;
-use crate::kafka::error::Error;
-use crate::kafka::ffi::admin;
-use crate::kafka::ffi::list::{Entry, List};
+use crate::kafka::ffi::{Entry, List, admin};
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use crate::kafka::Error;
 use crate::kafka::client::Client;
-use crate::kafka::error::Error;
 use crate::kafka::ffi::admin::Request;
 
 const TIMEOUT: Duration = Duration::from_secs(10);

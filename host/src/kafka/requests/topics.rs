@@ -12,8 +12,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use regex::RegexSet;
 
 use super::timeout;
+use crate::kafka::Error;
 use crate::kafka::client::Client;
-use crate::kafka::error::Error;
 use crate::kafka::ffi::admin::{self, TopicDescription};
 
 const INTERNAL_TOPICS: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];

@@ -12,9 +12,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::commit::{MAX_BLOCK_PARTITIONS, PartitionId, Reading};
 use crate::kafka::Chunk;
-use crate::pipeline::active_faults::Activity;
-use crate::pipeline::context::Context;
 use crate::pipeline::transform::{TransformedChunk, Version};
+use crate::pipeline::{Activity, Context};
 
 /// A block takes at most a quarter of the budget, so that one can fill while another is encoded and a third is sent.
 const BLOCKS_IN_BUDGET: u64 = 4;

@@ -16,10 +16,8 @@ use crate::commit::{
     RejectionCount, Sent, halt_without_ledger, may_be_same_topic,
 };
 use crate::config::Pipeline;
-use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::SealedBlock;
-use crate::pipeline::context::Context;
-use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::{Activity, Component, Context, Fault};
 use crate::telemetry::{Incident, Stage};
 
 const LOCATE_INTERVAL: Duration = Duration::from_millis(500);

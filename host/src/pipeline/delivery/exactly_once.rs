@@ -18,9 +18,8 @@ use crate::commit::{
     Action, BlockId, Built, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
 };
 use crate::config::{Pipeline, WhenUnsure};
-use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
-use crate::pipeline::context::Context;
+use crate::pipeline::{Activity, Context};
 
 /// How often the group's offsets are looked at for another ledger's mark.
 const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(10);

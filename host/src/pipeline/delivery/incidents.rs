@@ -3,7 +3,7 @@
 use tracing::{info, warn};
 
 use crate::commit::Incident;
-use crate::pipeline::context::Context;
+use crate::pipeline::Context;
 use crate::telemetry;
 
 pub fn report_incident(context: &Context, incident: Incident) {

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use crate::clickhouse::REPLAY_TOPIC;
 use crate::commit::{LogFacts, PartitionId, Probed};
 use crate::config::Pipeline;
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::Fault;
 use crate::pipeline::transform::ReplayInputs;
+use crate::pipeline::{Fault, Services};
 
 pub fn replay_pipeline(pipeline: &Pipeline) -> Pipeline {
     Pipeline { name: format!("{}/{REPLAY_TOPIC}", pipeline.name), ..pipeline.clone() }

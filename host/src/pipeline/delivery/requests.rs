@@ -13,12 +13,9 @@ use crate::commit::{
     ProofRequest, Sent, Snapshot, Step, Write,
 };
 use crate::config::Pipeline;
-use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::EncodedBlock;
-use crate::pipeline::context::Context;
-use crate::pipeline::fault::Fault;
-use crate::pipeline::offsets::partitions_of;
 use crate::pipeline::recovery::{prove, rebuild, take_baselines};
+use crate::pipeline::{Activity, Context, Fault, partitions_of};
 use crate::resources::run_blocking;
 use crate::telemetry::Stage;
 

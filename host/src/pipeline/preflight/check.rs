@@ -8,10 +8,8 @@ use super::stop_condition::StopCondition;
 use crate::clickhouse::Finding;
 use crate::config::{Delivery, Pipeline, suggest};
 use crate::kafka::{Topic, check_options};
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::offsets::partitions_of;
 use crate::pipeline::transform::Version;
+use crate::pipeline::{Component, Fault, Services, partitions_of};
 use crate::resources::run_blocking;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,9 +6,7 @@ use super::registration::Registration;
 use super::start::{LoadedOffsets, ranges_ahead};
 use crate::commit::{Range, Snapshot};
 use crate::config::{Delivery, End, Pipeline, Start, is_subscribed};
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::Fault;
-use crate::pipeline::offsets::{partitions_of, start_offsets};
+use crate::pipeline::{Fault, Services, partitions_of, start_offsets};
 
 pub struct OtherRanges {
     /// With any pending block.

@@ -11,8 +11,7 @@ use crate::clickhouse::{Finding, OffsetColumns};
 use crate::commit::{PartitionId, Range, Snapshot};
 use crate::config::{Config, Pipeline};
 use crate::kafka::At;
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::Fault;
+use crate::pipeline::{Fault, Services};
 use crate::schema::TableName;
 
 /// Rows are looked for in so many of the ranges, so that the query stays short.

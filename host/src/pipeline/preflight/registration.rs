@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::commit::{PartitionId, Snapshot};
 use crate::config::{End, Pipeline, PluginSource, Start, expand_json};
 use crate::digest::sha256_hex;
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::Fault;
+use crate::pipeline::{Fault, Services};
 use crate::resources::run_blocking;
 use crate::schema::TableName;
 

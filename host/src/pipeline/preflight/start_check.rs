@@ -9,9 +9,7 @@ use crate::clickhouse::Finding;
 use crate::commit::{Edit, GroupOffset, PartitionId, Position, Snapshot, Step};
 use crate::config::{Delivery, Pipeline};
 use crate::kafka::Topic;
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::retry::Retry;
+use crate::pipeline::{Component, Fault, Retry, Services};
 
 pub struct StartCheck<'a> {
     pub services: &'a Services,

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use crate::commit::PartitionId;
 use crate::config::{End, Pipeline};
 use crate::kafka::At;
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::offsets::{end_offsets, partitions_of};
+use crate::pipeline::{Component, Fault, Services, end_offsets, partitions_of};
 
 pub struct StopCondition {
     ends: BTreeMap<PartitionId, i64>,

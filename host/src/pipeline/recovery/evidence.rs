@@ -8,8 +8,7 @@ use crate::clickhouse::{PendingBody, Server};
 use crate::commit::{Baseline, BaselineRequest, Proof, ProofRequest, query_id};
 use crate::config::Pipeline;
 use crate::pipeline::assembly::EncodedBlock;
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::retry::Retry;
+use crate::pipeline::{Component, Fault, Retry};
 use crate::resources::run_blocking;
 
 /// Longer than a server waits for a sender that froze in mid-body.

@@ -10,10 +10,8 @@ use crate::commit::{Built, PartitionId, PendingBlock, Plan, Range, RejectionCoun
 use crate::kafka::{At, Chunk};
 use crate::lookup::StoredAnswers;
 use crate::pipeline::assembly::EncodedBlock;
-use crate::pipeline::context::{Context, Services};
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::retry::Retry;
 use crate::pipeline::transform::{ChunkInputs, ReplayInputs, SplitRecords, fetch_blob, load_plugin};
+use crate::pipeline::{Component, Context, Fault, Retry, Services};
 use crate::resources::{Budget, run_blocking};
 use crate::sandbox::{Code, Interrupted, Mode, Plugin};
 

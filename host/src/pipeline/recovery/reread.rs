@@ -9,8 +9,7 @@ use crate::block::Recipe;
 use crate::clickhouse::DeadLetterKey;
 use crate::commit::Range;
 use crate::kafka::{Chunk, Chunker, Record};
-use crate::pipeline::context::Context;
-use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::{Component, Context, Fault};
 
 pub enum Reread<'a> {
     Ranges(Vec<Range>),

@@ -16,13 +16,11 @@ use super::state::ShownState;
 use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
 use crate::config::Delivery;
 use crate::kafka::{ConsumerCommand, ConsumerEvent, Read, Unreadable};
-use crate::pipeline::active_faults::Activity;
 use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
-use crate::pipeline::context::Context;
 use crate::pipeline::delivery::{AtLeastOnce, BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce};
-use crate::pipeline::fault::{Component, Fault};
 use crate::pipeline::preflight::{ReadyPipeline, StopCondition};
 use crate::pipeline::transform::{ReplayInputs, Version};
+use crate::pipeline::{Activity, Component, Context, Fault};
 use crate::telemetry::State;
 
 const TICK: Duration = Duration::from_millis(50);

@@ -8,7 +8,7 @@ use tracing::info;
 use crate::commit::PartitionId;
 use crate::config::Pipeline;
 use crate::kafka::{self, Consumer, ConsumerEvent};
-use crate::pipeline::context::Context;
+use crate::pipeline::Context;
 use crate::pipeline::preflight::StopCondition;
 use crate::resources::memory;
 use crate::telemetry::PipelineStats;

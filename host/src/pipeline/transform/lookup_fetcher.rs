@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Mutex;
 
-use crate::pipeline::fault::Fault;
+use crate::pipeline::Fault;
 use crate::resources::run_blocking;
 use crate::sandbox::{Answer, Interrupted, Lookups, Outage};
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clickhouse::{DeadLetterKey, Server};
 use crate::commit::{PartitionId, Plan, Range};
-use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::{Component, Fault};
 use crate::sandbox::Answer;
 
 /// What the first run of one chunk looked up, and what the host decided about it.
