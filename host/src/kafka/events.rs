@@ -44,7 +44,7 @@ pub enum ConsumerEvent {
     /// High watermarks, about once a second.
     LogEnds(Vec<(PartitionId, i64)>),
     /// Sent when it begins or changes.
-    Trouble(String),
+    Problem(String),
     Recovered,
     /// This consumer is finished. Another may join.
     Failed(String),

@@ -20,7 +20,7 @@ use crate::resources::Budget;
 const LOOK_BACK: i64 = 16;
 /// Sizes the queues of the client that reads those few records.
 const READ_BUDGET: u64 = 16 << 20;
-const ID_PATIENCE: Duration = Duration::from_secs(5);
+const ID_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// Leaves out partitions that do not exist, or whose leader does not answer.
@@ -122,9 +122,9 @@ impl Cluster {
     pub async fn id(&self) -> Result<String, Error> {
         self.ask(|client| {
             let began = Instant::now();
-            match client.native.client().fetch_cluster_id(ID_PATIENCE) {
+            match client.native.client().fetch_cluster_id(ID_TIMEOUT) {
                 Some(id) => Ok(id),
-                None if began.elapsed() < ID_PATIENCE / 2 => Ok(client.brokers.clone()),
+                None if began.elapsed() < ID_TIMEOUT / 2 => Ok(client.brokers.clone()),
                 None => Err(Error::outage(format!("cannot ask for the cluster's id at {}: no answer", client.brokers))),
             }
         })

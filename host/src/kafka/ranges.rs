@@ -92,7 +92,7 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
             drop(sender.blocking_send(Ok(Some(chunk))));
             moved_at = Instant::now();
         }
-        if let Some(error) = fetcher.trouble() {
+        if let Some(error) = fetcher.problem() {
             return Err(error.clone());
         }
         if busy || unread.is_empty() {
@@ -102,7 +102,7 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
             (progress, moved_at) = (fetcher.progress(), Instant::now());
         }
         fetcher.adapt_if_stuck(|partition| Some(unread.get(partition)?.front()?.end));
-        // Tiered storage can take longer. The fetcher bounds that wait, by reporting trouble.
+        // Tiered storage can take longer. The fetcher bounds that wait, by reporting a problem.
         let may_be_slow = match fetcher.high_watermark(&stuck.partition) {
             Some(log_end) => log_end >= stuck.end,
             None => fetcher.client().connection_error().is_none(),

@@ -103,8 +103,8 @@ pub struct ReplayReport {
     outcome: ReplayOutcome,
 }
 
-pub async fn replay_dead_letters(handle: &PipelineHandle, letters: &DeadLetterArgs) -> Result<ReplayReport> {
-    let filter = letters.filter(handle, false).await?;
+pub async fn replay_dead_letters(handle: &PipelineHandle, args: &DeadLetterArgs) -> Result<ReplayReport> {
+    let filter = args.filter(handle, false).await?;
     let (_, total) = handle.services.server.dead_letters().reasons(&handle.pipeline, &filter, 1).await?;
     let shown = progress("replaying", Some(total));
     let outcome = load_dead_letters(handle.context(), &handle.pipeline, &filter, |count| shown.inc(count)).await?;

@@ -56,8 +56,8 @@ async fn bisect(
 ) -> Result<()> {
     let by_partition = encoded.block.rows_per_record(body);
     let all: Vec<_> = by_partition.iter().flat_map(|(id, rows)| rows.iter().map(move |row| (id, row.0))).collect();
-    let mut suspects = vec![all.as_slice()];
-    while let Some(group) = suspects.pop() {
+    let mut untried = vec![all.as_slice()];
+    while let Some(group) = untried.pop() {
         let mut records = Records::new();
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
         let Some(rows) = encoded.block.only(body, &records) else { continue };
@@ -68,7 +68,7 @@ async fn bisect(
             refused.push(RefusedRecord { id: id.clone(), offset, reason });
         } else {
             let (first, second) = group.split_at(group.len() / 2);
-            suspects.extend([second, first]);
+            untried.extend([second, first]);
         }
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::commit::{DraftRange, Range, Reading, RecordSource};
 use crate::config::{Delivery, Pipeline};
 use crate::resources::run_blocking;
 
-const MAX_BLOCK_LETTERS: usize = 20_000;
+const MAX_BLOCK_RECORDS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
 
 /// What became of the chosen dead letters.
@@ -131,7 +131,7 @@ impl DeadLetterReplay<'_> {
     async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<DeadLetterKey>>> {
         let (server, pipeline) = (&self.context.services.server, &self.version.pipeline);
         let page =
-            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
+            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_RECORDS).await?;
         if page.is_empty() {
             return Ok(None);
         }

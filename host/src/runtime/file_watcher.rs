@@ -19,7 +19,7 @@ pub struct FileWatcher {
 
 impl FileWatcher {
     /// Adds this config's files. Call it before they are read, so that no change is missed.
-    pub fn cover(&mut self, config: &Config) {
+    pub fn watch(&mut self, config: &Config) {
         let mut paths = vec![&config.path];
         for pipeline in config.pipelines.values() {
             paths.extend(pipeline.files.values());

@@ -32,7 +32,7 @@ struct Reload {
 impl Reloader {
     pub fn new(config: &Config) -> Self {
         let mut watcher = FileWatcher::default();
-        watcher.cover(config);
+        watcher.watch(config);
         Self { watcher, watched_at: Instant::now(), retry: None }
     }
 
@@ -111,7 +111,7 @@ impl Reloader {
 fn reread_config(services: Arc<Services>, watcher: &mut FileWatcher) -> anyhow::Result<(Config, Arc<Services>)> {
     let old = &services.config;
     let config = config::load(&old.path)?;
-    watcher.cover(&config);
+    watcher.watch(&config);
     let fixed = |config: &Config| (config.http, config.memory_limit, config.threads, config.cache_dir.clone());
     if fixed(&config) != fixed(old) {
         warn!("http, memory_limit, threads and cache_dir change only at a restart");

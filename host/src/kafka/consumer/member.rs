@@ -17,9 +17,9 @@ use crate::kafka::{ConsumerEvent, Error};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(500);
 /// An offset that could not be committed for this long waits for the next.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(300);
+const COMMIT_RETRY_LIMIT: Duration = Duration::from_secs(300);
 /// librdkafka repeats an error of the group while it lasts, but does not say when it ends.
-const TROUBLE_LIFETIME: Duration = Duration::from_secs(60);
+const PROBLEM_LIFETIME: Duration = Duration::from_secs(60);
 
 pub struct Member {
     client: Client,
@@ -30,7 +30,7 @@ pub struct Member {
     /// One request at a time, so that an older offset never overtakes a newer one.
     sent: BTreeMap<PartitionId, Commit>,
     next_commit: Instant,
-    trouble: Option<(Error, Instant)>,
+    problem: Option<(Error, Instant)>,
 }
 
 struct Commit {
@@ -49,7 +49,7 @@ impl Member {
             unsent: BTreeMap::new(),
             sent: BTreeMap::new(),
             next_commit: Instant::now(),
-            trouble: None,
+            problem: None,
         }
     }
 
@@ -78,8 +78,8 @@ impl Member {
         !self.unsent.is_empty() || !self.sent.is_empty()
     }
 
-    pub fn trouble(&self) -> Option<&Error> {
-        self.trouble.as_ref().filter(|(_, seen_at)| seen_at.elapsed() < TROUBLE_LIFETIME).map(|(error, _)| error)
+    pub fn problem(&self) -> Option<&Error> {
+        self.problem.as_ref().filter(|(_, seen_at)| seen_at.elapsed() < PROBLEM_LIFETIME).map(|(error, _)| error)
     }
 
     /// Returns changes of the assignment, and a failure that ends the membership.
@@ -95,7 +95,7 @@ impl Member {
     fn note(&mut self, notice: Notice) -> Option<ConsumerEvent> {
         match notice {
             Notice::Assigned(partitions) => {
-                self.trouble = None;
+                self.problem = None;
                 self.assigned.extend(partitions.iter().cloned());
                 return Some(ConsumerEvent::Assigned(partitions));
             }
@@ -107,7 +107,7 @@ impl Member {
                 return Some(ConsumerEvent::Revoked(partitions));
             }
             Notice::Committed(Ok(())) => {
-                self.trouble = None;
+                self.problem = None;
                 self.sent.clear();
             }
             Notice::Committed(Err(code)) => self.commit_failed(code),
@@ -118,19 +118,19 @@ impl Member {
                 if let Some((_, fatal)) = self.client.native.client().fatal_error() {
                     return Some(ConsumerEvent::Failed(fatal));
                 }
-                self.complain("take part in", code, &reason);
+                self.note_error("take part in", code, &reason);
             }
         }
         None
     }
 
     /// Outages and missing topics are the monitor's to report.
-    fn complain(&mut self, verb: &str, code: Code, reason: &str) {
+    fn note_error(&mut self, verb: &str, code: Code, reason: &str) {
         let error = Error::answer(&format!("{verb} group `{}`", self.group), code, reason);
         if error.is_outage() || code == Code::TopicAuthorizationFailed {
             tracing::debug!("{error}");
         } else {
-            self.trouble = Some((error, Instant::now()));
+            self.problem = Some((error, Instant::now()));
         }
     }
 
@@ -142,7 +142,7 @@ impl Member {
         self.sent = mem::take(&mut self.unsent);
         self.sent.retain(|id, commit| {
             self.assigned.contains(id)
-                && commit.asked_at.elapsed() < COMMIT_PATIENCE
+                && commit.asked_at.elapsed() < COMMIT_RETRY_LIMIT
                 && list.add(id, commit.offset, &commit.mark).is_ok()
         });
         if !self.sent.is_empty()
@@ -153,7 +153,7 @@ impl Member {
     }
 
     fn commit_failed(&mut self, code: Code) {
-        self.complain("commit offsets for", code, &code.to_string());
+        self.note_error("commit offsets for", code, &code.to_string());
         self.next_commit = Instant::now() + COMMIT_RETRY;
         for (partition, commit) in mem::take(&mut self.sent) {
             self.unsent.entry(partition).or_insert(commit);

@@ -45,7 +45,7 @@ impl Consumer {
         read_ahead: u64,
     ) -> Result<(Self, UnboundedReceiver<ConsumerEvent>), Error> {
         let subscription = Subscription::new(&pipeline.topics)?;
-        let (commands, inbox) = mpsc::channel();
+        let (commands, received) = mpsc::channel();
         let (events, receiver) = unbounded_channel();
         let (leaving, left) = oneshot::channel();
         let (kafka, group, max_wait) = (kafka.clone(), pipeline.group.clone(), pipeline.block.max_wait);
@@ -60,9 +60,9 @@ impl Consumer {
                     budget: budget.child(read_ahead),
                     events: &events,
                     status: TopicStatus::default(),
-                    reported_trouble: None,
+                    reported_problem: None,
                 };
-                match driver.run(&inbox) {
+                match driver.run(&received) {
                     Ok(()) => finish_commits(&mut driver.member),
                     Err(error) => driver.send(ConsumerEvent::Failed(error.to_string())),
                 }
@@ -108,17 +108,17 @@ struct Driver<'a> {
     events: &'a UnboundedSender<ConsumerEvent>,
     /// What the monitor last found.
     status: TopicStatus,
-    reported_trouble: Option<String>,
+    reported_problem: Option<String>,
 }
 
 impl Driver<'_> {
-    fn run(&mut self, inbox: &Receiver<ConsumerCommand>) -> Result<(), Error> {
+    fn run(&mut self, commands: &Receiver<ConsumerCommand>) -> Result<(), Error> {
         let mut next_report = Instant::now();
         loop {
             self.fetcher.client().serve();
             self.follow_monitor()?;
             loop {
-                match inbox.try_recv() {
+                match commands.try_recv() {
                     Ok(command) => self.execute(command),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return Ok(()),
@@ -198,11 +198,11 @@ impl Driver<'_> {
         });
         self.send(ConsumerEvent::LogEnds(ends.collect()));
 
-        let own = || self.member.trouble().or(self.fetcher.trouble()).map(Error::to_string);
-        let trouble = self.status.trouble.clone().or_else(own);
-        if trouble != self.reported_trouble {
-            self.send(trouble.clone().map_or(ConsumerEvent::Recovered, ConsumerEvent::Trouble));
-            self.reported_trouble = trouble;
+        let own = || self.member.problem().or(self.fetcher.problem()).map(Error::to_string);
+        let problem = self.status.problem.clone().or_else(own);
+        if problem != self.reported_problem {
+            self.send(problem.clone().map_or(ConsumerEvent::Recovered, ConsumerEvent::Problem));
+            self.reported_problem = problem;
         }
     }
 

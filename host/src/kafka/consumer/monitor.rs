@@ -23,7 +23,7 @@ pub struct TopicStatus {
     /// Fetches tell these too, but stop while the pipeline is stalled, which is when lag matters.
     pub ends: BTreeMap<PartitionId, i64>,
     pub stable_ends: BTreeMap<PartitionId, i64>,
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
 }
 
 pub struct TopicMonitor {
@@ -69,7 +69,7 @@ fn run(
         if let Some(client) = client.filter(|client| Instant::now() >= due || client.connection_error().is_some()) {
             let partitions = lock(shared).partitions.clone();
             let status = ask(&client, subscription, partitions);
-            due = Instant::now() + if status.trouble.is_some() { STEP } else { interval };
+            due = Instant::now() + if status.problem.is_some() { STEP } else { interval };
             if sender.send(status).is_err() {
                 return;
             }
@@ -82,13 +82,13 @@ fn run(
 fn ask(client: &Client, subscription: &Subscription, mut partitions: BTreeSet<PartitionId>) -> TopicStatus {
     let found = match subscription.resolve(client) {
         Ok(found) => found,
-        Err(error) => return TopicStatus { trouble: Some(error.to_string()), ..TopicStatus::default() },
+        Err(error) => return TopicStatus { problem: Some(error.to_string()), ..TopicStatus::default() },
     };
     partitions.retain(|id| found.get(&id.topic).is_some_and(|topic| id.partition < topic.partitions));
     TopicStatus {
         ends: offsets(client, &partitions, At::HighWatermark).unwrap_or_default().found,
         stable_ends: offsets(client, &partitions, At::LastStable).unwrap_or_default().found,
-        trouble: subscription.missing(&found),
+        problem: subscription.missing(&found),
         topics: Some(found.into_keys().chain(subscription.names().iter().cloned()).collect()),
     }
 }

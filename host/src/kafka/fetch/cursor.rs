@@ -22,9 +22,9 @@ pub struct Cursor {
     /// That of the offset before the position.
     pub leader_epoch: i32,
     pub state: State,
-    pub trouble: Option<Error>,
+    pub problem: Option<Error>,
     /// A truncation or an offset out of range was reported, and is being checked again.
-    doubted: bool,
+    is_rechecking: bool,
     /// A position, and since when it has stayed though the log has more.
     pub stuck: (i64, Instant),
     /// The longer wait is kept up to this offset, which ended the log when the partition was last stuck.
@@ -51,8 +51,8 @@ impl Cursor {
             until: read.until.unwrap_or(i64::MAX),
             leader_epoch: read.leader_epoch.unwrap_or(UNKNOWN_EPOCH),
             state: State::Waiting(now),
-            trouble: None,
-            doubted: false,
+            problem: None,
+            is_rechecking: false,
             stuck: (read.from, now),
             slow_until: 0,
             failing: None,
@@ -82,7 +82,7 @@ impl Cursor {
                 return None;
             }
         }
-        (self.trouble, self.doubted, self.failing) = (None, false, None);
+        (self.problem, self.is_rechecking, self.failing) = (None, false, None);
         end.filter(|&end| end > self.chunker.position())
     }
 
@@ -107,20 +107,20 @@ impl Cursor {
     }
 
     pub fn retry(&mut self, error: Error) {
-        self.trouble = Some(error);
+        self.problem = Some(error);
         self.state = State::Waiting(Instant::now() + RETRY_DELAY);
     }
 
-    fn gives_up(&mut self, patience: Option<Duration>) -> bool {
+    fn gives_up(&mut self, retry_limit: Option<Duration>) -> bool {
         let position = self.chunker.position();
         self.failing.take_if(|(failed_at, _)| *failed_at != position);
-        patience.is_some_and(|patience| self.failing.get_or_insert((position, Instant::now())).1.elapsed() >= patience)
+        retry_limit.is_some_and(|limit| self.failing.get_or_insert((position, Instant::now())).1.elapsed() >= limit)
     }
 
     fn fail(&mut self, code: Code, message: &Message, unpack_limit: u64, events: &mut Vec<ConsumerEvent>) {
         let partition = self.chunker.partition().clone();
         let text = message.error().map(|_| message.error_text());
-        if self.gives_up(message.error().map_or(Some(Duration::ZERO), unreadable::patience)) {
+        if self.gives_up(message.error().map_or(Some(Duration::ZERO), unreadable::retry_limit)) {
             let start = self.chunker.position();
             let range = Range { partition, start, end: message.offset().max(start).saturating_add(1) };
             let cause =
@@ -131,17 +131,17 @@ impl Cursor {
         }
         let text = text.unwrap_or_default();
         if code != Code::AutoOffsetReset {
-            self.doubted &= self.failing.is_none();
+            self.is_rechecking &= self.failing.is_none();
             let doing = format!("read {partition} from offset {}", self.chunker.position());
             return self.retry(Error::answer(&doing, code, &text));
         }
         // librdkafka gives this one code for a truncated log, an unknown epoch and an offset out of range. Only the
         // first comes without an offset.
         let has_epoch = self.leader_epoch >= 0;
-        if !self.doubted && (has_epoch || self.failing.is_some()) {
+        if !self.is_rechecking && (has_epoch || self.failing.is_some()) {
             // Such a report outlives a restart of the partition, so it may concern an earlier reading. And after a bad
             // checksum, librdkafka fetches from an offset that it takes from the damaged bytes.
-            (self.doubted, self.state) = (true, State::Waiting(Instant::now()));
+            (self.is_rechecking, self.state) = (true, State::Waiting(Instant::now()));
         } else if message.offset() == NO_OFFSET {
             self.state = State::Finished;
             events.push(ConsumerEvent::Truncated(partition, self.reading, truncated_at(&text)));

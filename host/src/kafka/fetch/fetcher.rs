@@ -151,8 +151,8 @@ impl Fetcher {
         self.cursors.values().fold(0, |sum, cursor| sum.wrapping_add(cursor.chunker.position()))
     }
 
-    pub fn trouble(&self) -> Option<&Error> {
-        self.cursors.values().find_map(|cursor| cursor.trouble.as_ref())
+    pub fn problem(&self) -> Option<&Error> {
+        self.cursors.values().find_map(|cursor| cursor.problem.as_ref())
     }
 
     pub fn high_watermark(&self, partition: &PartitionId) -> Option<i64> {
@@ -170,7 +170,7 @@ impl Fetcher {
     /// Fetches more at once if nothing comes at all: the records may all be aborted.
     fn widen_if_starved(&mut self, stable_end: impl Fn(&PartitionId) -> Option<i64>) {
         let lags = |(partition, cursor): (&PartitionId, &Cursor)| {
-            cursor.trouble.is_none()
+            cursor.problem.is_none()
                 && stable_end(partition) > Some(cursor.chunker.position())
                 && self.stream.high_watermark(partition).is_some()
         };
@@ -190,7 +190,7 @@ impl Fetcher {
                 // Only a broker that answers has abandoned a read. A new client would cut short one that is just slow.
                 (cursor.slow_until, is_too_short) = (end, true);
             } else if cursor.stuck.1.elapsed() > STUCK_LIMIT {
-                cursor.trouble = Some(Error::outage(format!(
+                cursor.problem = Some(Error::outage(format!(
                     "cannot read {partition} from offset {position}: nothing came for {STUCK_LIMIT:?}; with tiered \
                      storage, raise the brokers' `remote.fetch.max.wait.ms`; for a batch of over {} bytes, raise the \
                      Kafka option `receive.message.max.bytes`",

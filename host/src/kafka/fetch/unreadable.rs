@@ -12,17 +12,19 @@ use crate::kafka::client::{Client, FetchSettings, MIN_FETCH_BYTES, Role, Stream}
 use crate::resources::Budget;
 
 /// Bytes may have been damaged on their way, or only on a replica that is about to be replaced.
-const DAMAGE_PATIENCE: Duration = Duration::from_secs(60);
+const DAMAGE_RETRY_LIMIT: Duration = Duration::from_secs(60);
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
 const PROBE_TRIES: usize = 4;
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 
 /// For how long a fetch that fails like this is worth repeating. `None` if the batch is not to blame.
-pub fn patience(code: Code) -> Option<Duration> {
+pub fn retry_limit(code: Code) -> Option<Duration> {
     match code {
         // These come after the checksum has matched.
         Code::BadCompression | Code::NotImplemented | Code::UnsupportedCompressionType => Some(Duration::ZERO),
-        Code::BadMessage | Code::Underflow | Code::InvalidMessage | Code::MessageSizeTooLarge => Some(DAMAGE_PATIENCE),
+        Code::BadMessage | Code::Underflow | Code::InvalidMessage | Code::MessageSizeTooLarge => {
+            Some(DAMAGE_RETRY_LIMIT)
+        }
         _ => None,
     }
 }
@@ -72,7 +74,7 @@ fn failed_batch(client: &Client, stream: &mut Stream, partition: &PartitionId, o
     // An offset out of range may be one that librdkafka took from the damaged bytes of an earlier fetch.
     let mut tries = (0..PROBE_TRIES).map(|_| first_error(client, stream, partition, offset));
     let (code, batch) = tries.find(|error| !matches!(error, Some((Code::AutoOffsetReset, _))))??;
-    patience(code).map(|_| batch)
+    retry_limit(code).map(|_| batch)
 }
 
 fn first_error(client: &Client, stream: &mut Stream, partition: &PartitionId, offset: i64) -> Option<(Code, i64)> {

@@ -8,7 +8,7 @@ use penstock_formats::logical::{DECIMAL, Temporal, UUID, VARIABLE_SCALE_DECIMAL,
 use penstock_formats::protobuf::{self, Known, Presence, Ty};
 use serde_json::Value;
 
-use super::types::{instant, optional, record, symbol};
+use super::types::{date_time, low_cardinality, optional, record};
 
 /// Deeper values, and so recursive ones, are kept as JSON text.
 const MAX_DEPTH: usize = 6;
@@ -20,7 +20,7 @@ fn temporal(kind: Temporal) -> Type {
     match kind {
         Temporal::Date => Type::Date32,
         Temporal::Time(unit) => Type::Time64 { precision: unit.digits() },
-        Temporal::Timestamp(unit) | Temporal::LocalTimestamp(unit) => instant(unit.digits()),
+        Temporal::Timestamp(unit) | Temporal::LocalTimestamp(unit) => date_time(unit.digits()),
     }
 }
 
@@ -47,7 +47,7 @@ impl SchemaTypes {
         let inner = |node: usize| self.avro(schema, node, depth + 1);
         match &schema.nodes[node] {
             Node::Leaf(leaf) => avro_leaf(*leaf),
-            Node::Enum(_) => symbol(),
+            Node::Enum(_) => low_cardinality(),
             Node::Union(branches) => {
                 let is_null = |node: &&usize| matches!(schema.nodes[**node], Node::Leaf(Leaf::Null));
                 let ty = match Vec::from_iter(branches.iter().filter(|node| !is_null(node))).as_slice() {
@@ -73,7 +73,7 @@ impl SchemaTypes {
             Ty::UInt64 => return Type::UInt(64),
             Ty::Bool => return Type::Bool,
             Ty::String | Ty::Bytes => return Type::String,
-            Ty::Enum(_) => return symbol(),
+            Ty::Enum(_) => return low_cardinality(),
             Ty::Message(index) => &schema.messages[index],
         };
         let field = |field: &protobuf::Field| {
@@ -89,7 +89,7 @@ impl SchemaTypes {
             }
         };
         match message.known {
-            Some(Known::Timestamp) => instant(9),
+            Some(Known::Timestamp) => date_time(9),
             Some(Known::Duration) => decimal(21, 9),
             Some(Known::Date) => Type::Date32,
             Some(Known::TimeOfDay) => Type::Time64 { precision: 9 },
@@ -117,7 +117,7 @@ fn avro_leaf(leaf: Leaf) -> Type {
         Leaf::Decimal { precision, scale, .. } => decimal(precision.into(), scale.into()),
         Leaf::BigDecimal | Leaf::VariableScaleDecimal => ANY_DECIMAL,
         Leaf::Uuid | Leaf::FixedUuid => Type::Uuid,
-        Leaf::ZonedTimestamp => instant(6),
+        Leaf::ZonedTimestamp => date_time(6),
         Leaf::Duration => record(avro::DURATION_FIELDS.map(|name| (name.to_owned(), Type::UInt(32)))),
     }
 }
@@ -127,9 +127,9 @@ pub fn connect(schema: &Value) -> Type {
     let ty = match (schema["name"].as_str().unwrap_or_default(), schema["type"].as_str().unwrap_or_default()) {
         (DECIMAL, _) => decimal(parameter("connect.decimal.precision").unwrap_or(38), parameter("scale").unwrap_or(0)),
         (VARIABLE_SCALE_DECIMAL, _) => ANY_DECIMAL,
-        (ZONED_TIMESTAMP, _) => instant(6),
+        (ZONED_TIMESTAMP, _) => date_time(6),
         (UUID, _) => Type::Uuid,
-        ("io.debezium.data.Enum", _) => symbol(),
+        ("io.debezium.data.Enum", _) => low_cardinality(),
         (name, _) if let Some(count) = Temporal::of_connect(name) => temporal(count),
         (_, "int8") => Type::Int(8),
         (_, "int16") => Type::Int(16),

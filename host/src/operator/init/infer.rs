@@ -7,7 +7,7 @@ use jiff::civil::{Date, DateTime};
 use penstock_columns::Type;
 use serde_json::Value;
 
-use super::types::{self, instant, optional, record, symbol};
+use super::types::{self, date_time, low_cardinality, optional, record};
 use crate::schema::Column;
 
 const MAX_FIELDS: usize = 1000;
@@ -121,15 +121,15 @@ impl Seen {
             (Some(items), _) if only(&[Array]) => Type::Array(items.ty(name, items.has_null).into()),
             _ if only(&[Object]) => Type::Json(None),
             _ if only(&[Bool]) => Type::Bool,
-            _ if only(&[Epoch]) && names_a_time(name) => instant(3),
+            _ if only(&[Epoch]) && names_a_time(name) => date_time(3),
             _ if only(&[Epoch, Natural, Negative]) => Type::Int(64),
             _ if only(&[Epoch, Natural, Huge]) => Type::UInt(64),
             _ if only(&[Epoch, Natural, Negative, Huge]) => Type::Int(128),
             _ if only(&[Epoch, Natural, Negative, Float]) => Type::Float64,
             _ if only(&[Uuid]) => Type::Uuid,
             _ if only(&[Date]) => Type::Date32,
-            (_, Some(Time(places))) if only(&[Date, Time(3), Time(6), Time(9)]) => instant(*places),
-            _ if only(&[Text]) && self.texts.len() <= MAX_LOW_CARDINALITY.min(self.values / 10) => symbol(),
+            (_, Some(Time(places))) if only(&[Date, Time(3), Time(6), Time(9)]) => date_time(*places),
+            _ if only(&[Text]) && self.texts.len() <= MAX_LOW_CARDINALITY.min(self.values / 10) => low_cardinality(),
             _ => Type::String,
         };
         if is_optional { optional(ty) } else { ty }

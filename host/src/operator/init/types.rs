@@ -14,11 +14,11 @@ pub fn record(fields: impl IntoIterator<Item = (String, Type)>) -> Type {
     Type::Tuple(fields.into_iter().map(|(name, ty)| Field { name: Some(name), ty }).collect())
 }
 
-pub fn symbol() -> Type {
+pub fn low_cardinality() -> Type {
     Type::LowCardinality(Type::String.into())
 }
 
-pub fn instant(precision: u8) -> Type {
+pub fn date_time(precision: u8) -> Type {
     Type::DateTime64 { precision, zone: Some("UTC".into()) }
 }
 

@@ -43,7 +43,7 @@ struct OpenReading {
 
 enum Queued {
     Chunk(Box<TransformedChunk>),
-    Void,
+    Cancelled,
     Close,
 }
 
@@ -97,7 +97,7 @@ impl BlockBuilder {
         let (version, ended, context) = (current.version.clone(), current.ended.token().clone(), self.context.clone());
         let transform = async move {
             let chunk = ended.run_until_cancelled(version.transform(&context, reading, chunk)).await;
-            chunk.map_or(Queued::Void, |chunk| Queued::Chunk(Box::new(chunk)))
+            chunk.map_or(Queued::Cancelled, |chunk| Queued::Chunk(Box::new(chunk)))
         };
         self.transforms.push_back(transform.boxed());
         if current.is_at_end && self.readings.values().all(|current| current.is_at_end) {
@@ -115,7 +115,7 @@ impl BlockBuilder {
         match self.transforms.next().await {
             Some(Queued::Chunk(chunk)) if self.is_reading(&chunk.range.partition, chunk.reading) => self.add(*chunk),
             Some(Queued::Close) => self.close(),
-            Some(Queued::Chunk(_) | Queued::Void) => self.context.faults.clear(Activity::Transform),
+            Some(Queued::Chunk(_) | Queued::Cancelled) => self.context.faults.clear(Activity::Transform),
             None => std::future::pending().await,
         }
     }

@@ -96,7 +96,7 @@ impl Runner {
             self.move_blocks();
             let max_wait = self.version.pipeline.block.max_wait;
             tokio::select! {
-                feed = GroupMember::next_feed(&mut self.member) => self.take_feed(feed),
+                event = GroupMember::next_event(&mut self.member) => self.take_event(event),
                 () = self.builder.advance() => {}
                 () = self.delivery.advance() => {}
                 Some(sealing) = self.sealing.join_next() => self.take_sealed(sealing.expect("sealing panicked")),
@@ -203,10 +203,10 @@ impl Runner {
         true
     }
 
-    fn take_feed(&mut self, feed: ConsumerEvent) {
+    fn take_event(&mut self, event: ConsumerEvent) {
         let Some(member) = &mut self.member else { return };
         let outage = |cause| self.context.faults.failed(Activity::Consume, Fault::Outage(Component::Kafka, cause));
-        match feed {
+        match event {
             ConsumerEvent::Assigned(partitions) => {
                 member.assign(&partitions, self.stop_at.as_ref());
                 self.context.faults.clear(Activity::Consume);
@@ -244,7 +244,7 @@ impl Runner {
             ConsumerEvent::LogEnds(ends) => {
                 ends.iter().for_each(|(id, end)| self.update(id, |progress| progress.log_end = *end))
             }
-            ConsumerEvent::Trouble(cause) => outage(cause),
+            ConsumerEvent::Problem(cause) => outage(cause),
             ConsumerEvent::Recovered => self.context.faults.clear(Activity::Consume),
             ConsumerEvent::Failed(cause) => {
                 outage(cause);
@@ -265,13 +265,13 @@ impl Runner {
         let is_coming = !self.sealing.is_empty() || self.flush_timer.is_at_full_rate(Instant::now());
         self.delivery.expect_block(is_coming && self.shutdown.is_none() && self.member.is_some());
         let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { return };
-        let load = FlushConditions {
+        let conditions = FlushConditions {
             is_backed_up: self.builder.has_block() || !self.sealing.is_empty() || !self.delivery.can_take(),
             is_stuck: self.context.budget.is_spent() && !self.builder.is_transforming() && self.delivery.is_idle(),
             has_end: self.stop_at.is_some(),
             is_nearly_full: self.builder.is_nearly_full(&self.version),
         };
-        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, load) {
+        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, conditions) {
             member.consumer.send(ConsumerCommand::Flush);
         }
     }

@@ -15,7 +15,7 @@ use crate::telemetry::PipelineStats;
 
 pub struct GroupMember {
     pub consumer: Consumer,
-    feed: mpsc::UnboundedReceiver<ConsumerEvent>,
+    events: mpsc::UnboundedReceiver<ConsumerEvent>,
     /// Absent until the first rebalance.
     assigned: Option<BTreeMap<PartitionId, PartitionProgress>>,
     stats: PipelineStats,
@@ -33,15 +33,15 @@ pub struct PartitionProgress {
 impl GroupMember {
     pub fn join(Context { services, budget, stats, .. }: &Context, pipeline: &Pipeline) -> Result<Self, kafka::Error> {
         let read_ahead = memory::read_ahead(services.config.threads);
-        let (consumer, feed) = Consumer::join(&services.config.kafka, pipeline, budget.clone(), read_ahead)?;
-        Ok(Self { consumer, feed, assigned: None, stats: stats.clone() })
+        let (consumer, events) = Consumer::join(&services.config.kafka, pipeline, budget.clone(), read_ahead)?;
+        Ok(Self { consumer, events, assigned: None, stats: stats.clone() })
     }
 
     /// Never returns while there is no member.
-    pub async fn next_feed(member: &mut Option<Self>) -> ConsumerEvent {
+    pub async fn next_event(member: &mut Option<Self>) -> ConsumerEvent {
         match member {
             Some(member) => {
-                member.feed.recv().await.unwrap_or_else(|| ConsumerEvent::Failed("the consumer ended".into()))
+                member.events.recv().await.unwrap_or_else(|| ConsumerEvent::Failed("the consumer ended".into()))
             }
             None => std::future::pending().await,
         }
