@@ -5,7 +5,7 @@ use crate::commit::{PartitionId, Range, Reading};
 
 pub enum ConsumerCommand {
     /// Replaces any earlier reading of the partition. Ignored for a partition that is no longer assigned.
-    Start(Read),
+    Start(Read, ChunkRule),
     Stop(PartitionId),
     /// Cuts all open chunks short, after advancing over trailing markers and aborted records.
     Flush,
@@ -21,7 +21,6 @@ pub struct Read {
     /// That of the chunk which ended at `from`. With it, a log that has diverged below `from` is noticed.
     pub leader_epoch: Option<i32>,
     pub until: Option<i64>,
-    pub rule: ChunkRule,
 }
 
 #[derive(Debug)]

@@ -50,15 +50,10 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
     for range in ranges.into_iter().filter(|range| range.start < range.end) {
         unread.entry(range.partition.clone()).or_default().push_back(range);
     }
-    let read_of = |Range { partition, start, end }: Range| Read {
-        partition,
-        reading: 0,
-        from: start,
-        leader_epoch: None,
-        until: Some(end),
-        rule,
+    let start = |fetcher: &mut Fetcher, Range { partition, start, end }| {
+        fetcher.start(Read { partition, reading: 0, from: start, leader_epoch: None, until: Some(end) }, rule)
     };
-    unread.values().for_each(|ranges| fetcher.start(read_of(ranges[0].clone())));
+    unread.values().for_each(|ranges| start(fetcher, ranges[0].clone()));
 
     let (mut progress, mut moved_at) = (fetcher.progress(), Instant::now());
     while let Some(stuck) = unread.values().next().map(|ranges| ranges[0].clone()) {
@@ -85,7 +80,7 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
                 && ranges.pop_front_if(|range| range.end == chunk.range.end).is_some()
             {
                 match ranges.front() {
-                    Some(next) => fetcher.start(read_of(next.clone())),
+                    Some(next) => start(fetcher, next.clone()),
                     None => drop(unread.remove(&chunk.range.partition)),
                 }
             }

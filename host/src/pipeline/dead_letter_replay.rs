@@ -70,8 +70,8 @@ pub async fn load_dead_letters(
         for event in run.delivery.poll() {
             match event {
                 // Another run of this command may have been at work, so the dead letters are chosen anew.
-                DeliveryEvent::StartReading { reading, from, .. } => {
-                    (position, replay.after) = (Some((reading, from)), None);
+                DeliveryEvent::StartReading(read) => {
+                    (position, replay.after) = (Some((read.reading, read.from)), None);
                     (replay.outcome.still_rejected, replay.outcome.not_settled) = (0, 0);
                 }
                 DeliveryEvent::StopReading(_) => position = None,

@@ -139,10 +139,10 @@ impl Driver<'_> {
 
     fn execute(&mut self, command: ConsumerCommand) {
         match command {
-            ConsumerCommand::Start(read) if self.member.assigned().contains(&read.partition) => {
-                self.fetcher.start(read)
+            ConsumerCommand::Start(read, rule) if self.member.assigned().contains(&read.partition) => {
+                self.fetcher.start(read, rule)
             }
-            ConsumerCommand::Start(_) => {}
+            ConsumerCommand::Start(..) => {}
             ConsumerCommand::Stop(partition) => self.fetcher.stop(&partition),
             ConsumerCommand::Flush => self.flush(),
             ConsumerCommand::Commit(offsets, mark) => self.member.commit(offsets, &mark),

@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::unreadable;
 use crate::commit::{Range, Reading};
 use crate::kafka::ffi::fetch::{Message, NO_OFFSET};
-use crate::kafka::{Chunker, ConsumerEvent, Error, Read, UNKNOWN_EPOCH, Unreadable};
+use crate::kafka::{ChunkRule, Chunker, ConsumerEvent, Error, Read, UNKNOWN_EPOCH, Unreadable};
 use crate::resources::Budget;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -43,11 +43,11 @@ pub enum State {
 }
 
 impl Cursor {
-    pub fn new(read: Read, budget: Budget) -> Self {
+    pub fn new(read: Read, rule: ChunkRule, budget: Budget) -> Self {
         let now = Instant::now();
         Self {
             reading: read.reading,
-            chunker: Chunker::new(read.partition, read.from, read.rule, budget),
+            chunker: Chunker::new(read.partition, read.from, rule, budget),
             until: read.until.unwrap_or(i64::MAX),
             leader_epoch: read.leader_epoch.unwrap_or(UNKNOWN_EPOCH),
             state: State::Waiting(now),

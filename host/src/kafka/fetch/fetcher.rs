@@ -17,7 +17,7 @@ use crate::config::Kafka;
 use crate::kafka::client::{Client, FetchSettings, Role, Stream, spawn};
 use crate::kafka::ffi::List;
 use crate::kafka::requests::{At, offsets};
-use crate::kafka::{ConsumerEvent, Error, Read, UNKNOWN_EPOCH};
+use crate::kafka::{ChunkRule, ConsumerEvent, Error, Read, UNKNOWN_EPOCH};
 use crate::resources::Budget;
 
 /// How long nothing must come before larger fetches are tried.
@@ -75,10 +75,10 @@ impl Fetcher {
     }
 
     /// Drops what an earlier reading of the partition has gathered.
-    pub fn start(&mut self, read: Read) {
+    pub fn start(&mut self, read: Read, rule: ChunkRule) {
         self.stop(&read.partition);
         if read.from < read.until.unwrap_or(i64::MAX) {
-            self.cursors.insert(read.partition.clone(), Cursor::new(read, self.budget.clone()));
+            self.cursors.insert(read.partition.clone(), Cursor::new(read, rule, self.budget.clone()));
             self.active_at = Instant::now();
             self.next_start = Some(self.active_at);
         }

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::commit::{MAX_BLOCK_PARTITIONS, PartitionId, Reading};
-use crate::kafka::Chunk;
+use crate::kafka::{Chunk, Read};
 use crate::pipeline::transform::{TransformedChunk, Version};
 use crate::pipeline::{Activity, Context};
 
@@ -60,11 +60,12 @@ impl BlockBuilder {
         }
     }
 
-    pub fn start(&mut self, id: PartitionId, reading: Reading, version: Arc<Version>, from: i64, until: Option<i64>) {
-        self.stop(&id);
+    pub fn start(&mut self, read: &Read, version: Arc<Version>) {
+        let Read { reading, from, until, .. } = *read;
+        self.stop(&read.partition);
         let ended = CancellationToken::new().drop_guard();
         let is_at_end = until.is_some_and(|until| from >= until);
-        self.readings.insert(id, OpenReading { reading, version, is_at_end, until, ended });
+        self.readings.insert(read.partition.clone(), OpenReading { reading, version, is_at_end, until, ended });
     }
 
     /// Drops all that was read of the partition.

@@ -16,6 +16,7 @@ use crate::commit::{
     RejectionCount, Sent, halt_without_ledger, may_be_same_topic,
 };
 use crate::config::Pipeline;
+use crate::kafka::Read;
 use crate::pipeline::assembly::SealedBlock;
 use crate::pipeline::{Activity, Component, Context, Fault};
 use crate::telemetry::{Incident, Stage};
@@ -145,13 +146,8 @@ impl AtLeastOnce {
                 self.last_reading += 1;
                 state.reading = Some(self.last_reading);
                 started.push((partition.clone(), from));
-                self.events.push(DeliveryEvent::StartReading {
-                    partition,
-                    reading: self.last_reading,
-                    from,
-                    leader_epoch: None,
-                    until: None,
-                });
+                let read = Read { partition, reading: self.last_reading, from, leader_epoch: None, until: None };
+                self.events.push(DeliveryEvent::StartReading(read));
             }
         }
         self.progress(started);

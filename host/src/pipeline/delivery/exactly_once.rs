@@ -18,6 +18,7 @@ use crate::commit::{
     Action, BlockId, Built, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
 };
 use crate::config::{Pipeline, WhenUnsure};
+use crate::kafka::Read;
 use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
 use crate::pipeline::{Activity, Context};
 
@@ -90,7 +91,7 @@ impl ExactlyOnce {
                 self.spawn(requests.locate(request, partitions, probes));
             }
             Action::Start { partition, reading, from, leader_epoch, until } => {
-                events.push(DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until });
+                events.push(DeliveryEvent::StartReading(Read { partition, reading, from, leader_epoch, until }));
             }
             Action::Stop(partition) => events.push(DeliveryEvent::StopReading(partition)),
             Action::Rebuild { block, pending, topic_ids } => {

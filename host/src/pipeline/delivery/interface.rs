@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 
 use crate::commit::{Halt, PartitionId, Reading};
 use crate::config::Pipeline;
+use crate::kafka::Read;
 use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
 use crate::telemetry::BlockStats;
 
@@ -42,14 +43,8 @@ pub enum DeliveryStatus<'a> {
 }
 
 pub enum DeliveryEvent {
-    StartReading {
-        partition: PartitionId,
-        reading: Reading,
-        from: i64,
-        leader_epoch: Option<i32>,
-        /// Where a repair ends.
-        until: Option<i64>,
-    },
+    /// It has an `until` only for a repair.
+    StartReading(Read),
     StopReading(PartitionId),
     /// Commit these as the group's offsets, with this mark.
     CommitOffsets(Vec<(PartitionId, i64)>, String),

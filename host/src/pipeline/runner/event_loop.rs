@@ -15,7 +15,7 @@ use super::shutdown::Shutdown;
 use super::state::ShownState;
 use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
 use crate::config::Delivery;
-use crate::kafka::{ConsumerCommand, ConsumerEvent, Read, Unreadable};
+use crate::kafka::{ConsumerCommand, ConsumerEvent, Unreadable};
 use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
 use crate::pipeline::delivery::{AtLeastOnce, BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce};
 use crate::pipeline::preflight::{ReadyPipeline, StopCondition};
@@ -126,14 +126,12 @@ impl Runner {
     fn follow_delivery(&mut self) {
         for event in self.delivery.poll() {
             match event {
-                DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until } => {
+                DeliveryEvent::StartReading(mut read) => {
                     let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { continue };
-                    let until = until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&partition)));
-                    self.builder.start(partition.clone(), reading, self.version.clone(), from, until);
-                    if until.is_none_or(|until| from < until) {
-                        let read =
-                            Read { partition, reading, from, leader_epoch, until, rule: self.version.recipe.chunk };
-                        member.consumer.send(ConsumerCommand::Start(read));
+                    read.until = read.until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&read.partition)));
+                    self.builder.start(&read, self.version.clone());
+                    if read.until.is_none_or(|until| read.from < until) {
+                        member.consumer.send(ConsumerCommand::Start(read, self.version.recipe.chunk));
                     }
                 }
                 DeliveryEvent::StopReading(partition) => {
