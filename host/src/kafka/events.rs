@@ -3,6 +3,16 @@
 use super::chunker::{Chunk, ChunkRule};
 use crate::commit::{PartitionId, Range, Reading};
 
+pub enum ConsumerCommand {
+    /// Replaces any earlier reading of the partition. Ignored for a partition that is no longer assigned.
+    Start(Read, ChunkRule),
+    Stop(PartitionId),
+    /// Cuts all open chunks short, after advancing over trailing markers and aborted records.
+    Flush,
+    /// With this mark. Failures are retried for a while, as long as the partition is assigned.
+    Commit(Vec<(PartitionId, i64)>, String),
+}
+
 #[derive(Clone, Debug)]
 pub struct Read {
     pub partition: PartitionId,
@@ -11,7 +21,6 @@ pub struct Read {
     /// That of the chunk which ended at `from`. With it, a log that has diverged below `from` is noticed.
     pub leader_epoch: Option<i32>,
     pub until: Option<i64>,
-    pub rule: ChunkRule,
 }
 
 #[derive(Debug)]
@@ -34,7 +43,7 @@ pub enum ConsumerEvent {
     /// High watermarks, about once a second.
     LogEnds(Vec<(PartitionId, i64)>),
     /// Sent when it begins or changes.
-    Trouble(String),
+    Problem(String),
     Recovered,
     /// This consumer is finished. Another may join.
     Failed(String),

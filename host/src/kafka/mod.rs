@@ -16,11 +16,11 @@ mod ranges;
 mod records;
 mod requests;
 
-pub use chunker::{Chunk, ChunkRule, Chunker};
+pub use chunker::{Chunk, ChunkRule, Chunker, UNKNOWN_EPOCH};
 pub use client::check_options;
 pub use cluster::Cluster;
 pub use consumer::Consumer;
 pub use error::Error;
-pub use events::{ConsumerEvent, Read, Unreadable};
+pub use events::{ConsumerCommand, ConsumerEvent, Read, Unreadable};
 pub use records::{Header, Record, Records, Slices};
 pub use requests::{At, Topic};

@@ -23,10 +23,7 @@ const CHUNKS_AHEAD: usize = 2;
 /// `None` marks the end, so that a thread which died is not taken for one that finished.
 type Item = Result<Option<Chunk>, Error>;
 
-pub struct RangeReader {
-    chunks: mpsc::Receiver<Item>,
-    finished: bool,
-}
+pub struct RangeReader(mpsc::Receiver<Item>);
 
 impl RangeReader {
     pub(super) fn new(kafka: Arc<Kafka>, ranges: Vec<Range>, rule: ChunkRule, budget: Budget) -> Result<Self, Error> {
@@ -38,17 +35,12 @@ impl RangeReader {
                 Err(error) => end(Err(error)),
             }
         })?;
-        Ok(Self { chunks, finished: false })
+        Ok(Self(chunks))
     }
 
-    /// `None` once all ranges are covered.
+    /// `None` once all ranges are covered, after which it must not be called again.
     pub async fn next(&mut self) -> Result<Option<Chunk>, Error> {
-        if self.finished {
-            return Ok(None);
-        }
-        let chunk = self.chunks.recv().await.ok_or_else(|| Error::outage("reading from Kafka has stopped"))??;
-        self.finished = chunk.is_none();
-        Ok(chunk)
+        self.0.recv().await.ok_or_else(|| Error::outage("reading from Kafka has stopped"))?
     }
 }
 
@@ -58,15 +50,10 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
     for range in ranges.into_iter().filter(|range| range.start < range.end) {
         unread.entry(range.partition.clone()).or_default().push_back(range);
     }
-    let read_of = |Range { partition, start, end }: Range| Read {
-        partition,
-        reading: 0,
-        from: start,
-        leader_epoch: None,
-        until: Some(end),
-        rule,
+    let start = |fetcher: &mut Fetcher, Range { partition, start, end }| {
+        fetcher.start(Read { partition, reading: 0, from: start, leader_epoch: None, until: Some(end) }, rule)
     };
-    unread.values().for_each(|ranges| fetcher.start(read_of(ranges[0].clone())));
+    unread.values().for_each(|ranges| start(fetcher, ranges[0].clone()));
 
     let (mut progress, mut moved_at) = (fetcher.progress(), Instant::now());
     while let Some(stuck) = unread.values().next().map(|ranges| ranges[0].clone()) {
@@ -93,14 +80,14 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
                 && ranges.pop_front_if(|range| range.end == chunk.range.end).is_some()
             {
                 match ranges.front() {
-                    Some(next) => fetcher.start(read_of(next.clone())),
+                    Some(next) => start(fetcher, next.clone()),
                     None => drop(unread.remove(&chunk.range.partition)),
                 }
             }
             drop(sender.blocking_send(Ok(Some(chunk))));
             moved_at = Instant::now();
         }
-        if let Some(error) = fetcher.trouble() {
+        if let Some(error) = fetcher.problem() {
             return Err(error.clone());
         }
         if busy || unread.is_empty() {
@@ -110,7 +97,7 @@ fn read(fetcher: &mut Fetcher, ranges: Vec<Range>, rule: ChunkRule, sender: &mps
             (progress, moved_at) = (fetcher.progress(), Instant::now());
         }
         fetcher.adapt_if_stuck(|partition| Some(unread.get(partition)?.front()?.end));
-        // Tiered storage can take longer. The fetcher bounds that wait, by reporting trouble.
+        // Tiered storage can take longer. The fetcher bounds that wait, by reporting a problem.
         let may_be_slow = match fetcher.high_watermark(&stuck.partition) {
             Some(log_end) => log_end >= stuck.end,
             None => fetcher.client().connection_error().is_none(),

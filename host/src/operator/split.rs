@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::handle::PipelineHandle;
 use super::report::progress;
 use crate::commit::{InsertState, PartitionId, PendingBlock, Range, Records, Snapshot};
-use crate::pipeline::{EncodedBlock, SplitRecords, rebuild, store_json};
+use crate::pipeline::{EncodedBlock, SplitRecords, rebuild};
 
 /// With more than this many, the table is at fault, not the records.
 const MAX_REFUSED: usize = 500;
@@ -56,8 +56,8 @@ async fn bisect(
 ) -> Result<()> {
     let by_partition = encoded.block.rows_per_record(body);
     let all: Vec<_> = by_partition.iter().flat_map(|(id, rows)| rows.iter().map(move |row| (id, row.0))).collect();
-    let mut suspects = vec![all.as_slice()];
-    while let Some(group) = suspects.pop() {
+    let mut untried = vec![all.as_slice()];
+    while let Some(group) = untried.pop() {
         let mut records = Records::new();
         group.iter().for_each(|&(id, offset)| records.entry(id.clone()).or_default().push(offset));
         let Some(rows) = encoded.block.only(body, &records) else { continue };
@@ -68,7 +68,7 @@ async fn bisect(
             refused.push(RefusedRecord { id: id.clone(), offset, reason });
         } else {
             let (first, second) = group.split_at(group.len() / 2);
-            suspects.extend([second, first]);
+            untried.extend([second, first]);
         }
     }
     Ok(())
@@ -96,6 +96,6 @@ impl SplitPlan {
     pub async fn store(&self, handle: &PipelineHandle, block: &PendingBlock) -> Result<String> {
         let mut split = SplitRecords::fetch(&handle.services.server, &block.plan).await?;
         split.records.extend(self.refused.iter().map(|it| (it.id.clone(), it.offset, it.reason.clone())));
-        Ok(store_json(&handle.services.server, &split).await?)
+        Ok(split.store(&handle.services.server).await?)
     }
 }

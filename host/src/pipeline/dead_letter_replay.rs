@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 
 use super::assembly::{BlockChunks, SealOutcome, SealedBlock, seal};
 use super::context::Context;
-use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce, replay_partition, replay_pipeline};
+use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, replay_partition, replay_pipeline};
 use super::one_shot::OneShotRun;
 use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
@@ -15,7 +15,7 @@ use crate::commit::{DraftRange, Range, Reading, RecordSource};
 use crate::config::{Delivery, Pipeline};
 use crate::resources::run_blocking;
 
-const MAX_BLOCK_LETTERS: usize = 20_000;
+const MAX_BLOCK_RECORDS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
 
 /// What became of the chosen dead letters.
@@ -63,16 +63,15 @@ pub async fn load_dead_letters(
         return Ok(replay.outcome);
     }
 
-    let delivery = ExactlyOnce::new(context.clone(), &replay_pipeline(pipeline), RecordSource::DeadLetters);
-    let mut run = OneShotRun::new(&context, delivery);
+    let mut run = OneShotRun::new(&context, &replay_pipeline(pipeline), RecordSource::DeadLetters);
     run.delivery.assigned(vec![replay_partition()]);
     let mut position: Option<(Reading, i64)> = None;
     loop {
         for event in run.delivery.poll() {
             match event {
                 // Another run of this command may have been at work, so the dead letters are chosen anew.
-                DeliveryEvent::StartReading { reading, from, .. } => {
-                    (position, replay.after) = (Some((reading, from)), None);
+                DeliveryEvent::StartReading(read) => {
+                    (position, replay.after) = (Some((read.reading, read.from)), None);
                     (replay.outcome.still_rejected, replay.outcome.not_settled) = (0, 0);
                 }
                 DeliveryEvent::StopReading(_) => position = None,
@@ -132,7 +131,7 @@ impl DeadLetterReplay<'_> {
     async fn next_keys(&mut self, advanced: &impl Fn(u64)) -> Result<Option<Vec<DeadLetterKey>>> {
         let (server, pipeline) = (&self.context.services.server, &self.version.pipeline);
         let page =
-            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_LETTERS).await?;
+            server.dead_letters().summaries(pipeline, self.filter, self.after.as_ref(), MAX_BLOCK_RECORDS).await?;
         if page.is_empty() {
             return Ok(None);
         }

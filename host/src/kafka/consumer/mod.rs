@@ -3,7 +3,6 @@
 mod member;
 mod monitor;
 
-use std::mem;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, Thread};
@@ -14,14 +13,13 @@ use tokio::sync::oneshot;
 
 use self::member::Member;
 use self::monitor::{TopicMonitor, TopicStatus};
-use super::client::{Client, Role, lock, refresh_interval, spawn};
+use super::client::{Client, Role, refresh_interval, spawn};
 use super::error::Error;
-use super::events::{ConsumerEvent, Read, Unreadable};
+use super::events::{ConsumerCommand, ConsumerEvent, Unreadable};
 use super::fetch::{Fetcher, extend_to_batch_end};
 use super::requests::Subscription;
-use crate::commit::PartitionId;
 use crate::config::{Kafka, Pipeline};
-use crate::resources::Budget;
+use crate::resources::{Budget, lock};
 
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// How long records are taken before commands and the group get a turn.
@@ -30,22 +28,16 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_COMMITS_LIMIT: Duration = Duration::from_secs(3);
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
 
-enum Command {
-    Start(Read),
-    Stop(PartitionId),
-    Flush,
-    Commit(Vec<(PartitionId, i64)>, String),
-}
-
 /// Dropping it also leaves the group, but does not wait.
 pub struct Consumer {
-    commands: Sender<Command>,
+    commands: Sender<ConsumerCommand>,
     thread: Thread,
     left: oneshot::Receiver<()>,
 }
 
 impl Consumer {
     /// No records are taken while the budget is spent, or while the chunks that it gave out hold `read_ahead` bytes.
+    /// It does not block: the clients are made on the consumer's thread.
     pub fn join(
         kafka: &Kafka,
         pipeline: &Pipeline,
@@ -53,7 +45,7 @@ impl Consumer {
         read_ahead: u64,
     ) -> Result<(Self, UnboundedReceiver<ConsumerEvent>), Error> {
         let subscription = Subscription::new(&pipeline.topics)?;
-        let (commands, inbox) = mpsc::channel();
+        let (commands, received) = mpsc::channel();
         let (events, receiver) = unbounded_channel();
         let (leaving, left) = oneshot::channel();
         let (kafka, group, max_wait) = (kafka.clone(), pipeline.group.clone(), pipeline.block.max_wait);
@@ -68,9 +60,9 @@ impl Consumer {
                     budget: budget.child(read_ahead),
                     events: &events,
                     status: TopicStatus::default(),
-                    reported_trouble: None,
+                    reported_problem: None,
                 };
-                match driver.run(&inbox) {
+                match driver.run(&received) {
                     Ok(()) => finish_commits(&mut driver.member),
                     Err(error) => driver.send(ConsumerEvent::Failed(error.to_string())),
                 }
@@ -83,25 +75,6 @@ impl Consumer {
         Ok((Self { commands, thread, left }, receiver))
     }
 
-    /// Replaces any earlier reading of the partition. Ignored for a partition that is no longer assigned.
-    pub fn start(&self, read: Read) {
-        self.send(Command::Start(read));
-    }
-
-    pub fn stop(&self, partition: &PartitionId) {
-        self.send(Command::Stop(partition.clone()));
-    }
-
-    /// Cuts all open chunks short, after advancing over trailing markers and aborted records.
-    pub fn flush(&self) {
-        self.send(Command::Flush);
-    }
-
-    /// Does not wait. Failures are retried for a while, as long as the partition is assigned.
-    pub fn commit(&self, offsets: Vec<(PartitionId, i64)>, mark: &str) {
-        self.send(Command::Commit(offsets, mark.to_owned()));
-    }
-
     /// Finishes commits and leaves the group, or gives up after a few seconds.
     pub async fn leave(self) {
         drop(self.commands);
@@ -109,7 +82,7 @@ impl Consumer {
         drop(tokio::time::timeout(LEAVE_LIMIT, self.left).await);
     }
 
-    fn send(&self, command: Command) {
+    pub fn send(&self, command: ConsumerCommand) {
         // If the thread has ended, its events say so.
         drop(self.commands.send(command));
         self.thread.unpark();
@@ -135,17 +108,17 @@ struct Driver<'a> {
     events: &'a UnboundedSender<ConsumerEvent>,
     /// What the monitor last found.
     status: TopicStatus,
-    reported_trouble: Option<String>,
+    reported_problem: Option<String>,
 }
 
 impl Driver<'_> {
-    fn run(&mut self, inbox: &Receiver<Command>) -> Result<(), Error> {
+    fn run(&mut self, commands: &Receiver<ConsumerCommand>) -> Result<(), Error> {
         let mut next_report = Instant::now();
         loop {
             self.fetcher.client().serve();
             self.follow_monitor()?;
             loop {
-                match inbox.try_recv() {
+                match commands.try_recv() {
                     Ok(command) => self.execute(command),
                     Err(TryRecvError::Empty) => break,
                     Err(TryRecvError::Disconnected) => return Ok(()),
@@ -164,13 +137,15 @@ impl Driver<'_> {
         }
     }
 
-    fn execute(&mut self, command: Command) {
+    fn execute(&mut self, command: ConsumerCommand) {
         match command {
-            Command::Start(read) if self.member.assigned().contains(&read.partition) => self.fetcher.start(read),
-            Command::Start(_) => {}
-            Command::Stop(partition) => self.fetcher.stop(&partition),
-            Command::Flush => self.flush(),
-            Command::Commit(offsets, mark) => self.member.commit(offsets, &mark),
+            ConsumerCommand::Start(read, rule) if self.member.assigned().contains(&read.partition) => {
+                self.fetcher.start(read, rule)
+            }
+            ConsumerCommand::Start(..) => {}
+            ConsumerCommand::Stop(partition) => self.fetcher.stop(&partition),
+            ConsumerCommand::Flush => self.flush(),
+            ConsumerCommand::Commit(offsets, mark) => self.member.commit(offsets, &mark),
         }
     }
 
@@ -223,18 +198,18 @@ impl Driver<'_> {
         });
         self.send(ConsumerEvent::LogEnds(ends.collect()));
 
-        let own = || self.member.trouble().or(self.fetcher.trouble()).map(Error::to_string);
-        let trouble = self.status.trouble.clone().or_else(own);
-        if trouble != self.reported_trouble {
-            self.send(trouble.clone().map_or(ConsumerEvent::Recovered, ConsumerEvent::Trouble));
-            self.reported_trouble = trouble;
+        let own = || self.member.problem().or(self.fetcher.problem()).map(Error::to_string);
+        let problem = self.status.problem.clone().or_else(own);
+        if problem != self.reported_problem {
+            self.send(problem.clone().map_or(ConsumerEvent::Recovered, ConsumerEvent::Problem));
+            self.reported_problem = problem;
         }
     }
 
     fn forward(&mut self) {
         for mut event in self.fetcher.take_events() {
             if let ConsumerEvent::Chunk(_, chunk) = &mut event {
-                drop(mem::replace(&mut chunk.lease, self.budget.lease(chunk.records.footprint() as u64)));
+                chunk.lease = self.budget.lease(chunk.records.footprint() as u64);
             }
             match event {
                 ConsumerEvent::Unreadable(unreadable) => self.report_unreadable(unreadable),

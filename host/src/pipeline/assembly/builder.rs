@@ -11,10 +11,9 @@ use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::commit::{MAX_BLOCK_PARTITIONS, PartitionId, Reading};
-use crate::kafka::Chunk;
-use crate::pipeline::active_faults::Activity;
-use crate::pipeline::context::Context;
+use crate::kafka::{Chunk, Read};
 use crate::pipeline::transform::{TransformedChunk, Version};
+use crate::pipeline::{Activity, Context};
 
 /// A block takes at most a quarter of the budget, so that one can fill while another is encoded and a third is sent.
 const BLOCKS_IN_BUDGET: u64 = 4;
@@ -38,13 +37,13 @@ struct OpenReading {
     version: Arc<Version>,
     is_at_end: bool,
     until: Option<i64>,
-    ended: CancellationToken,
-    _ends_when_dropped: DropGuard,
+    /// Cancels the reading's transforms when it is dropped.
+    ended: DropGuard,
 }
 
 enum Queued {
     Chunk(Box<TransformedChunk>),
-    Void,
+    Cancelled,
     Close,
 }
 
@@ -61,12 +60,12 @@ impl BlockBuilder {
         }
     }
 
-    pub fn start(&mut self, id: PartitionId, reading: Reading, version: Arc<Version>, from: i64, until: Option<i64>) {
-        self.stop(&id);
-        let ended = CancellationToken::new();
+    pub fn start(&mut self, read: &Read, version: Arc<Version>) {
+        let Read { reading, from, until, .. } = *read;
+        self.stop(&read.partition);
+        let ended = CancellationToken::new().drop_guard();
         let is_at_end = until.is_some_and(|until| from >= until);
-        let _ends_when_dropped = ended.clone().drop_guard();
-        self.readings.insert(id, OpenReading { reading, version, is_at_end, until, ended, _ends_when_dropped });
+        self.readings.insert(read.partition.clone(), OpenReading { reading, version, is_at_end, until, ended });
     }
 
     /// Drops all that was read of the partition.
@@ -96,10 +95,10 @@ impl BlockBuilder {
             return;
         };
         current.is_at_end = current.until.is_some_and(|until| chunk.range.end >= until);
-        let (version, ended, context) = (current.version.clone(), current.ended.clone(), self.context.clone());
+        let (version, ended, context) = (current.version.clone(), current.ended.token().clone(), self.context.clone());
         let transform = async move {
             let chunk = ended.run_until_cancelled(version.transform(&context, reading, chunk)).await;
-            chunk.map_or(Queued::Void, |chunk| Queued::Chunk(Box::new(chunk)))
+            chunk.map_or(Queued::Cancelled, |chunk| Queued::Chunk(Box::new(chunk)))
         };
         self.transforms.push_back(transform.boxed());
         if current.is_at_end && self.readings.values().all(|current| current.is_at_end) {
@@ -117,7 +116,7 @@ impl BlockBuilder {
         match self.transforms.next().await {
             Some(Queued::Chunk(chunk)) if self.is_reading(&chunk.range.partition, chunk.reading) => self.add(*chunk),
             Some(Queued::Close) => self.close(),
-            Some(Queued::Chunk(_) | Queued::Void) => self.context.faults.clear(Activity::Transform),
+            Some(Queued::Chunk(_) | Queued::Cancelled) => self.context.faults.clear(Activity::Transform),
             None => std::future::pending().await,
         }
     }

@@ -16,10 +16,9 @@ use crate::commit::{
     RejectionCount, Sent, halt_without_ledger, may_be_same_topic,
 };
 use crate::config::Pipeline;
-use crate::pipeline::active_faults::Activity;
+use crate::kafka::Read;
 use crate::pipeline::assembly::SealedBlock;
-use crate::pipeline::context::Context;
-use crate::pipeline::fault::{Component, Fault};
+use crate::pipeline::{Activity, Component, Context, Fault};
 use crate::telemetry::{Incident, Stage};
 
 const LOCATE_INTERVAL: Duration = Duration::from_millis(500);
@@ -147,13 +146,8 @@ impl AtLeastOnce {
                 self.last_reading += 1;
                 state.reading = Some(self.last_reading);
                 started.push((partition.clone(), from));
-                self.events.push(DeliveryEvent::StartReading {
-                    partition,
-                    reading: self.last_reading,
-                    from,
-                    leader_epoch: None,
-                    until: None,
-                });
+                let read = Read { partition, reading: self.last_reading, from, leader_epoch: None, until: None };
+                self.events.push(DeliveryEvent::StartReading(read));
             }
         }
         self.progress(started);

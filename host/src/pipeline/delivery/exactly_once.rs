@@ -18,9 +18,9 @@ use crate::commit::{
     Action, BlockId, Built, Event, Halt, Machine, PartitionId, Reading, RecordSource, Settings, Snapshot,
 };
 use crate::config::{Pipeline, WhenUnsure};
-use crate::pipeline::active_faults::Activity;
+use crate::kafka::Read;
 use crate::pipeline::assembly::{EncodedBlock, SealedBlock};
-use crate::pipeline::context::Context;
+use crate::pipeline::{Activity, Context};
 
 /// How often the group's offsets are looked at for another ledger's mark.
 const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(10);
@@ -91,7 +91,7 @@ impl ExactlyOnce {
                 self.spawn(requests.locate(request, partitions, probes));
             }
             Action::Start { partition, reading, from, leader_epoch, until } => {
-                events.push(DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until });
+                events.push(DeliveryEvent::StartReading(Read { partition, reading, from, leader_epoch, until }));
             }
             Action::Stop(partition) => events.push(DeliveryEvent::StopReading(partition)),
             Action::Rebuild { block, pending, topic_ids } => {

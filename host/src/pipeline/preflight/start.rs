@@ -6,9 +6,7 @@ use crate::clickhouse::Finding;
 use crate::commit::{FirstStart, GroupOffset, PartitionId, Position, Range, Snapshot, may_be_same_topic};
 use crate::config::{Pipeline, Start, is_subscribed};
 use crate::kafka::{At, Topic};
-use crate::pipeline::context::Services;
-use crate::pipeline::fault::{Component, Fault};
-use crate::pipeline::offsets::{end_offsets, partitions_of, start_offsets};
+use crate::pipeline::{Component, Fault, Services, end_offsets, partitions_of, start_offsets};
 
 /// Half of what one request to Keeper may hold. It is enough for some 10,000 partitions.
 const MAX_STORED_BYTES: usize = 512 << 10;
@@ -45,10 +43,8 @@ impl LoadedOffsets {
         let current = rows()
             .filter(|(id, row)| topics.get(&id.topic).is_some_and(|topic| may_be_same_topic(&row.topic_id, &topic.id)));
         let loaded = current.map(|(id, row)| {
-            (
-                id.clone(),
-                LoadedRange { from: row.loaded_from, next: row.next, was_rewound: row.loaded_before.is_some() },
-            )
+            let was_rewound = row.loaded_before.is_some();
+            (id.clone(), LoadedRange { from: row.loaded_from, next: row.next, was_rewound })
         });
         Self {
             first_start: view.pipeline.as_ref().and_then(|pipeline| pipeline.row.first_start.clone()),
@@ -157,12 +153,11 @@ impl LoadedOffsets {
         let mismatched: Vec<_> = mismatched.collect();
         let (file, name) = (services.config.path.display(), &pipeline.name);
         Ok((!mismatched.is_empty()).then(|| {
-            Finding::refusal(format!("the pipeline has run with another `start`: {}", some_of(&mismatched))).remedy(
-                format!(
-                    "run `penstock rewind {file} --pipeline {name} --to start` to load the new range, \
+            let problem = format!("the pipeline has run with another `start`: {}", some_of(&mismatched));
+            Finding::refusal(problem).remedy(format!(
+                "run `penstock rewind {file} --pipeline {name} --to start` to load the new range, \
                  or restore `start` and `end`"
-                ),
-            )
+            ))
         }))
     }
 }

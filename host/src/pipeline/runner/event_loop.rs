@@ -15,15 +15,12 @@ use super::shutdown::Shutdown;
 use super::state::ShownState;
 use crate::commit::{Halt, HaltKind, PartitionId, RecordSource};
 use crate::config::Delivery;
-use crate::kafka::{self, ConsumerEvent, Read, Unreadable};
-use crate::pipeline::active_faults::Activity;
+use crate::kafka::{ConsumerCommand, ConsumerEvent, Unreadable};
 use crate::pipeline::assembly::{BlockBuilder, FlushConditions, FlushTimer, SealOutcome, seal};
-use crate::pipeline::context::Context;
 use crate::pipeline::delivery::{AtLeastOnce, BlockDelivery, DeliveryEvent, DeliveryStatus, ExactlyOnce};
-use crate::pipeline::fault::{Component, Fault};
 use crate::pipeline::preflight::{ReadyPipeline, StopCondition};
 use crate::pipeline::transform::{ReplayInputs, Version};
-use crate::resources::run_blocking;
+use crate::pipeline::{Activity, Component, Context, Fault};
 use crate::telemetry::State;
 
 const TICK: Duration = Duration::from_millis(50);
@@ -49,7 +46,6 @@ pub struct Runner {
     flush_timer: FlushTimer,
     /// Absent while halted or paused, so that commands can set the group's offsets.
     member: Option<GroupMember>,
-    joining: JoinSet<Result<GroupMember, kafka::Error>>,
     leaving: JoinSet<()>,
     /// One at a time, so that blocks are offered in order.
     sealing: JoinSet<SealOutcome>,
@@ -73,7 +69,6 @@ impl Runner {
             builder: BlockBuilder::new(context.clone()),
             flush_timer: FlushTimer::new(now),
             member: None,
-            joining: JoinSet::new(),
             leaving: JoinSet::new(),
             sealing: JoinSet::new(),
             join_at: now,
@@ -101,14 +96,10 @@ impl Runner {
             self.move_blocks();
             let max_wait = self.version.pipeline.block.max_wait;
             tokio::select! {
-                feed = GroupMember::next_feed(&mut self.member) => self.take_feed(feed),
+                event = GroupMember::next_event(&mut self.member) => self.take_event(event),
                 () = self.builder.advance() => {}
                 () = self.delivery.advance() => {}
                 Some(sealing) = self.sealing.join_next() => self.take_sealed(sealing.expect("sealing panicked")),
-                Some(joined) = self.joining.join_next() => match joined.expect("joining panicked") {
-                    Ok(member) => self.member = Some(member),
-                    Err(error) => self.context.faults.failed(Activity::Consume, error.into()),
-                },
                 Some(_) = self.leaving.join_next() => {}
                 Ok(()) = versions.changed() => {
                     let version = versions.borrow_and_update().clone();
@@ -127,9 +118,6 @@ impl Runner {
                 }
             }
         };
-        if let Some(Ok(Ok(member))) = self.joining.join_next().await {
-            self.member = Some(member);
-        }
         self.leave();
         self.leaving.join_all().await;
         outcome
@@ -138,23 +126,24 @@ impl Runner {
     fn follow_delivery(&mut self) {
         for event in self.delivery.poll() {
             match event {
-                DeliveryEvent::StartReading { partition, reading, from, leader_epoch, until } => {
+                DeliveryEvent::StartReading(mut read) => {
                     let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { continue };
-                    let until = until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&partition)));
-                    self.builder.start(partition.clone(), reading, self.version.clone(), from, until);
-                    if until.is_none_or(|until| from < until) {
-                        let rule = self.version.recipe.chunk;
-                        member.consumer.start(Read { partition, reading, from, leader_epoch, until, rule });
+                    read.until = read.until.or(self.stop_at.as_ref().map(|stop_at| stop_at.end_of(&read.partition)));
+                    self.builder.start(&read, self.version.clone());
+                    if read.until.is_none_or(|until| read.from < until) {
+                        member.consumer.send(ConsumerCommand::Start(read, self.version.recipe.chunk));
                     }
                 }
                 DeliveryEvent::StopReading(partition) => {
                     self.builder.stop(&partition);
-                    self.member.iter().for_each(|member| member.consumer.stop(&partition));
+                    if let Some(member) = &self.member {
+                        member.consumer.send(ConsumerCommand::Stop(partition));
+                    }
                 }
                 DeliveryEvent::CommitOffsets(offsets, mark) => {
                     offsets.iter().for_each(|(id, next)| self.update(id, |progress| progress.next = Some(*next)));
                     if let Some(member) = self.member.as_ref().filter(|_| !offsets.is_empty()) {
-                        member.consumer.commit(offsets, &mark);
+                        member.consumer.send(ConsumerCommand::Commit(offsets, mark));
                     }
                 }
                 DeliveryEvent::BlockSettled { stats, newest_timestamps } => {
@@ -190,11 +179,12 @@ impl Runner {
                 State::Halted { cause: halt.to_string(), remedy }
             }
         });
-        let is_out = self.member.is_none() && self.joining.is_empty();
-        if belongs && is_out && self.shutdown.is_none() && self.join_at <= Instant::now() {
+        if belongs && self.member.is_none() && self.shutdown.is_none() && self.join_at <= Instant::now() {
             self.join_at = Instant::now() + REJOIN_PAUSE;
-            let (context, version) = (self.context.clone(), self.version.clone());
-            self.joining.spawn(run_blocking(move || GroupMember::join(&context, &version.pipeline)).in_current_span());
+            match GroupMember::join(&self.context, &self.version.pipeline) {
+                Ok(member) => self.member = Some(member),
+                Err(error) => self.context.faults.failed(Activity::Consume, error.into()),
+            }
         }
         !belongs && self.leave()
     }
@@ -211,10 +201,10 @@ impl Runner {
         true
     }
 
-    fn take_feed(&mut self, feed: ConsumerEvent) {
+    fn take_event(&mut self, event: ConsumerEvent) {
         let Some(member) = &mut self.member else { return };
         let outage = |cause| self.context.faults.failed(Activity::Consume, Fault::Outage(Component::Kafka, cause));
-        match feed {
+        match event {
             ConsumerEvent::Assigned(partitions) => {
                 member.assign(&partitions, self.stop_at.as_ref());
                 self.context.faults.clear(Activity::Consume);
@@ -252,7 +242,7 @@ impl Runner {
             ConsumerEvent::LogEnds(ends) => {
                 ends.iter().for_each(|(id, end)| self.update(id, |progress| progress.log_end = *end))
             }
-            ConsumerEvent::Trouble(cause) => outage(cause),
+            ConsumerEvent::Problem(cause) => outage(cause),
             ConsumerEvent::Recovered => self.context.faults.clear(Activity::Consume),
             ConsumerEvent::Failed(cause) => {
                 outage(cause);
@@ -273,14 +263,14 @@ impl Runner {
         let is_coming = !self.sealing.is_empty() || self.flush_timer.is_at_full_rate(Instant::now());
         self.delivery.expect_block(is_coming && self.shutdown.is_none() && self.member.is_some());
         let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { return };
-        let load = FlushConditions {
+        let conditions = FlushConditions {
             is_backed_up: self.builder.has_block() || !self.sealing.is_empty() || !self.delivery.can_take(),
             is_stuck: self.context.budget.is_spent() && !self.builder.is_transforming() && self.delivery.is_idle(),
             has_end: self.stop_at.is_some(),
             is_nearly_full: self.builder.is_nearly_full(&self.version),
         };
-        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, load) {
-            member.consumer.flush();
+        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, conditions) {
+            member.consumer.send(ConsumerCommand::Flush);
         }
     }
 
@@ -322,7 +312,7 @@ impl Runner {
         self.shutdown = Some(Shutdown { began: Instant::now(), is_flushed: self.member.is_none() });
         if let Some(member) = &self.member {
             self.flush_timer.asked(Instant::now());
-            member.consumer.flush();
+            member.consumer.send(ConsumerCommand::Flush);
         }
     }
 
