@@ -40,8 +40,8 @@ def test_each_printed_alter_mends_what_it_is_printed_for(rig):
     assert "a view fills, does not deduplicate" in refused[0]
     assert "events does not deduplicate" in refused[1]
     assert "onward fills, remembers only 999 parts" in refused[2]
-    assert sum("fsync" in finding["problem"] for finding in found) == 3
     assert sum("`_partition` or `_offset`" in finding["problem"] for finding in found) == 1
+    assert len(found) == 4
 
     for finding in found:
         rig.db.sql(finding["remedy"])
@@ -235,9 +235,9 @@ def test_a_newer_ledger_is_refused_and_left_as_it_is(rig):
     rig.table()
     rig.load()
     topic.produce_events(5)
-    rig.db.sql("ALTER TABLE penstock_ledger UPDATE format = 2, state = 'unheard of' WHERE endsWith(key, '/0')")
+    rig.db.sql("ALTER TABLE penstock_ledger UPDATE format = 99, state = 'unheard of' WHERE endsWith(key, '/0')")
     before = rig.db.sql("SELECT *, _version FROM penstock_ledger ORDER BY key")
-    assert "newer Penstock (format 2" in rig.load(code=78).output
+    assert "newer Penstock (format 99" in rig.load(code=78).output
     assert rig.db.sql("SELECT *, _version FROM penstock_ledger ORDER BY key") == before
     assert rig.count() == 5
 

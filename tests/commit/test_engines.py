@@ -93,9 +93,8 @@ def test_a_replay_after_a_lost_answer_changes_nothing(rig, statements, total):
 def test_a_replay_completes_an_insert_that_reached_some_partitions_and_no_view(rig):
     statements = [events(rest="PARTITION BY id % 3 ORDER BY id"), SUMS, TO_SUMS.format("events")]
     _, held, _ = hold_the_block(rig, statements, "reply")
-    # Each takes its tokens with it.
-    rig.db.sql("ALTER TABLE events DROP PARTITION 1")
-    rig.db.sql("TRUNCATE TABLE sums")
+    rig.db.as_if_never_written("ALTER TABLE events DROP PARTITION 1")
+    rig.db.as_if_never_written("TRUNCATE TABLE sums")
     held.discard()
     rig.wait_until_settled()
     rig.assert_exactly_once()
@@ -148,7 +147,7 @@ def test_a_count_proves_what_landed(rig, statements, table, at):
 def test_only_the_records_that_a_count_misses_are_sent_again(rig, ttl):
     table = events(rest=f"PARTITION BY id % 3 ORDER BY id {ttl}")
     _, held, _ = hold_the_block(rig, [table], "reply", clickhouse=UNLOGGED)
-    rig.db.sql("ALTER TABLE events DROP PARTITION 1")
+    rig.db.as_if_never_written("ALTER TABLE events DROP PARTITION 1")
     forget_tokens(rig)
     held.discard()
     rig.wait_until_settled()
@@ -197,7 +196,7 @@ BLIND_SPOTS = {
 def test_a_count_that_could_mislead_is_no_proof(rig, statements, meanwhile, reason):
     host, held, proxy = hold_the_block(rig, statements, "reply", clickhouse=UNLOGGED)
     for statement in meanwhile:
-        rig.db.sql(statement)
+        rig.db.raw(statement, log_queries=0)
     forget_tokens(rig)
     held.discard()
     assert reason in host.wait_for("pipeline halted")

@@ -156,8 +156,7 @@ def test_an_insert_that_stopped_between_such_a_view_and_its_sum_halts(rig, case)
     statements, cause = HARMFUL[case]
     set_up(rig, statements)
     host, held, proxy = hold_the_insert(rig, "reply")
-    # It takes its token with it.
-    rig.db.sql("TRUNCATE TABLE sums")
+    rig.db.as_if_never_written("TRUNCATE TABLE sums")
     held.discard()
     assert cause in host.wait_for("pipeline halted")
     assert len(proxy.requests("insert")) == 1
@@ -174,7 +173,7 @@ def test_an_insert_that_never_reached_such_a_view_is_sent_again(rig):
 def test_a_replay_completes_a_leaf_whose_dimension_has_changed(rig):
     set_up(rig, HARMLESS["a leaf that joins"])
     _, held, _ = hold_the_insert(rig, "reply")
-    rig.db.sql("ALTER TABLE split DROP PARTITION 1")
+    rig.db.as_if_never_written("ALTER TABLE split DROP PARTITION 1")
     rig.db.sql("ALTER TABLE labels UPDATE label = 'new' WHERE 1 SETTINGS mutations_sync = 1")
     held.discard()
     rig.wait_until_settled()

@@ -60,9 +60,9 @@ impl Lookups for Sources {
         })
     }
 
-    fn at_hand(&self, name: &str) -> Option<Answer> {
+    fn cached(&self, name: &str) -> Option<Answer> {
         match (name.strip_prefix("registry:"), &self.registry) {
-            (Some(path), Some(registry)) => registry.at_hand(path),
+            (Some(path), Some(registry)) => registry.cached(path),
             _ => self.fetch(name).ok(),
         }
     }

@@ -1,6 +1,6 @@
 //! A client for the Confluent schema registry's REST API.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 
 use super::cache::Cache;
 use super::schema_path::SchemaPath;
+use crate::resources::lock;
 use crate::sandbox::{Answer, Outage};
 use crate::{config, http};
 
@@ -44,7 +45,7 @@ impl Registry {
         })
     }
 
-    pub fn at_hand(&self, name: &str) -> Option<Answer> {
+    pub fn cached(&self, name: &str) -> Option<Answer> {
         match SchemaPath::parse(name) {
             Ok(schema) => self.cache().get(schema.path, Instant::now()),
             Err(refusal) => Some(Err(refusal)),
@@ -69,7 +70,7 @@ impl Registry {
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.cache)
     }
 
     /// Blocks, so it must not be called from a task.

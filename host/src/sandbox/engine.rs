@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::anyhow;
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use super::instance::{self, State};
 use super::meter::{MAX_TABLE_ELEMENTS, Ticker};
 use super::{Code, LoadError};
 use crate::digest::sha256_hex;
+use crate::resources::lock;
 
 /// Instances beyond one for each worker, for loading and replaying.
 const SPARE_INSTANCES: u32 = 32;
@@ -67,13 +68,13 @@ impl Sandbox {
         let entry = self.entry(&digest);
         let result = entry.get_or_init(|| Code::compile(&self.0.linker, &self.0.ticker, &digest, bytes)).clone();
         if result.is_err() {
-            self.0.compiled.lock().unwrap_or_else(PoisonError::into_inner).retain(|(known, _)| *known != digest);
+            lock(&self.0.compiled).retain(|(known, _)| *known != digest);
         }
         result
     }
 
     fn entry(&self, digest: &str) -> CodeSlot {
-        let mut compiled = self.0.compiled.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiled = lock(&self.0.compiled);
         let known = compiled.iter().position(|(known, _)| known == digest).and_then(|index| compiled.remove(index));
         let entry = known.map(|(_, entry)| entry).unwrap_or_default();
         compiled.push_front((digest.to_owned(), entry.clone()));

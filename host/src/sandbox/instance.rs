@@ -1,7 +1,7 @@
 //! What the host keeps for one instance, and the functions that the instance may call.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use wasmtime::component::{Linker, WasmStr};
 use wasmtime::{Engine, StoreContextMut};
@@ -12,6 +12,7 @@ use super::log::{Console, Level};
 use super::meter::MemoryMeter;
 use super::wasi::{self, VirtualWasi};
 use super::{Answer, Interrupted, Lookups};
+use crate::resources::lock;
 
 const MAX_LOOKUP_NAME_BYTES: usize = 1024;
 /// For one instance. Each answer is stored with the block.
@@ -42,7 +43,7 @@ impl Answers {
     }
 
     fn get(&self, name: &str) -> wasmtime::Result<Answer> {
-        let (known, bytes) = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let (known, bytes) = &mut *lock(&self.known);
         if let Some(answer) = known.get(name) {
             return Ok(answer.clone());
         }

@@ -1,12 +1,14 @@
 //! What a plugin says, through `log`, standard output or standard error.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use serde::Serialize;
 use wasmtime::component::{ComponentType, Lift};
+
+use crate::resources::lock;
 
 const MAX_LINE_BYTES: usize = 1024;
 const LINES_PER_WINDOW: usize = 20;
@@ -189,8 +191,4 @@ pub fn shorten(text: &str, bytes: usize) -> &str {
 /// Keeps a plugin's or a record's text from forging log lines or steering a terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|character| if character.is_control() { ' ' } else { character }).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

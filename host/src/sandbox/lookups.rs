@@ -15,7 +15,7 @@ pub trait Lookups: Send + Sync {
     fn fetch(&self, name: &str) -> Result<Answer, Outage>;
 
     /// The answer, if no server has to be asked for it.
-    fn at_hand(&self, _name: &str) -> Option<Answer> {
+    fn cached(&self, _name: &str) -> Option<Answer> {
         None
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the cluster that lists a table's replicas, so that nobody has to name it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::{InsertGraph, Replication, on_every_replica, own_tables};
 use crate::clickhouse::client::{Client, Error, Request, unless_refused};
+use crate::resources::lock;
 use crate::schema::TableName;
 use crate::sql::{is_table, quote_name, quote_text};
 
@@ -59,7 +60,7 @@ impl Clusters {
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     /// Those that inserts have been seen to reach through `Distributed` tables.

@@ -2,7 +2,7 @@
 //! and each block needs one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use futures_util::future::try_join_all;
@@ -12,6 +12,7 @@ use super::clusters::KEPT_FOR;
 use super::description::{ALTERATION, Description, Replication, SERVER_ID, SERVER_TIMES, Storage, parts_select};
 use super::{InsertGraph, Location, Node, Role};
 use crate::clickhouse::client::{Client, Error};
+use crate::resources::lock;
 use crate::schema::TableName;
 use crate::sql::{comma_separated, quote_texts};
 
@@ -62,7 +63,7 @@ impl GraphCache {
             !matches!(node.role, Role::Unsupported) && node.described().replication() != Replication::Shared
         };
         let server = |graph: &InsertGraph| graph.root().described().server_id.clone();
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         let known = all.entry(graph.root().table.clone()).or_default();
         known.retain(|known| server(&known.graph) != server(graph) && known.described_at.elapsed() < KEPT_FOR);
         if graph.nodes.iter().all(can_tell) && graph.stores().next().is_some() {
@@ -73,7 +74,7 @@ impl GraphCache {
 
     /// `None` if it is not known, or has changed.
     pub async fn refreshed(&self, client: &Client, step: &str, root: &TableName) -> Result<Option<InsertGraph>, Error> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(root).cloned().unwrap_or_default();
+        let mut known = lock(&self.0).get(root).cloned().unwrap_or_default();
         known.retain(|known| known.described_at.elapsed() < KEPT_FOR);
         let Some(selects) = known.first().map(|known| state_selects(&known.graph)) else { return Ok(None) };
         let ask = async |(location, select): (&Location, &String)| {

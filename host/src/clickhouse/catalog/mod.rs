@@ -14,7 +14,7 @@ mod replicas;
 mod ttl;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use self::clusters::Clusters;
 pub use self::clusters::DdlScope;
@@ -32,6 +32,7 @@ pub use self::replicas::{RequiredReplicas, replicas_behind};
 pub use self::ttl::TtlRule;
 use super::client::{Client, Error, Request};
 use crate::config;
+use crate::resources::lock;
 use crate::schema::{Table, TableName};
 use crate::sql::{is_table_named, quote_table};
 
@@ -96,7 +97,7 @@ impl Catalog {
     /// Those of the server that described the graph.
     pub(super) async fn functions(&self, step: &str, graph: &InsertGraph) -> Result<Arc<Functions>, Error> {
         let version = &graph.root().described().server_version;
-        let known = || self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(&self.functions);
         if let Some(functions) = known().get(version) {
             return Ok(functions.clone());
         }

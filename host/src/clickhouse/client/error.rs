@@ -1,13 +1,14 @@
 //! What went wrong, and whether waiting can help.
 
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use regex::Regex;
 
 use super::code;
 use crate::commit::{LEDGER_FORMAT, UNEXPLAINED_LIMIT};
+use crate::resources::lock;
 use crate::schema::TableName;
 
 const MAX_MESSAGE_CHARS: usize = 1500;
@@ -168,7 +169,7 @@ impl UnknownCodes {
     pub fn classify(&self, step: &str, error: Error, now: Instant) -> Error {
         match error {
             Error::Exception { code, message } if !code::is_transient(code, &message) && !code::is_refusal(code) => {
-                let mut seen = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut seen = lock(&self.0);
                 seen.retain(|_, (_, last)| now.duration_since(*last) < Self::FORGET_AFTER);
                 let (first, last) = seen.entry((step.to_owned(), code)).or_insert((now, now));
                 *last = now;

@@ -10,7 +10,7 @@ pub mod settings;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -23,6 +23,7 @@ pub use self::error::{Error, unless_refused};
 use self::receipt::{Receipt, RowLayout};
 pub use self::request::Request;
 use self::settings::Settings;
+use crate::resources::lock;
 use crate::{config, http};
 
 /// How much longer than the server's own limit an answer is waited for.
@@ -153,7 +154,7 @@ impl Client {
 
     pub fn forget_server_info(&self) {
         for endpoint in self.endpoints.iter() {
-            *endpoint.info.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            *lock(&endpoint.info) = None;
         }
     }
 
@@ -194,7 +195,7 @@ impl Client {
     }
 
     async fn info_of(&self, endpoint: &Endpoint) -> Result<Arc<ServerInfo>, Error> {
-        let cached = || endpoint.info.lock().unwrap_or_else(PoisonError::into_inner);
+        let cached = || lock(&endpoint.info);
         if let Some(info) = cached().clone() {
             return Ok(info);
         }

@@ -1,7 +1,7 @@
 //! Looks at a pipeline's tables for signs that parts were lost.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::Deserialize;
 
@@ -15,6 +15,7 @@ use crate::commit::{
     AssessRequest, Assessment, Assessments, InspectedStore, InspectedTable, Inspection, LocalState, LossSign,
 };
 use crate::config::Pipeline;
+use crate::resources::lock;
 use crate::schema::{Table, TableName};
 use crate::sql::{is_table, quote_text};
 
@@ -170,7 +171,7 @@ impl Inspector<'_> {
 
     /// The number that this run of the server gave its first part. Once parts merge, only the part log shows it.
     async fn first_part(&self, node: &Node, shard: u32, server_run: &str) -> Result<Option<u64>, Error> {
-        let known = || self.first_parts.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(self.first_parts);
         if let Some((_, first)) = known().get(&node.store_name(shard)).filter(|(run, _)| run == server_run) {
             return Ok(*first);
         }

@@ -1,12 +1,13 @@
 //! Gathers the reasons why a replay under a block's token could go wrong, however long the window.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::{Finding, divergence, self_reads, stability};
 use crate::clickhouse::catalog::{Catalog, InsertGraph};
 use crate::clickhouse::client::Error;
+use crate::resources::lock;
 use crate::schema::TableName;
 
 /// Only a plain view or dictionary that the graph reads can change unseen. A replay looks afresh.
@@ -29,7 +30,7 @@ impl ReplayRisks {
     }
 
     fn known(&self) -> MutexGuard<'_, BTreeMap<TableName, KnownRisks>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.known)
     }
 
     /// A refusal for each unstable key, and a warning for each view that a replay could get wrong.

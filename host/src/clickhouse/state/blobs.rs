@@ -1,7 +1,7 @@
 //! Recipes, plugins and looked-up schemas, stored by digest.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use crate::clickhouse::catalog::{Catalog, on_every_replica, own_tables};
 use crate::clickhouse::client::{Error, Request};
 use crate::clickhouse::copies;
 use crate::digest::sha256_hex;
+use crate::resources::lock;
 use crate::sql::{quote_table, quote_text};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -30,7 +31,7 @@ impl Blobs {
 
     /// Returns the digest once the bytes are on disk.
     pub async fn put(&self, bytes: Bytes) -> Result<String, Error> {
-        let (digest, stored) = (sha256_hex(&bytes), || self.stored.lock().unwrap_or_else(PoisonError::into_inner));
+        let (digest, stored) = (sha256_hex(&bytes), || lock(&self.stored));
         if stored().get(&digest).is_some_and(|stored| stored.elapsed() < REMEMBER_FOR) {
             return Ok(digest);
         }

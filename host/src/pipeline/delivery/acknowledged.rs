@@ -7,7 +7,7 @@ use crate::block::{Block, Body};
 use crate::commit::{PartitionId, Records};
 
 /// Holds only offsets from each partition's position on, so at most those of one block for each.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Acknowledged(BTreeMap<String, Records>);
 
 impl Acknowledged {

@@ -19,6 +19,7 @@ use crate::config::Pipeline;
 use crate::kafka::Read;
 use crate::pipeline::assembly::SealedBlock;
 use crate::pipeline::{Activity, Component, Context, Fault};
+use crate::resources::run_blocking;
 use crate::telemetry::{Incident, Stage};
 
 const LOCATE_INTERVAL: Duration = Duration::from_millis(500);
@@ -184,8 +185,9 @@ impl AtLeastOnce {
             }
         }
         self.is_inserting = true;
-        let (context, bodies) = (self.context.clone(), self.acknowledged.unsent(&sealed.encoded.block));
+        let (context, acknowledged) = (self.context.clone(), self.acknowledged.clone());
         let task = async move {
+            let (bodies, sealed) = run_blocking(move || (acknowledged.unsent(&sealed.encoded.block), sealed)).await;
             let landed = join_all(bodies.iter().map(|body| insert(&context, body))).await;
             let refused = bodies.into_iter().zip(landed).filter(|(_, landed)| !landed);
             TaskResult::Inserted(Box::new(sealed), refused.map(|(body, _)| body.name).collect())

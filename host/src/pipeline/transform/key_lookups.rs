@@ -42,7 +42,7 @@ impl Lookups for KeyLookups {
         let Some((_, table)) = self.tables.iter().find(|(known, _)| known == label) else {
             return Ok(Err(format!("the pipeline has no table `{label}`")));
         };
-        if let Some(answer) = self.at_hand(name) {
+        if let Some(answer) = self.cached(name) {
             return Ok(answer);
         }
         // Not under the lock, which workers take.
@@ -50,10 +50,10 @@ impl Lookups for KeyLookups {
         Ok(lock(&self.known).entry(label.to_owned()).or_insert(answer).clone())
     }
 
-    fn at_hand(&self, name: &str) -> Option<Answer> {
+    fn cached(&self, name: &str) -> Option<Answer> {
         match name.strip_prefix("key:") {
             Some(label) => lock(&self.known).get(label).cloned(),
-            None => self.sources.at_hand(name),
+            None => self.sources.cached(name),
         }
     }
 }

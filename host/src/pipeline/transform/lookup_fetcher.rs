@@ -41,9 +41,9 @@ impl LookupFetcher {
     {
         let mut fetched = BTreeMap::new();
         loop {
-            let at_hand =
+            let cached =
                 Arc::new(RunLookups { source: self.source.clone(), fetched: fetched.clone(), missed: OnceLock::new() });
-            let name = match (run(at_hand.clone()).await, at_hand.missed.get()) {
+            let name = match (run(cached.clone()).await, cached.missed.get()) {
                 (Err(_), Some(name)) => name.clone(),
                 (outcome, _) => return outcome,
             };
@@ -59,7 +59,7 @@ impl LookupFetcher {
 
 impl Lookups for RunLookups {
     fn fetch(&self, name: &str) -> Result<Answer, Outage> {
-        if let Some(answer) = self.fetched.get(name).cloned().or_else(|| self.source.at_hand(name)) {
+        if let Some(answer) = self.fetched.get(name).cloned().or_else(|| self.source.cached(name)) {
             return Ok(answer);
         }
         if self.fetched.len() >= MAX_RESTARTS {
