@@ -42,10 +42,7 @@ def test_a_crash_at_each_step(rig, topic, step, moment, leaves_a_block):
     if step == "claim":
         rig.load()
         topic.produce_events(300)
-    fault = crash_at(rig, step, moment)
-    fault.discard()
-    # A pause in the fetches ends a block early, and the write that settles it may then prepare the next.
-    leaves_a_block |= fault.struck[0].step == "settle+prepare"
+    crash_at(rig, step, moment).discard()
     topic.produce_events(300)
 
     log = rig.load().stderr

@@ -16,7 +16,7 @@ def load_twice(rig, clickhouse):
     clickhouse.sql("SYSTEM STOP MERGES")
     for _ in range(2):
         topic.produce_events(3000)
-        rig.load(config)
+        rig.load(rig.config(block={"max_wait": "1m"}))
     return config
 
 

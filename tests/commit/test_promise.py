@@ -18,7 +18,7 @@ def outrun_the_window(rig):
     parts = {"max_block_size": 1, "min_insert_block_size_rows": 1, "min_insert_block_size_bytes": 1}
     tokens = {"insert_deduplication_token": "other", "deduplicate_insert_select": "enable_even_for_bad_queries"}
     rig.db.raw("INSERT INTO events (id, _partition) SELECT number, -1 FROM numbers(1010)", **parts, **tokens)
-    rig.db.sql("ALTER TABLE events DROP PARTITION -1")
+    rig.db.raw("ALTER TABLE events DROP PARTITION -1", log_queries=0)
 
 
 def test_a_frozen_host_wakes_after_another_finished_its_block_and_outran_the_window(rig):

@@ -239,6 +239,17 @@ impl Storage {
         )
     }
 
+    /// The stores whose only copy of some parts may be on a replica that is away, each with that replica.
+    pub fn absent_copies<'a>(&'a self, inspection: &'a Inspection) -> impl Iterator<Item = (&'a String, &'a String)> {
+        let alone = self.tables.values().flat_map(|table| &table.stores).filter_map(|(store, known)| match known {
+            KnownStore::Replicated { were_alone, .. } => Some(were_alone.keys().map(move |replica| (store, replica))),
+            KnownStore::Local(_) => None,
+        });
+        alone.flatten().filter(|&(store, replica)| {
+            inspection.replicated().any(|(name, state)| name == store && !state.active.contains(replica))
+        })
+    }
+
     pub(super) fn has_lone_replica(&self) -> bool {
         let mut stores = self.tables.values().flat_map(|table| table.stores.values());
         stores.any(|store| matches!(store, KnownStore::Replicated { were_alone, .. } if !were_alone.is_empty()))

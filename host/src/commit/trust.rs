@@ -81,6 +81,8 @@ pub struct History {
     pub async_inserts: u64,
     /// A statement such as `DETACH PARTITION` may have made it forget tokens.
     pub forgot_tokens: bool,
+    /// A statement has dropped or detached parts, which its count of parts may no longer show.
+    pub dropped_parts: bool,
     /// Its active replicas lack a part, whose token would make a replay succeed without its rows.
     pub lacks_parts: bool,
 }
@@ -143,7 +145,7 @@ impl Baseline {
     pub fn is_untouched(&self, now: &Baseline, store: &str) -> bool {
         let Some((then, later)) = self.store(store).zip(now.store(store)) else { return false };
         // The log of a replicated table reads as 0 both when it is empty and with its first entry.
-        let is_counted = then.parts_written > 0 || later.server_run.is_some();
+        let is_counted = (then.parts_written > 0 || later.server_run.is_some()) && !later.history.dropped_parts;
         self.has_layout_of(now) && is_counted && then.parts_written == later.parts_written
     }
 

@@ -146,7 +146,13 @@ async fn ask_tables(handle: &PipelineHandle, view: &Snapshot) -> (Vec<String>, V
     let lacking = inspection.replicated().filter(|(_, state)| state.lacks_parts());
     let mut damage: Vec<_> = lacking.map(|(store, _)| replicas_behind(store).to_string()).collect();
     if view.ranges_at_risk().is_some() {
-        let (_, signs) = view.compare(&inspection);
+        let (storage, signs) = view.compare(&inspection);
+        damage.extend(storage.absent_copies(&inspection).map(|(store, replica)| {
+            format!(
+                "replica {replica} is away, and may have the only copy of some parts of {store}; if it is gone for \
+                 good, run SYSTEM DROP REPLICA for it"
+            )
+        }));
         for (store, sign) in signs.into_values().flatten() {
             // Fewer parts may be a person's doing, which only a host looks into.
             if !matches!(sign, LossSign::FewerParts { .. }) {

@@ -44,6 +44,7 @@ impl TableHistory<'_> {
         let of_shard = |shard: u32| History {
             async_inserts: statements.async_inserts,
             forgot_tokens: statements.forgetting + statements.dropping > 0,
+            dropped_parts: statements.dropping > 0,
             lacks_parts: states.get(&shard).is_some_and(ReplicatedState::lacks_parts),
         };
         Ok(node.shards().map(|copies| (node.store_name(copies[0].shard), of_shard(copies[0].shard))).collect())

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::baselines::Baselines;
 use super::repair_proof::prove_repair;
 use super::row_count_proof::RowCountProof;
 use super::row_counter::{PendingBody, RowCounter, STEP, or_reason};
@@ -71,7 +72,10 @@ impl Prover<'_> {
         let counted = match (&asked.counts_are_void, asked.repair_since) {
             (Some(why), _) => Ok(Proof::None(why.clone())),
             (None, Some(since)) => prove_repair(&counter, pending, since, asked.has_lost_rows).await,
-            (None, None) => RowCountProof { counter: &counter, request: asked, pending }.take().await,
+            (None, None) => {
+                let now = Baselines { catalog, risks }.take_since(&table.name, asked.then.server_time).await?;
+                RowCountProof { counter: &counter, request: asked, pending }.take(&now).await
+            }
         };
         Ok(match or_reason(counted)?.unwrap_or_else(Proof::None) {
             Proof::None(_) if !is_flushed && since_ticket < LOG_DELAY => None,

@@ -8,7 +8,6 @@ use super::expiry::ttl_may_have_touched;
 use super::row_counter::{Found, PendingBody, RowCounter, TIME_LIMIT, absent_records};
 use crate::clickhouse::catalog::{Node, Replication};
 use crate::clickhouse::client::{Error, code};
-use crate::clickhouse::safety::baseline_of;
 use crate::commit::{Baseline, PartitionId, Proof, ProofRequest, Records};
 use crate::sql::quote_text;
 
@@ -25,20 +24,20 @@ pub struct RowCountProof<'a> {
 type Verdict = Result<Records, String>;
 
 impl RowCountProof<'_> {
-    pub async fn take(&self) -> Result<Proof, Error> {
+    /// `now` must count the parts that were written and are gone again, or a table would pass for untouched.
+    pub async fn take(&self, now: &Baseline) -> Result<Proof, Error> {
         let RowCounter { graph, table, .. } = self.counter;
         if let Some(why) = self.counter.obstacle(self.pending.ledger).await? {
             return Ok(Proof::None(why));
         }
-        let now = baseline_of(graph, &[]);
         let (mut missing, mut counted) = (Vec::new(), 0);
         for node in graph.stores() {
             let verdict = match self.counter.why_uncountable(node) {
                 None => {
                     counted += 1;
-                    self.count(node, &now).await?
+                    self.count(node, now).await?
                 }
-                Some(_) if node.parent.is_some() && self.is_untouched(node, &now) => Ok(self.all_records()),
+                Some(_) if node.parent.is_some() && self.is_untouched(node, now) => Ok(self.all_records()),
                 Some(why) => Err(why),
             };
             match verdict {

@@ -101,9 +101,14 @@ impl BlockBuilder {
             chunk.map_or(Queued::Cancelled, |chunk| Queued::Chunk(Box::new(chunk)))
         };
         self.transforms.push_back(transform.boxed());
-        if current.is_at_end && self.readings.values().all(|current| current.is_at_end) {
+        if current.is_at_end && self.is_at_end() {
             self.close_after_these();
         }
+    }
+
+    /// Whether every reading has reached its end, so that no more records will come.
+    pub fn is_at_end(&self) -> bool {
+        !self.readings.is_empty() && self.readings.values().all(|current| current.is_at_end)
     }
 
     /// Ends the open block once the chunks pushed so far are in it.

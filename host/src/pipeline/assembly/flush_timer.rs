@@ -23,7 +23,8 @@ pub struct FlushConditions {
     pub is_backed_up: bool,
     /// The memory is spent, and nothing under way will free any.
     pub is_stuck: bool,
-    pub has_end: bool,
+    /// No more records will come.
+    pub is_at_end: bool,
     /// The open block will soon close by its size.
     pub is_nearly_full: bool,
 }
@@ -43,7 +44,7 @@ impl FlushTimer {
             // Otherwise the flush would come soon after that block, and make a small one.
             let wait = if conditions.is_nearly_full { max_wait / 2 } else { max_wait };
             waited >= wait
-                || (conditions.has_end && is_quiet)
+                || (conditions.is_at_end && is_quiet)
                 || (conditions.is_stuck && (self.has_settled || is_quiet))
         };
         let should = is_due && self.unanswered == 0;

@@ -266,7 +266,7 @@ impl Runner {
         let conditions = FlushConditions {
             is_backed_up: self.builder.has_block() || !self.sealing.is_empty() || !self.delivery.can_take(),
             is_stuck: self.context.budget.is_spent() && !self.builder.is_transforming() && self.delivery.is_idle(),
-            has_end: self.stop_at.is_some(),
+            is_at_end: self.builder.is_at_end(),
             is_nearly_full: self.builder.is_nearly_full(&self.version),
         };
         if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, conditions) {
