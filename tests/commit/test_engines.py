@@ -167,7 +167,7 @@ def test_dead_letters_are_proved_like_rows(rig, at):
 BLIND_SPOTS = {
     "a summing view": ([events(), SUMS, TO_SUMS.format("events")], [], "sums does not keep the columns"),
     "a filtering view": ([events(), COPY, f"{TO_COPY} WHERE id > 5"], [], "does not pass each row on"),
-    "a view that lacks rows": ([events(), COPY, TO_COPY], ["TRUNCATE TABLE copy"], "do not have the same records"),
+    "a view that lacks rows": ([events(), COPY, TO_COPY], ["TRUNCATE TABLE copy"], "someone has dropped parts"),
     "summed offsets": ([events("SummingMergeTree")], [], "merges the rows of different records"),
     "replaced rows": ([events("ReplacingMergeTree", "ORDER BY id % 5")], [], "its engine removes rows"),
     "expired rows": ([events(rest="ORDER BY id TTL toDate(id * 100)")], ["OPTIMIZE TABLE events FINAL"], "a TTL"),
@@ -196,7 +196,7 @@ BLIND_SPOTS = {
 def test_a_count_that_could_mislead_is_no_proof(rig, statements, meanwhile, reason):
     host, held, proxy = hold_the_block(rig, statements, "reply", clickhouse=UNLOGGED)
     for statement in meanwhile:
-        rig.db.raw(statement, log_queries=0)
+        rig.db.sql(statement)
     forget_tokens(rig)
     held.discard()
     assert reason in host.wait_for("pipeline halted")

@@ -10,6 +10,10 @@ use crate::clickhouse::client::{Error, code, unless_refused};
 use crate::commit::{History, ReplicatedState};
 use crate::sql::{is_table, quote_table, quote_text, quote_texts};
 
+/// A server makes its query log's table when it first writes to it, which takes 7.5 s by default.
+const LACKS_FIRST_LOG: &str = "SELECT 1 FROM (SELECT count() AS logs FROM system.tables \
+    WHERE database = 'system' AND startsWith(name, 'query_log')) WHERE logs = 0 AND uptime() < 30";
+
 /// The statements on a table that the query log shows, on any of its servers.
 #[derive(Default, Deserialize)]
 struct Statements {
@@ -117,8 +121,13 @@ impl TableHistory<'_> {
                 return Ok(Some(why));
             }
         }
+        // Asked first, as the log may come to exist between the two queries.
+        let is_new = is_repair && self.catalog.client.has_rows(location.request(step, LACKS_FIRST_LOG)).await?;
         Ok(match self.statements().await? {
             Some(statements) => (statements.dropping > 0).then_some("someone has dropped parts of the table"),
+            None if is_new => {
+                return Err(Error::Unavailable(format!("a new server of {} has yet to write its query log", node.table)));
+            }
             None => is_repair.then_some("system.query_log cannot be read to show that nobody dropped them"),
         })
     }
