@@ -177,6 +177,14 @@ impl Plan {
         baselines.chain(self.prepared_at).chain(self.repair_since).min().unwrap_or(0)
     }
 
+    /// A repair sends nothing before it has recorded a salt, so without one there is no sending to wait for.
+    pub(super) fn is_unsent_repair(&self, target: &Target) -> bool {
+        self.repair_since.is_some()
+            && self.split.is_none()
+            && target.state == InsertState::Count
+            && target.salt.is_none()
+    }
+
     /// Judges a rebuilt block, before any split, by its digest and each body's rows. Compaction only takes rows away.
     /// After any other change, a record's rows may be in another table than before.
     pub fn unexplained_change(&self, digest: &str, rows: &BTreeMap<String, u64>) -> Option<String> {

@@ -143,7 +143,8 @@ impl Machine {
                     then: target.baseline.clone(),
                     counts_are_void: counts_are_void(&target.body),
                     ticketed_at: in_flight.ticketed_at.unwrap_or(self.now),
-                    may_be_running: !in_flight.ended.contains(&target.body),
+                    may_be_running: !in_flight.ended.contains(&target.body)
+                        && !in_flight.block.plan.is_unsent_repair(target),
                     repair_since,
                     has_lost_rows: has_lost(&target.body),
                 }));

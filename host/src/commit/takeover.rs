@@ -9,6 +9,8 @@ use super::machine::Machine;
 use super::messages::{Action, BlockId, Incident};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
+/// Longer than a proof on replicas takes, which starts afresh with each takeover.
+const YIELDING_DELAY: Duration = Duration::from_secs(180);
 const LONGEST_DELAY: Duration = Duration::from_secs(600);
 
 pub(super) struct Takeover {
@@ -38,8 +40,12 @@ impl Machine {
             if takeover.ticket.replace(ticket) != Some(ticket) {
                 takeover.since = self.now;
             }
-            let (takeover_delay, due_at) = (takeover.takeover_delay, takeover.since + takeover.takeover_delay);
-            if self.is_due(due_at) {
+            let (takeover_delay, since) = (takeover.takeover_delay, takeover.since);
+            // Once it has lost a ticket, a host leaves the block to the owner of its first partition.
+            let owns_first =
+                self.view.shares_of(&token).next().is_some_and(|(id, ..)| self.assignments.contains_key(id));
+            let yields = takeover_delay > FIRST_DELAY && !paused && !owns_first;
+            if self.is_due(since + if yields { takeover_delay.max(YIELDING_DELAY) } else { takeover_delay }) {
                 self.take_over(token, takeover_delay);
             }
         }

@@ -50,6 +50,11 @@ fn may_need(rule: Rule, seed: u64) -> bool {
     rule != Rule::WaitForDeadline || (replicated && has_upset && faults.contains(&Fault::CutOff))
 }
 
+/// Where the search begins, for a rule whose first seed comes late.
+fn first_seed(rule: Rule) -> u64 {
+    if rule == Rule::ReplacedReplica { 16_726 } else { 0 }
+}
+
 fn is_harm(rule: Rule, failure: &Failure) -> bool {
     match failure {
         Failure::Duplicate(_) | Failure::Loss(_) => true,
@@ -66,7 +71,7 @@ fn is_harm(rule: Rule, failure: &Failure) -> bool {
 fn without_any_one_rule_the_promise_is_broken() {
     let is_needed = |rule: Rule| {
         let options = Options { without: Some(rule), trace: false };
-        (0..SEARCH_SEEDS).filter(|&seed| may_need(rule, seed)).any(|seed| {
+        (first_seed(rule)..SEARCH_SEEDS).filter(|&seed| may_need(rule, seed)).any(|seed| {
             let failure = run(seed, options, &mut Coverage::default()).err();
             let Some(harm) = failure.filter(|failure| is_harm(rule, failure)) else { return false };
             println!("without {rule:?}, seed {seed}: {harm}");
@@ -89,11 +94,10 @@ fn a_seed_decides_the_whole_run() {
     }
 }
 
-/// A late write that moves `next` on an idle partition; a stale read that hides a rewind from a count; a split after
-/// a truncation has changed the block.
+/// A block is settled two restarts after its parts were lost; a second table's loss shows once a repair has begun.
 #[test]
 fn seeds_that_reach_rare_orders_pass() {
-    for seed in [351_412, 410_740, 539_710] {
+    for seed in [5945, 49_819] {
         assert_eq!(run(seed, Options::default(), &mut Coverage::default()), Ok(()), "seed {seed}");
     }
 }

@@ -126,7 +126,10 @@ impl TableHistory<'_> {
         Ok(match self.statements().await? {
             Some(statements) => (statements.dropping > 0).then_some("someone has dropped parts of the table"),
             None if is_new => {
-                return Err(Error::Unavailable(format!("a new server of {} has yet to write its query log", node.table)));
+                return Err(Error::Unavailable(format!(
+                    "a new server of {} has yet to write its query log",
+                    node.table
+                )));
             }
             None => is_repair.then_some("system.query_log cannot be read to show that nobody dropped them"),
         })
