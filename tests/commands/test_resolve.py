@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import EVENT_COLUMNS
+
 
 def halt_unsure(rig):
     """A block that never arrived, for a table that was then replaced and has no offsets to count."""
@@ -60,6 +62,24 @@ def test_split_makes_dead_letters_of_the_guilty_records_alone(rig, trap):
     totals = dict(rig.db.sql("SELECT bucket, sum(events) FROM events_totals GROUP BY bucket"))
     assert 18 <= totals.pop(3) <= 20
     assert set(totals.values()) == {20}
+
+
+def test_split_off_records_are_not_replayed_while_a_table_has_their_rows(rig):
+    rig.topic().produce([{"id": n, "amount": 1} for n in range(200)])
+    rig.table(EVENT_COLUMNS)
+    rig.db.sql("CREATE MATERIALIZED VIEW picky ENGINE = Null AS SELECT throwIf(id % 100 = 13) AS n FROM events")
+    config = rig.config()
+    rig.load(config, code=1)
+    rig.penstock("resolve", config, "--split", "--yes")
+    rig.load(config)
+    rig.db.sql("DROP VIEW picky")
+    assert rig.count() == 200
+
+    said = rig.penstock("dead-letters", "replay", config, code=1).stderr
+    rig.db.sql(said[said.index("DELETE FROM") :])
+    rig.penstock("dead-letters", "replay", config)
+
+    assert rig.db.column("SELECT id FROM events ORDER BY id") == list(range(200))
 
 
 def test_replay_sends_a_refused_block_once_the_table_is_mended(rig):

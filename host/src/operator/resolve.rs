@@ -193,13 +193,15 @@ impl fmt::Display for ResolveReport {
             }
         }
         if !self.delete.is_empty() {
-            writeln!(f, "\nSome of their rows landed before the server refused the rest. This removes them:")?;
+            writeln!(f, "\nSome of their rows landed before the server refused the rest. Remove them now:")?;
             self.delete.iter().try_for_each(|statement| writeln!(f, "  {statement};"))?;
         }
         match (self.choice, self.applied) {
             (None, _) => Ok(()),
             (Some(_), false) => writeln!(f, "\nNothing was changed. Add --yes to do this."),
-            (Some(_), true) => writeln!(f, "\nThe halt is ended."),
+            (Some(_), true) => {
+                writeln!(f, "\nThe halt is ended. A running host goes on from here, or else the next that starts.")
+            }
         }
     }
 }

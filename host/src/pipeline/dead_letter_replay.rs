@@ -5,18 +5,19 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::assembly::{BlockChunks, SealOutcome, SealedBlock, seal};
-use super::context::Context;
+use super::context::{Context, Services};
 use super::delivery::{BlockDelivery, DeliveryEvent, DeliveryStatus, replay_partition, replay_pipeline};
 use super::one_shot::OneShotRun;
 use super::recovery::{Reread, reread};
 use super::transform::{ReplayInputs, Version};
-use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, REPLAY_TOPIC};
+use crate::clickhouse::{DeadLetterFilter, DeadLetterKey, OffsetColumns, REPLAY_TOPIC};
 use crate::commit::{DraftRange, Range, Reading, RecordSource};
 use crate::config::{Delivery, Pipeline};
 use crate::resources::run_blocking;
 
 const MAX_BLOCK_RECORDS: usize = 20_000;
 const MAX_BLOCK_BYTES: u64 = 16 << 20;
+const MAX_RANGES_PER_QUERY: usize = 500;
 
 /// What became of the chosen dead letters.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -142,7 +143,7 @@ impl DeadLetterReplay<'_> {
         if ledger.is_paused() {
             bail!("the pipeline is paused, so no further letters are replayed; resume it first");
         }
-        let (mut keys, mut bytes) = (Vec::<DeadLetterKey>::new(), 0);
+        let (mut keys, mut split_off, mut bytes) = (Vec::<DeadLetterKey>::new(), Vec::new(), 0);
         for letter in page {
             let repeats =
                 keys.last().is_some_and(|last| (last.id(), last.offset) == (letter.key.id(), letter.key.offset));
@@ -155,10 +156,34 @@ impl DeadLetterReplay<'_> {
                 self.outcome.not_settled += 1;
             } else {
                 bytes += letter.bytes;
+                if letter.is_split_off() {
+                    let start = letter.key.offset;
+                    split_off.push(Range { partition: letter.key.id(), start, end: start + 1 });
+                }
                 keys.push(letter.key);
             }
         }
+        self.require_no_rows(&split_off).await?;
         Ok(Some(keys))
+    }
+
+    /// A table takes a record's rows before its view refuses them, and a replay would double those.
+    async fn require_no_rows(&self, split_off: &[Range]) -> Result<()> {
+        let (Services { server, config, .. }, pipeline) = (&*self.context.services, &self.version.pipeline);
+        for (_, table) in self.version.encoder.tables().filter(|(_, it)| it.name != server.dead_letters().table()) {
+            let Ok(offsets) = OffsetColumns::of_table(table, pipeline, config) else { continue };
+            for ranges in split_off.chunks(MAX_RANGES_PER_QUERY) {
+                if server.offset_queries().count_rows(&offsets, ranges).await? > 0 {
+                    bail!(
+                        "{} still has rows of records that `resolve --split` made dead letters, and a replay would \
+                         double them; run this first: {};",
+                        table.name,
+                        offsets.delete(ranges)
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes the rejected dead letters out of `keys`, and runs the rest again, so that the block is theirs alone.

@@ -62,9 +62,16 @@ pub struct DeadLetterSummary {
     pub preview: Option<String>,
 }
 
+impl DeadLetterSummary {
+    /// Whether `resolve --split` made it, which gives the server's error as the reason.
+    pub fn is_split_off(&self) -> bool {
+        self.reason.starts_with("ClickHouse answered: ")
+    }
+}
+
 #[derive(Serialize)]
 pub struct ReasonGroup {
-    /// With each number and quoted text replaced.
+    /// With each number, UUID and quoted text replaced.
     pub reason: String,
     pub count: u64,
     pub example: String,
@@ -127,7 +134,7 @@ impl DeadLetters<'_> {
         let sql = format!(
             "SELECT replaceRegexpAll(reason, {}, '_') AS shape, count() AS letters, min(reason), sum(count()) OVER () {} \
              GROUP BY shape ORDER BY letters DESC, shape LIMIT {limit}",
-            quote_text(r#""(?:[^"\\]|\\.)*"|-?\b\d+(?:\.\d+)?\b"#),
+            quote_text(r#""(?:[^"\\]|\\.)*"|[0-9a-f]{8}-[0-9a-f-]{27}|-?\b\d+(?:\.\d+)?\b"#),
             self.chosen(pipeline, filter, None),
         );
         let rows = self.catalog.client.arrays::<(String, u64, String, u64)>(request(sql)).await?;
