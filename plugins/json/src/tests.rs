@@ -38,7 +38,10 @@ fn fuzzed_envelopes() {
 #[test]
 fn a_bad_config_is_refused_with_its_cause() {
     let cases = [
-        (r#"{"colums": {}}"#, "unknown field `colums`, expected one of `columns`"),
+        (
+            r#"{"colums": {}}"#,
+            "unknown field `colums`, expected one of `explode`, `keep_unknown`, `envelope`, `columns`",
+        ),
         (r#"{"columns": {"ID2": "a"}}"#, "columns: there is no column `ID2` to fill; there are id, at"),
         (r#"{"columns": {"id": "a..b"}}"#, "columns.id: `a..b` is not a path"),
         (r#"{"columns": {"id": 5}}"#, "columns.id: invalid type: integer `5`, expected a path"),
