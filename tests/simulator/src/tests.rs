@@ -52,7 +52,12 @@ fn may_need(rule: Rule, seed: u64) -> bool {
 
 /// Where the search begins, for a rule whose first seed comes late.
 fn first_seed(rule: Rule) -> u64 {
-    if rule == Rule::ReplacedReplica { 16_726 } else { 0 }
+    match rule {
+        Rule::ReplacedReplica | Rule::AtRiskUntilCopied => 16_726,
+        Rule::WaitForDeadline => 20_893,
+        Rule::HaltOnLoss => 26_438,
+        _ => 0,
+    }
 }
 
 fn is_harm(rule: Rule, failure: &Failure) -> bool {
