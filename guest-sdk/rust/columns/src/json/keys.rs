@@ -185,5 +185,23 @@ fn hash(input: &[u8], start: usize, end: usize) -> usize {
     let beyond = 64 - 8 * length.min(8) as u32;
     let (head, tail) = (simd::word(input, start) << beyond, simd::word(input, end - length.min(8)) << beyond);
     let mixed = (head ^ head >> 29).wrapping_add(tail.rotate_left(21)) ^ length as u64;
-    (mixed.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize
+    // A product's bit depends on no higher one, so without the fold, keys such as `field_1234` would share few slots.
+    ((mixed ^ mixed >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn numbered_keys_are_spread_over_the_slots() {
+        for (before, after) in [("", ""), ("c", ""), ("field_", ""), ("sensor_", "_max"), ("a_long_name_of_part_", "")]
+        {
+            let keys = (0..2000).map(|number| format!("\"{before}{number}{after}\""));
+            let slots = BTreeSet::from_iter(keys.map(|key| hash(key.as_bytes(), 0, key.len()) % 8192));
+            assert!(slots.len() > 1400, "{before}N{after}: {}", slots.len());
+        }
+    }
 }
