@@ -34,6 +34,8 @@ struct State {
     /// Since then.
     largest_record: u64,
     is_rereading: bool,
+    /// Their count, and their bytes.
+    envelopes: (u64, u64),
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +65,11 @@ impl QueueMemory {
     pub fn largest_record(&self) -> Option<u64> {
         let state = lock(&self.state);
         state.borrowing_since.map(|_| state.largest_record)
+    }
+
+    /// How many of the batches are queued as one message, and their bytes.
+    pub fn envelopes(&self) -> (u64, u64) {
+        lock(&self.state).envelopes
     }
 
     /// Whether the queue should be dropped, and fetched again later.
@@ -122,7 +129,8 @@ impl QueueMemory {
     /// Holds as many of the bytes as the allowance has left, and gives the rest.
     fn within_allowance(self: &Arc<Self>, bytes: u64) -> (Hold, u64) {
         let own = lock(&self.state).take(bytes);
-        (Hold { queue: self.clone(), own, claim: RESERVE.claim(), noted: 0, is_borrowing_batch: false }, bytes - own)
+        let (queue, claim) = (self.clone(), RESERVE.claim());
+        (Hold { queue, own, claim, noted: 0, is_borrowing_batch: false, envelope: None }, bytes - own)
     }
 }
 
@@ -147,6 +155,8 @@ pub struct Hold {
     /// How much of the claim the queue's state counts.
     noted: u64,
     is_borrowing_batch: bool,
+    /// Its bytes, if it is one.
+    envelope: Option<u64>,
 }
 
 impl Hold {
@@ -159,6 +169,7 @@ impl Hold {
         self.claim.resize(bytes - own);
         self.note_claim();
         if self.claim.bytes() == 0 {
+            lock(&self.queue.state).borrowing_batches -= usize::from(std::mem::take(&mut self.is_borrowing_batch));
             return Ok(());
         }
         let (largest, budget) = (largest_record(), memory::budget());
@@ -169,6 +180,12 @@ impl Hold {
         state.largest_record = state.largest_record.max(largest);
         let has_room = budget.used() <= (budget.limit() / 2).max(budget.limit() - largest);
         if largest <= state.allowance || has_room || state.is_rereading { Ok(()) } else { Err(NoRoom::Yet) }
+    }
+
+    /// For a batch whose records are queued as one message.
+    pub fn note_envelope(&mut self, bytes: u64) {
+        let (count, sum) = &mut lock(&self.queue.state).envelopes;
+        (*count, *sum, self.envelope) = (*count + 1, *sum + bytes, Some(bytes));
     }
 
     /// Counts the records of a batch that lies in this response uncompressed.
@@ -206,6 +223,9 @@ impl Drop for Hold {
         self.note_claim();
         let mut state = lock(&self.queue.state);
         state.used -= self.own;
+        if let Some(bytes) = self.envelope {
+            state.envelopes = (state.envelopes.0 - 1, state.envelopes.1 - bytes);
+        }
         state.borrowing_batches -= usize::from(self.is_borrowing_batch);
     }
 }

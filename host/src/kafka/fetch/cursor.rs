@@ -11,7 +11,7 @@ use super::unreadable;
 use crate::commit::{Range, Reading};
 use crate::kafka::ffi::fetch::{Message, NO_OFFSET};
 use crate::kafka::ffi::gate::NO_ROOM_YET;
-use crate::kafka::{ChunkRule, Chunker, ConsumerEvent, Error, Read, UNKNOWN_EPOCH, Unreadable};
+use crate::kafka::{ChunkRule, Chunker, ConsumerEvent, Error, Header, Read, Record, UNKNOWN_EPOCH, Unreadable};
 use crate::resources::Budget;
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -70,18 +70,16 @@ impl Cursor {
     pub fn take(&mut self, run: &[Message], may_have_headers: bool, events: &mut Vec<ConsumerEvent>) -> Option<i64> {
         let mut end = None;
         for message in run {
-            match message.read(may_have_headers) {
-                Ok((record, headers, leader_epoch)) if record.offset < self.until => {
-                    self.leader_epoch = leader_epoch;
-                    if let Some(chunk) = self.chunker.push(record, headers, Some(leader_epoch)) {
-                        events.push(ConsumerEvent::Chunk(self.reading, chunk));
+            if let Some((records, leader_epoch)) = message.open() {
+                records.for_each(|(record, headers)| self.push(record, headers, leader_epoch, events));
+            } else {
+                match message.read(may_have_headers) {
+                    Ok((record, headers, leader_epoch)) => self.push(record, headers, leader_epoch, events),
+                    Err(Code::PartitionEOF) => end = Some(message.offset()),
+                    Err(code) => {
+                        self.fail(code, message, events);
+                        return None;
                     }
-                }
-                Ok((_, _, leader_epoch)) => self.advance(self.until, leader_epoch),
-                Err(Code::PartitionEOF) => end = Some(message.offset()),
-                Err(code) => {
-                    self.fail(code, message, events);
-                    return None;
                 }
             }
             self.finish_if_done(events);
@@ -91,6 +89,23 @@ impl Cursor {
         }
         (self.problem, self.is_rechecking, self.failing) = (None, false, None);
         end.filter(|&end| end > self.chunker.position())
+    }
+
+    #[inline]
+    fn push<'a>(
+        &mut self,
+        record: Record<'_>,
+        headers: impl Iterator<Item = Header<'a>>,
+        leader_epoch: i32,
+        events: &mut Vec<ConsumerEvent>,
+    ) {
+        if record.offset >= self.until {
+            return self.advance(self.until, leader_epoch);
+        }
+        self.leader_epoch = leader_epoch;
+        if let Some(chunk) = self.chunker.push(record, headers, Some(leader_epoch)) {
+            events.push(ConsumerEvent::Chunk(self.reading, chunk));
+        }
     }
 
     pub fn advance(&mut self, offset: i64, leader_epoch: i32) {

@@ -16,6 +16,7 @@ use crate::commit::PartitionId;
 use crate::config::Kafka;
 use crate::kafka::client::{Client, FetchSettings, RECORD_OVERHEAD, Role, Stream, spawn};
 use crate::kafka::ffi::List;
+use crate::kafka::ffi::fetch::Taken;
 use crate::kafka::requests::{At, offsets};
 use crate::kafka::{ChunkRule, ConsumerEvent, Error, Read, UNKNOWN_EPOCH};
 use crate::resources::{Budget, QueueMemory};
@@ -123,9 +124,9 @@ impl Fetcher {
                 ends.insert(partition, end);
             }
         }
-        let (records, bytes) = batch.size();
+        let taken = batch.size();
         drop(batch);
-        if records > 0 {
+        if taken.records > 0 {
             self.active_at = Instant::now();
         }
         if !stopped.is_empty() {
@@ -139,8 +140,8 @@ impl Fetcher {
             self.size.narrow();
             self.apply_settings();
         }
-        self.fit_size(records, bytes);
-        records > 0 || self.next_start.is_some_and(|due| due <= Instant::now())
+        self.fit_size(taken);
+        taken.records > 0 || self.next_start.is_some_and(|due| due <= Instant::now())
     }
 
     /// Moves each partition over the markers and aborted records that it has passed.
@@ -194,7 +195,7 @@ impl Fetcher {
             (cursor.state, self.next_start) = (State::Waiting(now), Some(now));
         }
         // All that is queued is now outdated, and so is freed by a look at it.
-        while self.stream.batch().size().0 > 0 {}
+        while self.stream.batch().size().records > 0 {}
         tracing::debug!("the fetched records were dropped, as other work needs their memory");
     }
 
@@ -255,22 +256,22 @@ impl Fetcher {
         }
     }
 
-    fn fit_size(&mut self, records: u64, bytes: u64) {
-        let queued = self.stream.queued();
-        self.was_drained |= queued == 0;
+    fn fit_size(&mut self, taken: Taken) {
+        self.was_drained |= self.stream.queued() == 0;
+        let queued = self.stream.queued_memory(taken);
         self.size.set_budget(self.budget.limit());
         self.memory.set_allowance(allowance(self.budget.limit()));
         let has_backlog = || {
-            let mut backlog = 0;
+            let (mut backlog, fetched) = (0, taken.records + queued * taken.records / taken.memory.max(1));
             let mut lags = self.cursors.iter().filter_map(|(partition, cursor)| {
                 u64::try_from(self.stream.high_watermark(partition)?.min(cursor.until) - cursor.chunker.position()).ok()
             });
             lags.any(|lag| {
                 backlog += lag;
-                backlog > 4 * (records + queued)
+                backlog > 4 * fetched
             })
         };
-        if self.size.observe(records, bytes, queued, has_backlog) {
+        if self.size.observe(taken.memory, queued, has_backlog) {
             self.apply_settings();
         }
     }

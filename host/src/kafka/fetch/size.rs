@@ -8,8 +8,6 @@
 
 use std::time::{Duration, Instant};
 
-use crate::kafka::client::RECORD_OVERHEAD;
-
 const MIB: u64 = 1 << 20;
 const SMALLEST_FETCH: u64 = 4 << 10;
 const MAX_GROWTH: u64 = 16;
@@ -61,11 +59,11 @@ impl FetchSize {
         (self.peak, self.taken) = (0, 0);
     }
 
-    /// Notes that `records` with `bytes` were taken, and `left` are still queued. Says whether the size has changed.
-    /// `has_backlog` tells whether brokers hold much more: only a fetch that was full shows what a larger would take.
-    pub fn observe(&mut self, records: u64, bytes: u64, left: u64, has_backlog: impl FnOnce() -> bool) -> bool {
-        let memory = bytes + records * RECORD_OVERHEAD;
-        self.peak = self.peak.max(memory + memory / records.max(1) * left);
+    /// Notes that records with this `memory` were taken, and so much is `left` in the queue.
+    /// Says whether the size has changed. `has_backlog` tells whether brokers hold much more: only a fetch that was
+    /// full shows what a larger would take.
+    pub fn observe(&mut self, memory: u64, left: u64, has_backlog: impl FnOnce() -> bool) -> bool {
+        self.peak = self.peak.max(memory + left);
         self.taken += memory;
         // One response says too little.
         if self.taken <= 3 * self.peak {
@@ -88,6 +86,7 @@ impl FetchSize {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kafka::client::RECORD_OVERHEAD;
 
     const BUDGET: u64 = 128 * MIB;
 
@@ -96,7 +95,7 @@ mod tests {
         let responses = (0..100).map(|_| {
             let records = (size.fetch_bytes() / packed).max(1);
             for left in (0..records).rev() {
-                if size.observe(1, unpacked, left, || has_backlog) {
+                if size.observe(unpacked + RECORD_OVERHEAD, left * (unpacked + RECORD_OVERHEAD), || has_backlog) {
                     break;
                 }
             }

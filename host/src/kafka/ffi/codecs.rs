@@ -97,6 +97,22 @@ pub fn unpack_lz4(frame: &[u8], bound: usize) -> Option<Buffer> {
     })
 }
 
+/// Puts `head` before a buffer's bytes, and `tail` after them. If it gives `None`, the buffer is as it was.
+///
+/// # Safety
+/// The buffer must be the caller's, who must not use it again if this gives another.
+pub unsafe fn surround((start, length): Buffer, head: &[u8], tail: u8) -> Option<Buffer> {
+    let whole = head.len() + length + 1;
+    // SAFETY: the caller's promise. All three writes lie within the new size.
+    unsafe {
+        let start = Some(libc::realloc(start, whole).cast::<u8>()).filter(|start| !start.is_null())?;
+        start.copy_to(start.add(head.len()), length);
+        start.copy_from_nonoverlapping(head.as_ptr(), head.len());
+        start.add(whole - 1).write(tail);
+        Some((start.cast(), whole))
+    }
+}
+
 /// `fill` is given a buffer of that capacity, and says how much of it it has written.
 fn filled(capacity: usize, fill: impl FnOnce(*mut c_void) -> Option<usize>) -> Option<Buffer> {
     // SAFETY: the buffer is ours, and is not used once it is freed or moved.

@@ -16,11 +16,13 @@ use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::envelope::{self, Envelope};
 use super::gate::{Gate, reading_headers};
 use super::handle::Handle;
 use super::list::{Entry, List};
 use super::pointers::{Owned, c_string, items, text};
 use crate::commit::PartitionId;
+use crate::kafka::client::RECORD_OVERHEAD;
 use crate::kafka::{Error, Header, Record};
 use crate::resources::QueueMemory;
 
@@ -29,8 +31,9 @@ pub const NO_OFFSET: i64 = c::RD_KAFKA_OFFSET_INVALID as i64;
 const NO_ERROR: c::rd_kafka_resp_err_t = c::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
 /// Few enough that a batch's records are still cached when they are freed.
 const BATCH_RECORDS: usize = 512;
-/// About the most that a batch takes of a queue which is over its allowance, since its records are copied at once.
-const BATCH_BYTES: u64 = 1 << 20;
+/// About the most that a batch takes of envelopes, or of a queue which is over its allowance, since its records are
+/// copied at once.
+const BATCH_BYTES: u64 = envelope::MAX_BYTES as u64;
 const SEEK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The records of all started partitions. The thread that made it is unparked when some arrive.
@@ -128,12 +131,18 @@ impl<C: ConsumerContext> Stream<C> {
         unsafe { c::rd_kafka_queue_length(self.queue.ptr()) as u64 }
     }
 
+    /// About what the queue takes, if its single records are like those just taken.
+    pub fn queued_memory(&self, taken: Taken) -> u64 {
+        let (envelopes, bytes) = self.memory.envelopes();
+        bytes + envelopes * RECORD_OVERHEAD + self.queued().saturating_sub(envelopes) * taken.per_single
+    }
+
     /// What is queued, without waiting.
     pub fn batch(&mut self) -> Batch<'_> {
         // In this order, so that nothing is taken which has come since the look at the sizes.
         let queued = (self.queued() as usize).clamp(1, BATCH_RECORDS);
-        let step =
-            self.memory.largest_record().map_or(queued, |largest| (BATCH_BYTES / largest.max(1)).max(1) as usize);
+        let largest = self.gate.largest_envelope().max(self.memory.largest_record().unwrap_or(0));
+        let step = (BATCH_BYTES / largest.max(1)).max(1) as usize;
         let (mut messages, mut bytes) = (Vec::<Message>::with_capacity(queued), 0);
         while messages.len() < queued && bytes < BATCH_BYTES {
             let (before, wanted) = (messages.len(), step.min(queued - messages.len()));
@@ -146,9 +155,9 @@ impl<C: ConsumerContext> Stream<C> {
             if messages.len() == before {
                 break;
             }
-            bytes += messages[before..].iter().map(Message::bytes).sum::<u64>();
+            bytes += messages[before..].iter().map(Message::bytes_in_chunk).sum::<u64>();
         }
-        Batch { messages, bytes, may_have_headers: self.gate.may_have_headers(), stream: PhantomData }
+        Batch { messages, may_have_headers: self.gate.may_have_headers(), stream: PhantomData }
     }
 }
 
@@ -161,15 +170,33 @@ impl<C: ConsumerContext> Drop for Stream<C> {
 
 pub struct Batch<'a> {
     messages: Vec<Message>,
-    bytes: u64,
     pub may_have_headers: bool,
     stream: PhantomData<&'a mut ()>,
 }
 
+/// The size of a batch.
+#[derive(Clone, Copy, Default)]
+pub struct Taken {
+    /// With the errors.
+    pub records: u64,
+    /// What they took in the queue.
+    pub memory: u64,
+    /// The same for each message that was no envelope.
+    per_single: u64,
+}
+
 impl Batch<'_> {
-    /// The count of messages, and the bytes of their keys and values.
-    pub fn size(&self) -> (u64, u64) {
-        (self.messages.len() as u64, self.bytes)
+    pub fn size(&self) -> Taken {
+        let (mut taken, mut singles, mut of_singles) = (Taken::default(), 0, 0);
+        for message in &self.messages {
+            let (envelope, memory) = (message.envelope(), message.bytes() + RECORD_OVERHEAD);
+            taken.records += envelope.map_or(1, |envelope| envelope.records.into());
+            taken.memory += memory;
+            if envelope.is_none() {
+                (singles, of_singles) = (singles + 1, of_singles + memory);
+            }
+        }
+        Taken { per_single: of_singles / singles.max(1), ..taken }
     }
 
     /// Consecutive messages of one partition. An error may belong to none.
@@ -184,7 +211,7 @@ impl Batch<'_> {
     }
 }
 
-/// A record or an error.
+/// A record, an envelope or an error.
 #[repr(transparent)]
 pub struct Message(*mut c::rd_kafka_message_t);
 
@@ -209,6 +236,11 @@ impl Message {
     }
 
     #[inline]
+    fn bytes_in_chunk(&self) -> u64 {
+        self.bytes() + self.envelope().map_or(0, Envelope::overhead)
+    }
+
+    #[inline]
     pub fn error(&self) -> Option<Code> {
         (self.raw().err != NO_ERROR).then(|| self.raw().err.into())
     }
@@ -221,6 +253,24 @@ impl Message {
     #[inline]
     pub fn offset(&self) -> i64 {
         self.raw().offset
+    }
+
+    #[inline]
+    fn envelope(&self) -> Option<Envelope> {
+        let raw = self.raw();
+        // SAFETY: a record's key is null or of the stated length, and lives as it does.
+        Envelope::of_key((raw.err == NO_ERROR).then(|| unsafe { items(raw.key.cast(), raw.key_len) })??)
+    }
+
+    /// If it is an envelope: its records with their headers, and their leader's epoch.
+    #[inline]
+    pub fn open(&self) -> Option<(impl Iterator<Item = (Record<'_>, envelope::Headers<'_>)>, i32)> {
+        let (envelope, mut kind) = (self.envelope()?, c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE);
+        let (record, _, leader_epoch) = self.read(false).ok()?;
+        // SAFETY: the message is alive.
+        unsafe { c::rd_kafka_message_timestamp(self.0, &raw mut kind) };
+        let is_append_time = kind == c::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME;
+        Some((envelope.open(record, is_append_time), leader_epoch))
     }
 
     /// The record, its headers and its leader's epoch. Fails also for a record whose headers librdkafka cannot parse.

@@ -4,7 +4,8 @@
 //! the linker send its calls of each function `f` below to `__wrap_f`, which can call the original as `__real_f`.
 //! Its structures stay opaque. Compare these signatures with its source whenever it is upgraded.
 //!
-//! It also notes whether any record has had a header, since asking librdkafka takes an allocation for each.
+//! It also puts unpacked batches into [envelopes](super::envelope). Of the others it notes whether any record has had a
+//! header, since asking librdkafka takes an allocation for each.
 //!
 //! A refusal reaches the stream as that batch's `BadCompression`, with the reason in place of the code's usual text.
 
@@ -12,12 +13,13 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use rdkafka::bindings::rd_kafka_resp_err_t as Status;
 
 use super::codecs::{self, Buffer};
+use super::envelope::{self, Envelope};
 use super::handle::Handle;
 use super::pointers::items;
 use super::unpacked;
@@ -32,6 +34,7 @@ const BAD_COMPRESSION: c_int = Status::RD_KAFKA_RESP_ERR__BAD_COMPRESSION as c_i
 /// The part of a batch's header that its checksum covers: from the attributes to the count of records.
 const HEADER_BYTES: usize = 40;
 const CODEC_BITS: u8 = 7;
+const CONTROL_BIT: u8 = 1 << 5;
 const SMALLEST_RECORD: u64 = 7;
 /// Batches from before Kafka 0.11 do not say how many records they have.
 const SMALLEST_OLD_RECORD: u64 = 26;
@@ -49,11 +52,12 @@ thread_local! {
 struct GatedClient {
     queue: Arc<QueueMemory>,
     may_have_headers: AtomicBool,
+    largest_envelope: AtomicU64,
 }
 
 impl GatedClient {
     fn look_for_headers(&self, records: &[u8]) {
-        if !self.may_have_headers.load(SeqCst) && !unpacked::has_no_headers(records) {
+        if !self.may_have_headers.load(SeqCst) && !envelope::has_no_headers(records) {
             self.may_have_headers.store(true, SeqCst);
         }
     }
@@ -67,6 +71,8 @@ struct ClientThread {
     response: usize,
     /// Of the compressed batch that is being read.
     records: Option<u64>,
+    /// Whether that batch holds a transaction's marker.
+    is_control: bool,
     /// For the batch that was just unpacked.
     hold: Option<Hold>,
     refusal: Option<CString>,
@@ -79,7 +85,8 @@ pub struct Gate(usize, Arc<GatedClient>);
 
 impl Gate {
     pub fn new(client: Handle<'_>, queue: Arc<QueueMemory>) -> Self {
-        let gated = Arc::new(GatedClient { queue, may_have_headers: AtomicBool::new(false) });
+        let (may_have_headers, largest_envelope) = Default::default();
+        let gated = Arc::new(GatedClient { queue, may_have_headers, largest_envelope });
         lock(&CLIENTS).insert(client.ptr().addr(), gated.clone());
         Self(client.ptr().addr(), gated)
     }
@@ -87,6 +94,11 @@ impl Gate {
     /// Of the records that have been queued so far.
     pub fn may_have_headers(&self) -> bool {
         self.1.may_have_headers.load(SeqCst)
+    }
+
+    /// The same: the most that one's records take in a chunk.
+    pub fn largest_envelope(&self) -> u64 {
+        self.1.largest_envelope.load(SeqCst)
     }
 }
 
@@ -121,12 +133,12 @@ fn on_gated_thread<T>(work: impl FnOnce(&mut ClientThread, &GatedClient) -> T) -
 /// refused or damaged.
 ///
 /// # Safety
-/// What `unpack` gives must be initialised, and fit for `discard`.
+/// What `unpack` gives must be initialised. It must be from `malloc` unless it `is_lent`, and then it is left in place.
 unsafe fn gated(
     packed: usize,
     bound: impl FnOnce() -> Option<u64>,
     unpack: impl FnOnce(usize) -> Option<Buffer>,
-    discard: unsafe extern "C" fn(*mut c_void),
+    is_lent: bool,
 ) -> Option<Option<Buffer>> {
     on_gated_thread(|thread, client| {
         let (bound, records) = (bound()?, thread.records.take());
@@ -138,16 +150,32 @@ unsafe fn gated(
         let (start, length) = unpack(bound as usize)?;
         // SAFETY: the caller's promise.
         let batch = unsafe { bytes(start, length) };
-        client.look_for_headers(batch);
-        let largest = || records.map_or(0, |_| unpacked::largest_record(batch));
-        if let Err(no_room) = hold.settle(size(length as u64), largest) {
-            thread.refuse(no_room);
-            // SAFETY: the caller's promise.
-            unsafe { discard(start) };
-            return None;
+        let envelope = records.filter(|_| !is_lent && !thread.is_control).and_then(|_| Envelope::for_batch(batch));
+        if envelope.is_none() {
+            client.look_for_headers(batch);
         }
-        thread.hold = Some(hold);
-        Some((start, length))
+        let size = size(length as u64);
+        let size = BatchSize { records: envelope.map_or(size.records, |_| 1), ..size };
+        let largest = || records.map_or(0, |_| envelope::largest_record(batch));
+        let buffer = hold.settle(size, largest).and_then(|()| {
+            let Some(envelope) = envelope else { return Ok((start, length)) };
+            hold.note_envelope(length as u64);
+            client.largest_envelope.fetch_max(length as u64 + envelope.overhead(), SeqCst);
+            // SAFETY: the buffer is not lent, and `batch` is not used again.
+            unsafe { codecs::surround((start, length), &envelope.head(length), envelope::TAIL) }.ok_or(NoRoom::Yet)
+        });
+        match buffer {
+            Ok(buffer) => {
+                thread.hold = Some(hold);
+                return Some(buffer);
+            }
+            Err(no_room) => thread.refuse(no_room),
+        }
+        if !is_lent {
+            // SAFETY: the caller's promise.
+            unsafe { libc::free(start) };
+        }
+        None
     })
 }
 
@@ -288,7 +316,7 @@ unsafe extern "C" fn __wrap_rd_slice_crc32c(slice: Opaque) -> u32 {
         };
         let records = u64::from(u32::from_be_bytes([a, b, c, d]));
         if attributes & CODEC_BITS != 0 {
-            thread.records = Some(records);
+            (thread.records, thread.is_control) = (Some(records), attributes & CONTROL_BIT != 0);
             return;
         }
         client.look_for_headers(rest);
@@ -306,21 +334,23 @@ unsafe extern "C" fn __wrap_rd_gz_decompress(packed: Opaque, length: c_int, out_
         let stream = bytes(packed, usize::try_from(length).unwrap_or(0));
         let real = || __real_rd_gz_decompress(packed, length, out_length);
         let unpack = |_| Some(real()).filter(|out| !out.is_null()).map(|out| (out, *out_length as usize));
-        let buffer = gated(stream.len(), || Some(unpacked::gzip_size(stream)), unpack, libc::free);
-        buffer.map_or_else(real, |buffer| buffer.map_or(ptr::null_mut(), |(out, _)| out))
+        let buffer = gated(stream.len(), || Some(unpacked::gzip_size(stream)), unpack, false);
+        let Some(buffer) = buffer else { return real() };
+        let (out, size) = buffer.unwrap_or_default();
+        *out_length = size as u64;
+        out
     }
 }
 
 /// The caller has made the buffer, but none of it is resident yet.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __wrap_rd_kafka_snappy_uncompress(packed: Opaque, length: usize, out: Opaque) -> c_int {
-    extern "C" fn leave_to_caller(_: Opaque) {}
     // SAFETY: the arguments are librdkafka's own. It succeeds only if it has written the size that the block states.
     unsafe {
         let block = bytes(packed, length);
         let real = || __real_rd_kafka_snappy_uncompress(packed, length, out);
         let unpack = |size| (real() == 0).then_some((out, size));
-        let buffer = gated(length, || unpacked::snappy_size(block), unpack, leave_to_caller);
+        let buffer = gated(length, || unpacked::snappy_size(block), unpack, true);
         buffer.map_or_else(real, |buffer| buffer.map_or(-libc::EIO, |_| 0))
     }
 }
@@ -340,8 +370,11 @@ unsafe extern "C" fn __wrap_rd_kafka_snappy_java_uncompress(
         let blocks = bytes(packed, length);
         let real = || __real_rd_kafka_snappy_java_uncompress(packed, length, out_length, cause, cause_length);
         let unpack = |_| Some(real()).filter(|out| !out.is_null()).map(|out| (out, *out_length));
-        let buffer = gated(length, || Some(unpacked::framed_snappy_size(blocks)), unpack, libc::free);
-        buffer.map_or_else(real, |buffer| buffer.map_or(ptr::null_mut(), |(out, _)| out))
+        let buffer = gated(length, || Some(unpacked::framed_snappy_size(blocks)), unpack, false);
+        let Some(buffer) = buffer else { return real() };
+        let (out, size) = buffer.unwrap_or_default();
+        *out_length = size;
+        out
     }
 }
 
@@ -358,7 +391,7 @@ unsafe extern "C" fn __wrap_rd_kafka_zstd_decompress(
         let frames = bytes(packed, length);
         let tighten = |bound| tightened(bound, || codecs::zstd_size(frames).unwrap_or(bound));
         let bound = || codecs::zstd_bound(frames).map(tighten);
-        match gated(length, bound, |bound| codecs::unpack_zstd(frames, bound), libc::free) {
+        match gated(length, bound, |bound| codecs::unpack_zstd(frames, bound), false) {
             Some(buffer) => hand_over(buffer, out, out_length),
             None => __real_rd_kafka_zstd_decompress(broker, packed, length, out, out_length),
         }
@@ -383,6 +416,6 @@ unsafe extern "C" fn __wrap_rd_kafka_lz4_decompress(
             || __real_rd_kafka_lz4_decompress(broker, has_proper_header, offset, packed, length, out, out_length);
         let bound = || Some(tightened(unpacked::lz4_bound(frame()), || unpacked::lz4_size(frame())));
         let unpack = |bound| codecs::unpack_lz4(frame(), bound).or_else(|| (real() == 0).then(|| (*out, *out_length)));
-        gated(length, bound, unpack, libc::free).map_or_else(real, |buffer| hand_over(buffer, out, out_length))
+        gated(length, bound, unpack, false).map_or_else(real, |buffer| hand_over(buffer, out, out_length))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod codecs;
+mod envelope;
 pub mod fetch;
 pub mod gate;
 mod handle;

@@ -72,39 +72,6 @@ pub fn framed_snappy_size(mut blocks: &[u8]) -> u64 {
     std::iter::from_fn(next).map_while(snappy_size).sum()
 }
 
-/// Of an unpacked batch, in which each record follows its length, doubled.
-pub fn largest_record(mut records: &[u8]) -> u64 {
-    let next = || {
-        let length = varint(&mut records)? / 2;
-        records.split_off(..length as usize).map(|_| length)
-    };
-    std::iter::from_fn(next).max().unwrap_or(0)
-}
-
-/// Whether each record of an unpacked batch is well formed, and ends with a count of no headers.
-pub fn has_no_headers(mut records: &[u8]) -> bool {
-    let skip_record = |records: &mut &[u8]| {
-        let length = varint(records)? / 2;
-        // The first byte holds its attributes, and its time and offset follow.
-        let mut record = records.split_off(..length as usize)?.get(1..)?;
-        for _ in ["time", "offset"] {
-            record.split_off(..=record.iter().position(|&byte| byte < 0x80)?)?;
-        }
-        for _ in ["key", "value"] {
-            // Of the odd lengths, which are negative, 1 stands for null.
-            let length = varint(&mut record).filter(|length| *length == 1 || length % 2 == 0)? / 2;
-            record.split_off(..length as usize)?;
-        }
-        (record == [0]).then_some(())
-    };
-    while !records.is_empty() {
-        if skip_record(&mut records).is_none() {
-            return false;
-        }
-    }
-    true
-}
-
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
@@ -126,16 +93,6 @@ mod tests {
         let frame = [&[4, 0x22, 0x4D, 0x18, 0x60, 0x40, 0, 9, 0, 0, 0], &block[..], &[3, 0, 0, 0x80, 1, 2, 3], &[0; 4]];
         assert_eq!((lz4_size(&frame.concat()), lz4_bound(&frame.concat())), (286, 9 * 255 + 3));
         assert_eq!(framed_snappy_size(&[0, 0, 0, 2, 0x80, 1, 0, 0, 0, 1, 5]), 133);
-        assert_eq!(largest_record(&[2, 0, 6, 0, 0, 0, 4, 0, 0]), 3);
-    }
-
-    #[test]
-    fn a_header_is_seen_in_any_record_also_if_its_last_byte_is_zero() {
-        let (plain, tombstone) = ([16, 0, 0x80, 1, 0, 1, 2, 0, 0], [14, 0, 0, 2, 2, b'k', 1, 0]);
-        let with_header = [20, 0, 0, 4, 1, 2, b'v', 2, 2, b'h', 0];
-        assert!(has_no_headers(&[&plain[..], &tombstone].concat()));
-        assert!(!has_no_headers(&[&plain[..], &with_header, &tombstone].concat()));
-        assert!((1..plain.len()).all(|cut| !has_no_headers(&plain[..cut])));
     }
 
     #[test]
@@ -144,7 +101,7 @@ mod tests {
         for length in (0..40).cycle().take(10_000) {
             let bytes = Vec::from_iter((0..length).map(|_| [0, 1, 255, random.u8(..)][random.usize(..4)]));
             let frame = [&LZ4_MAGIC.to_le_bytes()[..], &bytes].concat();
-            assert!(lz4_bound(&frame).max(gzip_size(&bytes)).max(largest_record(&bytes)) <= length * GZIP_RATIO);
+            assert!(lz4_bound(&frame).max(gzip_size(&bytes)) <= length * GZIP_RATIO);
             assert!(lz4_size(&frame).max(framed_snappy_size(&bytes)) < 1 << 40);
         }
     }
