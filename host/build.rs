@@ -28,6 +28,9 @@ const GATED: [&str; 11] = [
     "rd_slice_crc32c",
 ];
 
+/// Enough for a usual chunk. Memory that an instance grows by is mapped and unmapped again for each chunk.
+const HEAP_BYTES: usize = 2560 << 10;
+
 const PLAIN: &str = "wasm";
 const WITH_INTERPRETER: &str = "script.wasm";
 
@@ -145,7 +148,8 @@ fn build(root: &Path, target_dir: &Path, names: &[String], has_interpreter: bool
         cargo.arg("--features=penstock-formats/interpreter").env("CARGO_PROFILE_PLUGIN_LTO", "off");
     }
     // The outer build's flags are for the host's processor, its wrapper may be clippy, and it holds its folders' locks.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128");
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature=+simd128\x1f-Clink-arg=--initial-heap={HEAP_BYTES}"));
     cargo.env("CARGO_BUILD_BUILD_DIR", target_dir).env_remove("RUSTC_WORKSPACE_WRAPPER");
     // Cargo reads this script's own output as instructions.
     if cargo.stdout(std::io::stderr()).status()?.success() {

@@ -11,6 +11,7 @@ use wasmtime::{Cache, CacheConfig, Config, Enabled, Engine, PoolingAllocationCon
 
 use super::instance::{self, State};
 use super::meter::{MAX_TABLE_ELEMENTS, Ticker};
+use super::source::plugin_digest;
 use super::{Code, LoadError, libraries};
 use crate::digest::sha256_hex;
 use crate::resources::{lock, memory};
@@ -66,7 +67,7 @@ impl Sandbox {
 
     /// Takes a component, or a core module made with wit-bindgen.
     pub fn compile(&self, bytes: Bytes) -> Result<Code, LoadError> {
-        let digest = sha256_hex(&bytes);
+        let digest = plugin_digest(&bytes);
         let entry = self.entry(&digest);
         let result = entry.get_or_init(|| Code::compile(&self.0.linker, &self.0.ticker, &digest, bytes)).clone();
         if result.is_err() {

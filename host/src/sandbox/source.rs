@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -12,7 +13,7 @@ use crate::digest::sha256_hex;
 use crate::download::{MAX_PLUGIN_BYTES, download};
 
 /// Each without and with the interpreter of scripts.
-const BUNDLED: &[(&str, &[u8], &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
+static BUNDLED: &[(&str, &[u8], &[u8])] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
 
 /// Reads or downloads a plugin, and checks it against the digest that the config pins.
 pub fn plugin_bytes(source: &PluginSource, sha256: Option<&str>) -> Result<Bytes, String> {
@@ -37,6 +38,16 @@ pub fn plugin_bytes_for(source: &PluginSource, sha256: Option<&str>, config: &Va
     let is_it = |name: &str| matches!(source, PluginSource::Bundled(wanted) if wanted == name);
     let found = BUNDLED.iter().find(|(name, ..)| is_it(name) && !config["script"].is_null());
     Ok(found.map_or(plain, |(.., with_interpreter)| Bytes::from_static(with_interpreter)))
+}
+
+/// The SHA-256 of a plugin's bytes. That of a bundled one is worked out once, however many pipelines have it.
+pub fn plugin_digest(bytes: &[u8]) -> String {
+    static DIGESTS: [OnceLock<String>; 2 * BUNDLED.len()] = [const { OnceLock::new() }; _];
+    let files = BUNDLED.iter().flat_map(|&(_, plain, with_interpreter)| [plain, with_interpreter]);
+    match files.zip(&DIGESTS).find(|(file, _)| std::ptr::eq(*file, bytes)) {
+        Some((_, digest)) => digest.get_or_init(|| sha256_hex(bytes)).clone(),
+        None => sha256_hex(bytes),
+    }
 }
 
 /// For commands. A pipeline has `RemotePlugins`, which knows of stored copies and tells an outage from a refusal.

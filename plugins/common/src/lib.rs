@@ -29,6 +29,11 @@ pub mod testing;
 pub mod text;
 pub mod wire;
 
+/// Unlike the standard library's copy, it uses the heap that `host/build.rs` gives a plugin from the start.
+#[cfg(all(target_arch = "wasm32", not(feature = "interpreter")))]
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 /// Why a record is rejected.
 pub type Reason = penstock_sdk::columns::Error;
 

@@ -1,9 +1,14 @@
 //! Keeps small blocks for reuse. `jaq` boxes an iterator for each term that it evaluates, and the usual allocator
 //! would merge and split those blocks again for every record: a tenth of a short script's time.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+#[cfg(not(target_arch = "wasm32"))]
+use std::alloc::System;
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::ptr;
+
+#[cfg(target_arch = "wasm32")]
+use dlmalloc::GlobalDlmalloc as System;
 
 const STEP: usize = 16;
 const ALIGN: usize = 8;
