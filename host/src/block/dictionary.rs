@@ -8,6 +8,8 @@ use arrow_array::types::UInt8Type;
 use arrow_array::{Array, ArrayRef, BinaryArray, DictionaryArray, UInt8Array};
 
 const RECENT_KEYS: usize = 512;
+/// With fewer, a chunk's dictionary costs more than it saves.
+const LEAST_COMPACT_ROWS: usize = 128;
 
 /// Numbers strings in order of first appearance, so the hasher's random seed leaves no trace in the bytes.
 pub(super) struct Dictionary<'a> {
@@ -85,6 +87,9 @@ impl<'a> Dictionary<'a> {
 
 /// The same strings with a byte for each, if few enough differ.
 pub(super) fn compact(strings: &ArrayRef) -> Option<ArrayRef> {
+    if strings.len() < LEAST_COMPACT_ROWS {
+        return None;
+    }
     let dictionary = Dictionary::of(std::slice::from_ref(strings), false);
     u8::try_from(dictionary.keys.len() - 1).ok()?;
     let indexes = Vec::from_iter(dictionary.indexes.iter().map(|&index| index as u8));

@@ -10,6 +10,10 @@ use crate::resources::{Budget, Lease};
 
 /// Kafka's own value for a leader epoch that is not known.
 pub const UNKNOWN_EPOCH: i32 = -1;
+/// See [`ChunkRule::for_columns`].
+const BYTES_PER_COLUMN: usize = 2 << 10;
+const MAX_WIDE_BYTES: usize = 4 << 20;
+const MAX_CELLS: usize = 2 << 20;
 
 /// A chunk is full with the record that reaches either limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +26,18 @@ pub struct ChunkRule {
 impl Default for ChunkRule {
     fn default() -> Self {
         Self { max_records: 8192, max_bytes: 1 << 20 }
+    }
+}
+
+impl ChunkRule {
+    /// For tables with these numbers of columns. A plugin and the host both work for each column of each chunk, so
+    /// many columns get larger chunks. Each row also takes memory for the columns that it lacks.
+    pub fn for_columns(columns: impl Iterator<Item = usize> + Clone) -> Self {
+        let (usual, all, widest) = (Self::default(), columns.clone().sum::<usize>(), columns.max().unwrap_or(0));
+        Self {
+            max_records: (MAX_CELLS / widest.max(1)).clamp(1, usual.max_records as usize) as u32,
+            max_bytes: (all * BYTES_PER_COLUMN).clamp(usual.max_bytes as usize, MAX_WIDE_BYTES) as u32,
+        }
     }
 }
 
@@ -140,6 +156,14 @@ mod tests {
 
     fn outline(chunk: &Chunk) -> (i64, i64, usize, bool, Option<i32>) {
         (chunk.range.start, chunk.range.end, chunk.records.len(), chunk.full, chunk.leader_epoch)
+    }
+
+    #[test]
+    fn only_many_columns_change_the_rule() {
+        let rule = |columns: &[usize]| ChunkRule::for_columns(columns.iter().copied());
+        assert_eq!([rule(&[]), rule(&[256, 256])], [ChunkRule::default(); 2]);
+        assert_eq!(rule(&[8; 128]), ChunkRule { max_records: 8192, max_bytes: 2 << 20 });
+        assert_eq!(rule(&[4096, 1]), ChunkRule { max_records: 512, max_bytes: 4 << 20 });
     }
 
     #[test]

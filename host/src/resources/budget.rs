@@ -47,7 +47,7 @@ impl Budget {
         Self(Arc::new(Account { limit, parent, shares, used, is_delivering, withdrawals, waiters }))
     }
 
-    pub(super) fn set_limit(&self, bytes: u64) {
+    pub fn set_limit(&self, bytes: u64) {
         self.0.limit.iter().for_each(|limit| limit.store(bytes, SeqCst));
     }
 

@@ -20,7 +20,7 @@ const DEFAULT_SHARE: u64 = 4 * MIB;
 const LEAST_RESERVE: u64 = 12 * MIB;
 /// Holds an instance at the default `limits.memory`.
 const USUAL_RESERVE: u64 = 160 * MIB;
-/// Beside each 100 bytes of the budget go 13 in librdkafka's queues, 33 for the second copy of a block while it is
+/// Beside each 100 bytes of the budget go 13 in librdkafka's queues, 40 for the second copy of a block while it is
 /// encoded, and the allocator's slack.
 const RESIDENT_PER_HUNDRED: u64 = 168;
 
@@ -158,9 +158,9 @@ pub fn default_threads(limit: Option<u64>) -> usize {
     cores.min((limit.unwrap_or(DEFAULT_LIMIT) / 8 / PER_INSTANCE).max(1) as usize)
 }
 
-/// The bytes of chunks that may wait for a worker. More would only crowd out blocks, and leave the CPU's cache.
+/// How many full chunks may wait for a worker. More would only crowd out blocks, and leave the CPU's cache.
 pub fn read_ahead(threads: usize) -> u64 {
-    (2 * threads as u64 + 2) * MIB
+    2 * threads as u64 + 2
 }
 
 #[cfg(test)]

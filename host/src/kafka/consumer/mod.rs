@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use self::member::Member;
 use self::monitor::{TopicMonitor, TopicStatus};
+use super::chunker::ChunkRule;
 use super::client::{Client, Role, refresh_interval, spawn};
 use super::error::Error;
 use super::events::{ConsumerCommand, ConsumerEvent, Unreadable};
@@ -36,7 +37,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// No records are taken while the budget is spent, or while the chunks that it gave out hold `read_ahead` bytes.
+    /// No records are taken while the budget is spent, or while the chunks that it gave out hold `read_ahead` full ones.
     /// It does not block: the clients are made on the consumer's thread.
     pub fn join(
         kafka: &Kafka,
@@ -57,7 +58,8 @@ impl Consumer {
                     member: Member::new(Client::new(&kafka, Role::Member(&group))?, group),
                     monitor: TopicMonitor::start(fetcher.client(), subscription, refresh_interval(&kafka))?,
                     fetcher,
-                    budget: budget.child(read_ahead),
+                    budget: budget.child(read_ahead * u64::from(ChunkRule::default().max_bytes)),
+                    read_ahead,
                     events: &events,
                     status: TopicStatus::default(),
                     reported_problem: None,
@@ -105,6 +107,7 @@ struct Driver<'a> {
     monitor: TopicMonitor,
     /// The share for chunks that have been given out.
     budget: Budget,
+    read_ahead: u64,
     events: &'a UnboundedSender<ConsumerEvent>,
     /// What the monitor last found.
     status: TopicStatus,
@@ -140,6 +143,7 @@ impl Driver<'_> {
     fn execute(&mut self, command: ConsumerCommand) {
         match command {
             ConsumerCommand::Start(read, rule) if self.member.assigned().contains(&read.partition) => {
+                self.budget.set_limit(self.read_ahead * u64::from(rule.max_bytes.max(ChunkRule::default().max_bytes)));
                 self.fetcher.start(read, rule)
             }
             ConsumerCommand::Start(..) => {}

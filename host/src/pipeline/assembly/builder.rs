@@ -15,8 +15,8 @@ use crate::kafka::{Chunk, Read};
 use crate::pipeline::transform::{TransformedChunk, Version};
 use crate::pipeline::{Activity, Context};
 
-/// A block takes at most a third of the budget, so that one can fill while another is encoded and a third is sent.
-const BLOCKS_IN_BUDGET: u64 = 3;
+/// The most of the budget that a block takes, so that one can fill while another is sent, and chunks still have room.
+const BLOCK_PERCENT: u64 = 40;
 
 /// The chunks of one block, all of one version.
 pub type BlockChunks = BTreeMap<PartitionId, Vec<TransformedChunk>>;
@@ -135,7 +135,7 @@ impl BlockBuilder {
     /// A block's most rows and bytes.
     fn limits(&self, version: &Version) -> (u64, u64) {
         let options = version.pipeline.block;
-        (options.max_rows, options.max_bytes.min(self.context.budget.limit() / BLOCKS_IN_BUDGET))
+        (options.max_rows, options.max_bytes.min(self.context.budget.limit() / 100 * BLOCK_PERCENT))
     }
 
     /// It leaves room for the chunks that a flush would add.

@@ -129,7 +129,7 @@ impl Version {
         sources: Arc<Sources>,
         tables: PipelineTables,
     ) -> Result<Arc<Self>, Fault> {
-        let usual = ChunkRule::default();
+        let usual = ChunkRule::for_columns(tables.tables.iter().map(|table| table.columns.len()));
         let recipe = Recipe {
             format: RECIPE_FORMAT,
             encoder: ENCODER_VERSION,
