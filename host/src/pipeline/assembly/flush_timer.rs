@@ -1,5 +1,6 @@
 //! When to cut the open chunks short, which ends the open block.
 
+use std::mem;
 use std::time::{Duration, Instant};
 
 /// With nothing arriving for this long, waiting will not make the block larger.
@@ -8,6 +9,10 @@ const QUIET: Duration = Duration::from_millis(250);
 const FULL_RATE: Duration = Duration::from_millis(100);
 /// Under a lasting backlog, quiet partitions wait this many times `max_wait`.
 const BACKLOG_FACTOR: u32 = 5;
+/// With a longer `max_wait`, a block that waited for the next would be pending most of the time, to save little.
+const SHORT_WAIT: Duration = Duration::from_millis(300);
+/// After so many flushes in a row that found records, the next is expected to.
+const STEADY_FLUSHES: u32 = 3;
 
 pub struct FlushTimer {
     asked_at: Instant,
@@ -15,6 +20,8 @@ pub struct FlushTimer {
     filled_at: Option<Instant>,
     unanswered: u32,
     has_settled: bool,
+    has_received: bool,
+    fruitful_flushes: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,7 +38,16 @@ pub struct FlushConditions {
 
 impl FlushTimer {
     pub fn new(now: Instant) -> Self {
-        Self { asked_at: now, received_at: now, filled_at: None, unanswered: 0, has_settled: false }
+        let (unanswered, has_settled, has_received, fruitful_flushes) = Default::default();
+        Self {
+            asked_at: now,
+            received_at: now,
+            filled_at: None,
+            unanswered,
+            has_settled,
+            has_received,
+            fruitful_flushes,
+        }
     }
 
     /// If so, the caller must flush.
@@ -70,21 +86,25 @@ impl FlushTimer {
 
     /// Returns whether that was the last flush asked for.
     pub fn flushed(&mut self) -> bool {
+        self.fruitful_flushes =
+            if mem::take(&mut self.has_received) { self.fruitful_flushes.saturating_add(1) } else { 0 };
         self.unanswered = self.unanswered.saturating_sub(1);
         self.unanswered == 0
     }
 
     pub fn forget_flushes(&mut self) {
-        self.unanswered = 0;
+        (self.unanswered, self.fruitful_flushes) = (0, 0);
     }
 
     pub fn received(&mut self, now: Instant, is_full: bool) {
-        self.received_at = now;
+        (self.received_at, self.has_received) = (now, true);
         self.filled_at = is_full.then_some(now).or(self.filled_at);
     }
 
-    pub fn is_at_full_rate(&self, now: Instant) -> bool {
-        self.filled_at.is_some_and(|at| now - at < FULL_RATE)
+    /// Whether another block is likely to close soon.
+    pub fn expects_block(&self, now: Instant, max_wait: Duration) -> bool {
+        let is_steady = max_wait <= SHORT_WAIT && self.fruitful_flushes >= STEADY_FLUSHES;
+        is_steady || self.filled_at.is_some_and(|at| now - at < FULL_RATE)
     }
 
     pub fn settled(&mut self) {
@@ -121,6 +141,21 @@ mod tests {
             [1, 2].map(|second| timer.should_flush(start + SECOND * second, SECOND * 4, conditions)),
             [false, true]
         );
+    }
+
+    #[test]
+    fn a_block_is_expected_while_frequent_flushes_keep_finding_records() {
+        let now = Instant::now();
+        let mut timer = FlushTimer::new(now);
+        let expected = [true, true, true, true, false, true].map(|has_records| {
+            if has_records {
+                timer.received(now, false);
+            }
+            timer.flushed();
+            assert!(!timer.expects_block(now, SECOND));
+            timer.expects_block(now, SECOND / 5)
+        });
+        assert_eq!(expected, [false, false, true, true, false, false]);
     }
 
     #[test]

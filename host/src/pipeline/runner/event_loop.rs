@@ -363,7 +363,8 @@ impl Runner {
         }
         let has_blocks = self.builder.has_block() || !self.sealing.is_empty() || !self.delivery.is_idle();
         self.context.budget.set_delivering(has_blocks);
-        let is_coming = !self.sealing.is_empty() || self.flush_timer.is_at_full_rate(Instant::now());
+        let max_wait = self.version.pipeline.block.max_wait;
+        let is_coming = !self.sealing.is_empty() || self.flush_timer.expects_block(Instant::now(), max_wait);
         self.delivery.expect_block(is_coming && self.shutdown.is_none() && self.member.is_some());
         let Some(member) = self.member.as_ref().filter(|_| self.shutdown.is_none()) else { return };
         let conditions = FlushConditions {
@@ -372,7 +373,7 @@ impl Runner {
             is_at_end: self.builder.is_at_end() || self.is_overdue,
             is_nearly_full: self.builder.is_nearly_full(&self.version),
         };
-        if self.flush_timer.should_flush(Instant::now(), self.version.pipeline.block.max_wait, conditions) {
+        if self.flush_timer.should_flush(Instant::now(), max_wait, conditions) {
             member.consumer.send(ConsumerCommand::Flush);
         }
     }
