@@ -147,7 +147,7 @@ impl Server {
     }
 
     pub fn inspector(&self) -> Inspector<'_> {
-        Inspector { catalog: &self.catalog, blobs: &self.blobs, first_parts: &self.first_parts }
+        Inspector { catalog: &self.catalog, blobs: &self.blobs, first_parts: Some(&self.first_parts) }
     }
 
     pub fn offset_queries(&self) -> OffsetQueries<'_> {

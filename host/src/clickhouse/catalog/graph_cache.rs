@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::clusters::KEPT_FOR;
 use super::description::{ALTERATION, Description, Replication, SERVER_ID, SERVER_TIMES, Storage, parts_select};
 use super::{InsertGraph, Location, Node, Role};
-use crate::clickhouse::client::{Client, Error};
+use crate::clickhouse::client::{Client, Error, Request};
 use crate::resources::lock;
 use crate::schema::TableName;
 use crate::sql::{comma_separated, quote_texts};
@@ -92,7 +92,9 @@ impl GraphCache {
         known.retain(|known| known.described_at.elapsed() < KEPT_FOR);
         let Some(selects) = known.first().map(|known| state_selects(&known.graph)) else { return Ok(None) };
         let ask = async |(location, select): (&Location, &String)| {
-            let request = location.request(step, select);
+            // The number of the shard is not needed, and adding it is an eighth of the server's work.
+            let request =
+                if *location == Location::Local { Request::new(step, select) } else { location.request(step, select) };
             Ok::<_, Error>((location.clone(), client.rows(request).await?))
         };
         let states = BTreeMap::from_iter(try_join_all(Vec::from_iter(selects.iter().map(ask))).await?);

@@ -92,7 +92,7 @@ impl Preflight<'_> {
         if findings.iter().all(|finding| !finding.refusal) {
             // What an inspection asks, and so the grants that it needs, depends only on the kinds of tables.
             let inspect = async {
-                Inspector { catalog, blobs, first_parts: &Default::default() }.inspect(&samples.of(pipeline)).await?;
+                Inspector { catalog, blobs, first_parts: None }.inspect(&samples.of(pipeline)).await?;
                 self.check_detached_parts().await.map(Vec::from_iter)
             };
             findings.extend(self.once(&format!("inspection of {:?}", samples.0.keys()), inspect).await?);

@@ -34,7 +34,8 @@ struct LocalShard {
 pub struct Inspector<'a> {
     pub(in crate::clickhouse) catalog: &'a Catalog,
     pub(in crate::clickhouse) blobs: &'a Blobs,
-    pub(in crate::clickhouse) first_parts: &'a FirstParts,
+    /// Absent in a preflight, which only tries the queries that need a grant.
+    pub(in crate::clickhouse) first_parts: Option<&'a FirstParts>,
 }
 
 /// For each store: a run of its server, and the number of the first part that it wrote.
@@ -176,7 +177,8 @@ impl Inspector<'_> {
 
     /// The number that this run of the server gave its first part. Once parts merge, only the part log shows it.
     async fn first_part(&self, node: &Node, shard: u32, server_run: &str) -> Result<Option<u64>, Error> {
-        let known = || lock(self.first_parts);
+        let Some(first_parts) = self.first_parts else { return Ok(None) };
+        let known = || lock(first_parts);
         if let Some((_, first)) = known().get(&node.store_name(shard)).filter(|(run, _)| run == server_run) {
             return Ok(*first);
         }
