@@ -7,7 +7,7 @@ import json
 from typing import Any
 from urllib.parse import unquote, urlencode, urlsplit
 
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, wait_until
 from services import ClickHouseError
 
 
@@ -34,7 +34,17 @@ class Database:
         self._post(f"CREATE DATABASE `{self.name}`", {})
 
     def drop(self) -> None:
-        self._post(f"DROP DATABASE IF EXISTS `{self.name}` SYNC", {})
+        def is_dropped() -> bool:
+            try:
+                self._post(f"DROP DATABASE IF EXISTS `{self.name}` SYNC", {})
+            except ClickHouseError as error:
+                # The server goes on with a `CREATE` whose host has been killed.
+                if "DATABASE_NOT_EMPTY" in str(error):
+                    return False
+                raise
+            return True
+
+        wait_until(is_dropped, f"the database {self.name} to be dropped")
 
     def sql(self, statement: str, **params: object) -> list[tuple[Any, ...]]:
         """The rows, as ClickHouse writes them in JSON. Integers of any width are numbers."""

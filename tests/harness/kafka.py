@@ -8,10 +8,10 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import confluent_kafka as ck
 from confluent_kafka import admin
@@ -22,6 +22,7 @@ from harness.waiting import PATIENCE, wait_until
 _LOGGER = logging.getLogger("librdkafka")
 _LOGGER.addHandler(logging.NullHandler())
 
+_Answer = TypeVar("_Answer")
 _NO_COORDINATOR_YET = {
     ck.KafkaError.NOT_COORDINATOR,
     ck.KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -44,6 +45,20 @@ def _encode(value: Any) -> bytes | None:
     if value is None or isinstance(value, bytes):
         return value
     return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+def _once_coordinated(group: str, ask: Callable[[], _Answer]) -> _Answer:
+    """Waits for the group's coordinator, which a new cluster makes only when it is first asked for."""
+
+    def answer() -> list[_Answer]:
+        try:
+            return [ask()]
+        except ck.KafkaException as error:
+            if error.args[0].code() in _NO_COORDINATOR_YET:
+                return []
+            raise
+
+    return wait_until(answer, f"the coordinator of {group}")[0]
 
 
 class Kafka:
@@ -69,7 +84,7 @@ class Kafka:
 
     def group_members(self, group: str) -> list[int]:
         """How many partitions each member has."""
-        members = self.admin.describe_consumer_groups([group])[group].result().members
+        members = _once_coordinated(group, lambda: self.admin.describe_consumer_groups([group])[group].result()).members
         return sorted(len(member.assignment.topic_partitions) if member.assignment else 0 for member in members)
 
 
@@ -148,17 +163,7 @@ class Topic:
         return wait_until(answer, f"the partitions of {self.name} to have leaders")
 
     def group_offsets(self, group: str) -> dict[int, int]:
-        """Waits for the group's coordinator, which a new cluster makes only when it is first asked for."""
-
-        def answer() -> list[dict[int, int]]:
-            try:
-                return [self._group_offsets(group)]
-            except ck.KafkaException as error:
-                if error.args[0].code() in _NO_COORDINATOR_YET:
-                    return []
-                raise
-
-        return wait_until(answer, f"the coordinator of {group}")[0]
+        return _once_coordinated(group, lambda: self._group_offsets(group))
 
     def _group_offsets(self, group: str) -> dict[int, int]:
         # An admin client would crash the process if the coordinator turned it away. This consumer never joins.
