@@ -210,12 +210,13 @@ DEFAULT_CASES: dict[str, Callable[[Bench], None]] = {
     "wide": _shape("100 columns", workloads.wide(100), 1_000_000, 0.6),
     "formats": _formats,
     "script": _script,
-    "partitions": _partitions,
     "columns": _columns,
     "idle": _many(lambda bench: many.idle(bench.bed)),
     "pipelines": _many(lambda bench: many.pipelines(bench.bed, bench.rounds)),
     "tables": _many(lambda bench: many.tables(bench.bed, bench.rounds)),
     "memory": _memory,
     "unique": _unique,
+    # Last, as its thousands of ledger rows slow each later start.
+    "partitions": _partitions,
 }
 CASES = DEFAULT_CASES | {"quorum": _quorum, "many-ids": _many_ids, "otlp": _otlp, "languages": _languages}
