@@ -38,8 +38,11 @@ def decoded(value):
     return None if value is None else value.decode()
 
 
-def test_each_codec_gives_the_same_keys_headers_and_times(rig):
-    topic, records = rig.topic(partitions=len(CODECS)), varied_records(1000)
+# A broker that packs batches again writes Java's framing of snappy, which librdkafka's producer never does.
+@pytest.mark.parametrize("stored_as", ["producer", "snappy"])
+def test_each_codec_gives_the_same_keys_headers_and_times(rig, stored_as):
+    topic = rig.topic(partitions=len(CODECS), config={"compression.type": stored_as})
+    records = varied_records(1000)
     rig.table(COLUMNS)
     for partition, codec in enumerate(CODECS):
         in_one_batch(topic, codec).produce(records, partition)
